@@ -14,15 +14,15 @@ from minnet.engine import Batch
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
 from minnet.model.container import reading
+from minnet.model.criteria import check_targets, choose_loss, read_for, suit_schema
 from minnet.model.files import as_path
 from minnet.model.importing import set_weights
 from minnet.model.model import Model, read_model
 from minnet.model.model_file import file_at
+from minnet.model.shapes import network_for
 from minnet.nets import Sequential
 from minnet.nets.loss import Loss
-from minnet.planning.criteria import check_targets, choose_loss, read_for, suit_schema
-from minnet.planning.fitting import make_plan
-from minnet.planning.options import (
+from minnet.options import (
     RECIPE,
     RESOURCES,
     Resources,
@@ -31,16 +31,16 @@ from minnet.planning.options import (
     one_pass_resources,
     whole_number,
 )
+from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
-from minnet.planning.recipe import check_net, request_training
 from minnet.planning.request import Gradient
-from minnet.planning.shapes import network_for
-from minnet.planning.training import Training
 from minnet.runtime.session import open_session
 from minnet.training.checkpoint import stored_schema, with_former_defaults
 from minnet.training.keeper import check_folder
 from minnet.training.loop import run_training
 from minnet.training.peers import Peers
+from minnet.training.recipe import check_net, request_training
+from minnet.training.request import Training
 from minnet.training.run import Run
 from minnet.workers import (
     job_to_join,

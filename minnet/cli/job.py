@@ -13,12 +13,12 @@ from minnet.cli.run_flags import NetFlags, OptimizerFlags, RecipeFlags, Resource
 from minnet.data import Dataset
 from minnet.errors import UsageError
 from minnet.model import Model
+from minnet.model.criteria import read_for
 from minnet.nets import Sequential
 from minnet.notices import announce, counted
 from minnet.planning import Plan
-from minnet.planning.criteria import read_for
-from minnet.planning.recipe import split_off_test
 from minnet.training.checkpoint import stored_options, stored_schema, with_former_defaults
+from minnet.training.recipe import split_off_test
 
 USUAL_SHARE = "0.15"
 FEWEST_ROWS = 30  # that share of fewer says little, and training would miss it

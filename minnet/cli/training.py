@@ -17,10 +17,10 @@ from minnet.errors import UsageError
 from minnet.memory import format_size
 from minnet.model.files import as_path
 from minnet.notices import counted
-from minnet.planning.plans import training_of
 from minnet.planning.summary import frozen_text
 from minnet.training import Epoch, Run
 from minnet.training.hints import cure_for_divergence
+from minnet.training.request import training_of
 from minnet.training.run import score_lines
 
 PLAN_FILE = "plan.html"

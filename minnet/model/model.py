@@ -17,22 +17,22 @@ from minnet.kernels.totals import Totals
 from minnet.layers import Layer
 from minnet.memory import align, trip
 from minnet.model.container import Container
+from minnet.model.criteria import check_targets
 from minnet.model.description import Description
 from minnet.model.metrics import ClassScores, ValueScores, YesNoScores
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
 from minnet.model.onnx_file import export_model
 from minnet.model.overflow import OverflowWatch
 from minnet.model.results import Collector, is_last, whole_samples
+from minnet.model.shapes import network_for
 from minnet.nets import Network, Position, Sequential, heads
 from minnet.nets.loss import Loss
 from minnet.nets.losses import usual_loss
-from minnet.planning.criteria import check_targets
+from minnet.options import data_as_one, one_pass_resources, whole_number
 from minnet.planning.fitting import make_plan
-from minnet.planning.options import data_as_one, one_pass_resources, whole_number
 from minnet.planning.plans import Plan
 from minnet.planning.remembered import LastPlan
 from minnet.planning.request import Inference
-from minnet.planning.shapes import network_for
 from minnet.runtime.kept import LastSession
 from minnet.runtime.progress import progress_bar
 

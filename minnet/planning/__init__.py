@@ -1,6 +1,6 @@
 """From a net, the shapes of its data and a budget to a `Plan`, or to a refusal.
 
-    Request     what the user asks for                      request.py, training.py, recipe.py
+    Request     what the user asks for                      request.py
     Workload    the programs and residents that it needs    workload.py
     Layout      an address for each of their buffers        layout.py
 

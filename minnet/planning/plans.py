@@ -10,7 +10,6 @@ from minnet.memory import format_size
 from minnet.planning.figures import Figures
 from minnet.planning.request import Request
 from minnet.planning.summary import summary
-from minnet.planning.training import Training
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,12 +54,6 @@ class Plan(Figures):
     def __reduce__(self) -> tuple[Any, ...]:
         """Steps hold functions that do not pickle, so a copy is planned afresh."""
         return _planned_again, (replace(self.request), max(self.budget, self.peak))
-
-
-def training_of(plan: Plan) -> Training:
-    """The request behind a plan for training."""
-    assert isinstance(plan.request, Training)
-    return plan.request
 
 
 def _planned_again(request: Request, budget: int) -> Plan:

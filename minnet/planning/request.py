@@ -12,8 +12,8 @@ from minnet.engine import Tensor
 from minnet.nets import Graph, Network
 from minnet.nets.loss import Loss
 from minnet.notices import long_work
+from minnet.options import Resources
 from minnet.planning.layout import Layouts
-from minnet.planning.options import Resources
 from minnet.planning.workload import Workload
 
 STRAIGHT_FROM = 32  # samples: below this, chunks and grains grow with the batch too

@@ -19,8 +19,8 @@ from minnet.nets import Graph, Network, jacobian
 from minnet.nets.bands import Bands, choose_bands
 from minnet.nets.loss import Loss
 from minnet.nets.losses import SquaredError
+from minnet.options import Resources
 from minnet.planning import inputs
-from minnet.planning.options import Resources
 from minnet.planning.sizes import Tables, network_at, survey
 
 BYTE = np.dtype(np.uint8)

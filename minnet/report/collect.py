@@ -10,7 +10,6 @@ from minnet.notices import counted
 from minnet.planning.plans import Plan
 from minnet.planning.request import Request
 from minnet.planning.summary import FATES, chunks_text, feature_notes, layer_rows
-from minnet.planning.training import Training
 from minnet.report.explanation import Accountant
 from minnet.report.quality import run_quality
 from minnet.report.record import (
@@ -25,6 +24,7 @@ from minnet.report.record import (
 from minnet.report.samples import sample_predictions
 from minnet.report.stages import stage_names
 from minnet.report.stops import BOUNDLESS, slider_stops
+from minnet.training.request import Training
 from minnet.training.run import Run, Usage, seconds_by_use
 from minnet.training.scores import scaled_note, shortened
 

@@ -13,7 +13,7 @@ from minnet.layers import Conv2d, Dense, Layer
 from minnet.model import Model
 from minnet.nets import Sequential
 from minnet.nets.sites import Site
-from minnet.planning.options import whole_number
+from minnet.options import whole_number
 from minnet.testing.failure import CheckFailed
 
 # A step that crosses a kink, as of ReLU, spoils a difference; a shorter one then steps clear.

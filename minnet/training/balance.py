@@ -6,7 +6,7 @@ from minnet.advice import advice, joined
 from minnet.backend import Array
 from minnet.data.dataset import count_classes
 from minnet.notices import announce, listing, plural
-from minnet.planning.training import Training
+from minnet.training.request import Training
 
 LOPSIDED = 20  # the commonest class occurs this many times as often as the rarest
 

@@ -20,10 +20,10 @@ from minnet.model.files import as_path
 from minnet.model.model_file import CHECKPOINT_FILE, POSITION
 from minnet.optim import Position
 from minnet.optim.base import are_numbers
-from minnet.planning.training import Training
 from minnet.runtime.session import Session
 from minnet.training.identity import DifferentRunError, Identity, progress_differences
 from minnet.training.objective import start_position
+from minnet.training.request import Training
 
 RUN, ROUNDING = "minnet.run", "minnet.rounding"
 FIRST_PATIENCE = 6  # SCG's default in minnet 0.1

@@ -3,10 +3,12 @@
 import sys
 from types import SimpleNamespace
 
+from minnet import options
 from minnet.data import windows
 from minnet.nets import Network
 from minnet.nets.losses import usual_loss
-from minnet.planning import options, plans, training
+from minnet.planning import plans
+from minnet.training import request as training
 
 MODULES = ("options", "plans", "problem", "training_request")  # that this one stands in for
 

@@ -7,8 +7,8 @@ from minnet.advice import advice, joined, phrase
 from minnet.notices import counted
 from minnet.optim import LM
 from minnet.optim.lm import is_quick
-from minnet.planning.plans import Plan, training_of
-from minnet.planning.training import Training
+from minnet.planning.plans import Plan
+from minnet.training.request import Training, training_of
 
 VALUES_PER_WEIGHT = 5  # with fewer targets than this to fit, a net can learn their noise
 LONG_RUN = 100  # epochs: a shorter run has seldom got as far as the noise

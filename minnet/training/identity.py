@@ -11,13 +11,14 @@ import numpy as np
 from minnet.backend.blas import blas_kernel
 from minnet.data.saved import vector_from_json
 from minnet.errors import UsageError
+from minnet.model import Model
 from minnet.model.container import PIECE
 from minnet.model.description import Description, decode
 from minnet.nets.losses import usual_loss
 from minnet.notices import listing
 from minnet.optim import Position
 from minnet.planning.plans import Plan
-from minnet.planning.training import Start, Training
+from minnet.training.request import Training
 
 LONGEST_VALUE = 200  # letters of an option that a message shows
 
@@ -166,7 +167,7 @@ def _same_scaling(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return all(len(a) == len(b) and np.allclose(a, b, rtol=1e-6, atol=1e-9) for a, b in pairs)
 
 
-def _digest(model: Start) -> str:
+def _digest(model: Model) -> str:
     """Of the weights in the order that they have when no layer is frozen."""
     hasher = hashlib.sha256()
     for slot in sorted(model.network.slots, key=lambda slot: not slot.parameter.trained):

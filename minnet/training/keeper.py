@@ -10,13 +10,13 @@ from minnet.errors import MinnetError, StorageError
 from minnet.model.files import sole_writer
 from minnet.notices import announce, warn
 from minnet.optim import Position
-from minnet.planning.plans import Plan, training_of
-from minnet.planning.training import Training
+from minnet.planning.plans import Plan
 from minnet.runtime.session import Session
 from minnet.training.checkpoint import Checkpoint
 from minnet.training.identity import changes, rounding_of
 from minnet.training.objective import start_position
 from minnet.training.peers import Peers
+from minnet.training.request import Training, training_of
 from minnet.training.signals import HeldSignals
 
 BETWEEN_STEPS = 180.0  # seconds from one save to the next within an epoch

@@ -15,8 +15,8 @@ from minnet.kernels.totals import COUNTS, Totals, finish, overlap_scores
 from minnet.model.model import Model
 from minnet.notices import announce, counted, warn
 from minnet.optim import Diverged
-from minnet.planning.options import Recipe
-from minnet.planning.plans import Plan, training_of
+from minnet.options import Recipe
+from minnet.planning.plans import Plan
 from minnet.runtime.session import Session, open_session
 from minnet.training.balance import tell_of_missed_classes, tell_of_rare_class
 from minnet.training.callbacks import call_back
@@ -24,6 +24,7 @@ from minnet.training.hints import cure_for_divergence
 from minnet.training.keeper import Keeper, keeping
 from minnet.training.objective import NO_WEIGHT, TrainingLoss
 from minnet.training.peers import Peers
+from minnet.training.request import training_of
 from minnet.training.run import Epoch, Memory, Run, Usage
 from minnet.training.scores import held_out_scores, missed_classes, never_predicted
 from minnet.training.signals import Terminated

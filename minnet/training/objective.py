@@ -13,9 +13,9 @@ from minnet.errors import DataError
 from minnet.kernels.blocks import ceil_div
 from minnet.kernels.totals import COUNTS, Totals
 from minnet.optim import Position
-from minnet.planning.training import Training
 from minnet.runtime.session import Session
 from minnet.training.peers import Peers
+from minnet.training.request import Training
 
 MOMENTUM = 0.1  # of batch norm's running statistics
 HORIZON = 10  # steps that such an average looks back

@@ -11,9 +11,10 @@ from minnet.memory import format_size
 from minnet.model.model import Model
 from minnet.notices import counted
 from minnet.optim import Optimizer
-from minnet.planning.plans import Plan, training_of
+from minnet.planning.plans import Plan
 from minnet.planning.summary import table
 from minnet.training.hints import hints
+from minnet.training.request import training_of
 from minnet.training.scores import (
     Scores,
     describe_part,

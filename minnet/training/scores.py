@@ -10,8 +10,9 @@ from minnet.data import Schema, Source
 from minnet.errors import MinnetError
 from minnet.model.model import Model
 from minnet.notices import counted, some, warn
-from minnet.planning.plans import Plan, training_of
+from minnet.planning.plans import Plan
 from minnet.planning.summary import table
+from minnet.training.request import training_of
 
 Scores = dict[str, dict[str, Any]]  # by part of the data, what `Model.evaluate` gave
 MOST_NAMES = 12  # of targets or classes, in a summary

@@ -16,9 +16,9 @@ from minnet.backend import system
 from minnet.errors import MissingExtraError, UsageError, WorkerError
 from minnet.notices import announce, warn
 from minnet.planning.plans import Plan
-from minnet.planning.training import Training
 from minnet.training.identity import recipe_options
 from minnet.training.loop import run_training
+from minnet.training.request import Training
 from minnet.training.run import Run
 from minnet.workers.collective import MpiPeers, Told, start_mpi
 from minnet.workers.failure import Failure, name_worker

@@ -17,11 +17,11 @@ from minnet.errors import MinnetWarning, StorageError
 from minnet.memory import check_spill_folder
 from minnet.model.model import Model
 from minnet.notices import announce, warn
-from minnet.planning.plans import Plan, training_of
-from minnet.planning.training import Training
+from minnet.planning.plans import Plan
 from minnet.runtime.progress import progress_bar
 from minnet.training.callbacks import call_back
 from minnet.training.keeper import check_folder
+from minnet.training.request import Training, training_of
 from minnet.training.run import Epoch, Run
 from minnet.training.signals import HeldSignals, Terminated
 from minnet.workers import messages

@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from minnet.backend import Array
-from minnet.planning.training import Training
+from minnet.training.request import Training
 from minnet.training.run import Epoch, Run
 
 GRACE = 3.0  # seconds for a worker to finish a checkpoint and end by itself

@@ -15,7 +15,7 @@ from minnet.advice import advice
 from minnet.cli import wording
 from minnet.cli.app import make_command
 from minnet.cli.values import items, parse_net
-from minnet.planning.options import RECIPE, RESOURCES
+from minnet.options import RECIPE, RESOURCES
 
 
 def flags_of(command):

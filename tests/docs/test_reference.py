@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import minnet
-from minnet.planning.options import RECIPE, RESOURCES
+from minnet.options import RECIPE, RESOURCES
 
 MODULES = [
     "minnet",

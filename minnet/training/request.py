@@ -2,41 +2,27 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
 
 from minnet.advice import advice, phrase
-from minnet.backend import Array, Backend
+from minnet.backend import Array
 from minnet.data import Schema, Source
 from minnet.engine.program import power_of_two
 from minnet.engine.schedule import KEEP, SPILL
 from minnet.errors import UsageError
 from minnet.kernels.blocks import ceil_div
-from minnet.nets import Network, heads, jacobian
-from minnet.nets.loss import Loss
+from minnet.model import Model
+from minnet.model.shapes import network_for
+from minnet.nets import heads, jacobian
+from minnet.options import Recipe
 from minnet.planning.inputs import room_for
 from minnet.planning.layout import Layouts
-from minnet.planning.options import Recipe
+from minnet.planning.plans import Plan
 from minnet.planning.request import Request
-from minnet.planning.shapes import network_for
 from minnet.planning.workload import BYTE, EXCHANGE_BYTES, Workload
 
 SAVED_BYTES_PER_COLUMN = 256  # its scaling as 32 characters, of which a save makes 8 copies
 SPLIT_BYTES_PER_SAMPLE = 20  # to sort the samples by class, beyond the indices that stay
 FOR_CLASSES = "these targets are classes"
-
-
-class Start(Protocol):
-    """The `Model` whose weights training begins from."""
-
-    network: Network
-    schema: Schema
-    loss: Loss
-    backend: Backend
-    vector: Array
-
-    def host_vector(self) -> Array: ...
-
-    def arranged(self, network: Network, xp: Backend) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +33,7 @@ class Training(Request):
     schema: Schema
     validation: Source | None
     class_weights: Array | None
-    start: Start | None
+    start: Model | None
     test: Source | None = None  # scored once, when training is over
 
     def __post_init__(self) -> None:
@@ -213,3 +199,9 @@ class Training(Request):
     def _with_recipe(self, **changes: object) -> "Training":
         recipe = replace(self.recipe, **changes)  # type: ignore[arg-type]
         return replace(self, recipe=recipe)
+
+
+def training_of(plan: Plan) -> Training:
+    """The request behind a plan for training."""
+    assert isinstance(plan.request, Training)
+    return plan.request

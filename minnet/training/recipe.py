@@ -12,25 +12,26 @@ from minnet.data.fitting import float_dtype
 from minnet.data.images.options import OWN
 from minnet.errors import DataError, UsageError
 from minnet.layers import BatchNorm, Conv2d, Dropout, MaxPool, ReLU, Sigmoid, Tanh
-from minnet.nets import Sequential
-from minnet.nets.loss import Loss
-from minnet.notices import counted, warn
-from minnet.optim import SCG, Adam, Optimizer, get_optimizer
-from minnet.planning.criteria import (
+from minnet.model import Model
+from minnet.model.criteria import (
     check_monitor,
     check_targets,
     choose_loss,
     read_for,
     suit_schema,
 )
-from minnet.planning.options import Recipe, Resources, flag, whole_number
-from minnet.planning.shapes import network_for
-from minnet.planning.training import Start, Training
+from minnet.model.shapes import network_for
+from minnet.nets import Sequential
+from minnet.nets.loss import Loss
+from minnet.notices import counted, warn
+from minnet.optim import SCG, Adam, Optimizer, get_optimizer
+from minnet.options import Recipe, Resources, flag, whole_number
+from minnet.training.request import Training
 
 
 def request_training(
     net: Sequential,
-    start: Start | None,
+    start: Model | None,
     data: Any,
     options: Mapping[str, Any],
     resources: Resources,
