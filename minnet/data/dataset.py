@@ -4,7 +4,7 @@ import hashlib
 import json
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, SupportsIndex
 
@@ -117,6 +117,22 @@ class Dataset(ABC):
         if self.classes is None or self.target_shape != ():
             return None
         return np.fromiter(map(self.target, range(len(self))), np.int32, len(self))
+
+    def groups(self) -> Array | None:
+        """An integer key for each sample. Samples that share one stay on one side of a split."""
+        return None
+
+    def time_order(self) -> Array | None:
+        """For a table in date order, each row's rank in time. Equal dates share a rank."""
+        return None
+
+    def identifiers(self) -> dict[str, Sequence[str]]:
+        """The columns that name the samples, by heading, with their cells as written."""
+        return {}
+
+    def row_numbers(self) -> Array:
+        """Each sample's row in its file, counted from 1."""
+        return np.arange(1, len(self) + 1)
 
     @long_work("counting the classes")
     def class_counts(self, indices: Indices | None = None) -> ClassCounts:

@@ -1,5 +1,6 @@
 """A part of a data set."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,18 @@ from minnet.errors import UsageError
 
 
 class Subset(Dataset):
-    """The samples of `whole` at `indices`. Nothing is copied."""
+    """The samples of `whole` at `indices`. Nothing is copied.
 
-    def __init__(self, whole: Dataset, indices: Indices) -> None:
+    `keys`, one for each of these samples, replace the `groups` of the whole.
+    """
+
+    keys: Array | None = None
+
+    def __init__(self, whole: Dataset, indices: Indices, keys: Array | None = None) -> None:
+        self.keys = keys
         if isinstance(whole, Subset):
+            if keys is None and whole.keys is not None:
+                self.keys = whole.keys[indices]
             indices = whole.indices[indices]
             whole = whole.whole
         self.whole: Dataset = whole
@@ -46,14 +55,29 @@ class Subset(Dataset):
         return self.whole.open(int(self.indices[index]))
 
     def labels(self) -> Array | None:
-        labels = self.whole.labels()
-        return None if labels is None else labels[self.indices]
+        return self._own(self.whole.labels())
+
+    def groups(self) -> Array | None:
+        return self._own(self.whole.groups()) if self.keys is None else self.keys
+
+    def time_order(self) -> Array | None:
+        return self._own(self.whole.time_order())
+
+    def identifiers(self) -> dict[str, Sequence[str]]:
+        columns, indices = self.whole.identifiers(), self.indices.tolist()
+        return {name: [cells[index] for index in indices] for name, cells in columns.items()}
+
+    def row_numbers(self) -> Array:
+        return self.whole.row_numbers()[self.indices]
+
+    def _own(self, of_whole: Array | None) -> Array | None:
+        return None if of_whole is None else of_whole[self.indices]
 
     def class_counts(self, indices: Indices | None = None) -> ClassCounts:
         return self.whole.class_counts(self.indices if indices is None else self.indices[indices])
 
     def with_task(self, task: Task) -> "Subset":
-        return Subset(self.whole.with_task(task), self.indices)
+        return Subset(self.whole.with_task(task), self.indices, self.keys)
 
     def outside(self) -> dict[str, int]:
         return {**self.whole.outside(), "split indices": self.indices.nbytes}

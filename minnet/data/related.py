@@ -1,0 +1,101 @@
+"""Finding the samples that belong together, so that no split can part them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minnet.data.arrays import ArrayDataset, to_array
+from minnet.data.dataset import Array, Dataset, Indices
+from minnet.data.rows import ArrayRows, Rows
+from minnet.data.subset import whole_of
+from minnet.errors import DataError
+from minnet.notices import counted
+
+GRID = 64  # images are compared at up to this many pixels each way
+FEW_VALUES = 20  # a column with more than this is no category, grade or count
+LIKELY = 0.1  # the chance of a twin, from which repeated rows are taken for coincidences
+SAMPLE_VALUES = 2**18  # that this chance is estimated from
+
+
+def given_keys(keep_together: Any, samples: int) -> Array:
+    """The user's key for each sample, of any type, as integers. Missing keys form one group."""
+    keys = to_array(keep_together, "keep_together")
+    if keys.shape != (samples,):
+        raise DataError(
+            f"keep_together needs one key for each of the {counted(samples, 'sample')}, and has "
+            f"shape {keys.shape}. For a table's column, give its name to read_table."
+        )
+    return np.unique(keys.astype(str) if keys.dtype == object else keys, return_inverse=True)[1]
+
+
+def repeats(data: Dataset) -> Array | None:
+    """A key for each sample that its copies share, or None if the arrays hold no copies."""
+    whole, indices = whole_of(data)
+    if not isinstance(whole, ArrayDataset):
+        return None
+    rows = whole.x
+    if len(rows.shape) == 4 and isinstance(rows, ArrayRows):
+        down, across = (math.ceil(side / GRID) for side in rows.shape[1:3])
+        rows = ArrayRows(rows.array[:, ::down, ::across])
+    hashes = _hashes(rows, indices)
+    hashes.sort()
+    if (hashes[1:] != hashes[:-1]).all():
+        return None
+    _, first, keys = np.unique(_hashes(rows, indices), return_index=True, return_inverse=True)
+    distinct = first if indices is None else indices[first]
+    return None if len(rows.shape) == 2 and _repeat_by_chance(rows, distinct) else keys
+
+
+def _hashes(rows: Rows, indices: Indices | None) -> Array:
+    """64 bits for each row: the sum of its values' bits, each times an odd random number."""
+    width = math.prod(rows.shape[1:])
+    factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
+    hashes, start = np.empty(len(rows if indices is None else indices), np.uint64), 0
+    for piece in rows.pieces(indices):
+        values = np.add(piece.reshape(-1, width), 0.0, dtype=np.float64)  # -0.0 becomes 0.0
+        bits = values.view(np.uint64)
+        bits ^= bits >> np.uint64(32)  # round numbers differ only in their high bits
+        hashes[start : start + len(bits)] = bits @ factors
+        start += len(bits)
+    return hashes
+
+
+def _repeat_by_chance(rows: Rows, distinct: Indices) -> bool:
+    """Whether the columns allow so few rows that unrelated samples are often equal.
+
+    New data will then repeat the training rows too, and to hold out every copy of a row would
+    hide a whole case, such as one corner of XOR, from the net.
+    """
+    sample = rows.take(np.sort(distinct[: max(2, SAMPLE_VALUES // rows.shape[1])]))
+    twins = float(len(distinct))  # expected of a new row, if the columns were independent
+    for column in sample.T:
+        counts = np.unique(column, return_counts=True)[1]
+        twins *= np.square(counts / len(sample)).sum()
+        if len(counts) > FEW_VALUES or twins < LIKELY:
+            return False
+    return True
+
+
+def merged(*keyings: Array | None) -> Array | None:
+    """Groups numbered from 0, in which samples that share any of their keys are together."""
+    keys = [np.unique(key, return_inverse=True)[1] for key in keyings if key is not None]
+    if len(keys) < 2:
+        return keys[0] if keys else None
+    # Union-find: each sample points at an earlier one of its group, until all point at the first.
+    leader = np.arange(len(keys[0]))
+    while True:
+        before = leader.copy()
+        for key in keys:
+            np.minimum.at(leader, leader.copy(), least_of_each(key, leader)[key])
+            while not np.array_equal(leader, leader[leader]):
+                leader = leader[leader]
+        if np.array_equal(leader, before):
+            return np.unique(leader, return_inverse=True)[1]
+
+
+def least_of_each(groups: Array, values: Array) -> Array:
+    """The least value in each group. The groups are numbered from 0."""
+    least = np.full(groups.max() + 1, values.max())
+    np.minimum.at(least, groups, values)
+    return least
