@@ -1,81 +1,71 @@
-"""docs/api.md names everything public, and its signatures are the real ones."""
+"""The generated pages are current, and the tools that make the site work."""
 
-import dataclasses
 import importlib
 import inspect
 import re
-from functools import reduce
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support import extra
 
 import minnet
+from minnet.cli.app import make_command
 from minnet.options import RECIPE, RESOURCES
 
-MODULES = [
-    "minnet",
-    *("minnet.layers", "minnet.memory", "minnet.data", "minnet.data.images"),
-    *("minnet.backend", "minnet.testing", "minnet.report"),
-]
-CLASSES = [minnet.Model, minnet.Run, minnet.Epoch, minnet.Plan, minnet.Arena]
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def entries(module_name):
-    """The code in the first column of that module's tables, by the name that it begins with."""
-    section = PAGE.split(f"\n## `{module_name}`\n")[1].split("\n## ")[0]
-    cells = re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)
-    spans = re.findall("`([^`]+)`", " ".join(cells))
-    return {span.partition("(")[0]: span for span in spans}
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(DOCS / "site")
+    return importlib.import_module
 
 
-def members(cls):
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return {name for name in (*dir(cls), *(field.name for field in fields)) if name[0] != "_"}
+@pytest.mark.parametrize("name", ["api.md", "flags.md"])
+def test_a_generated_page_is_current(tool, name):
+    written = (DOCS / name).read_text(encoding="utf-8")
+    assert written == tool("reference").page(name), "run: python docs/site/reference.py"
 
 
-def parameters(function):
-    found = inspect.signature(function).parameters.values()
-    return [(one.name, one.kind, one.default) for one in found if one.name != "self"]
+def test_the_reference_has_every_name_and_flag(tool):
+    api, flags = (tool("reference").page(name, whole=True) for name in ("api.md", "flags.md"))
+    names = [name for name in minnet.__all__ if not inspect.ismodule(getattr(minnet, name))]
+    assert [name for name in [*names, "Plan.peak", "Run.history"] if f"# `{name}`" not in api] == []
+    assert inspect.getdoc(minnet.read_table) in api
+    options = [one for command in make_command().commands.values() for one in command.params]
+    wanted = {flag for one in options if not one.hidden for flag in one.opts if flag[:2] == "--"}
+    assert wanted - set(re.findall(r"--[\w-]+", flags)) == set()
 
 
-@pytest.mark.parametrize("module_name", MODULES)
-def test_every_public_name_is_listed(module_name):
-    module = importlib.import_module(module_name)
-    listed = [
-        getattr(importlib.import_module(other), name)
-        for other in MODULES
-        for name in entries(other)
-        if name in module.__all__
-    ]
-    listed += [importlib.import_module(name) for name in MODULES]
-    listed += CLASSES  # by their members
-    missing = [name for name in module.__all__ if getattr(module, name) not in listed]
-    assert missing == []
+def test_a_field_is_described_by_its_comment_or_its_string(tool):
+    @dataclass
+    class Fields:
+        bare: int
+        beside: int  # one
+        # two
+        above: int
+        below: int
+        """three"""
+
+    described = tool("reference").assignments(Fields)
+    assert described == {"bare": "", "beside": "one", "above": "two", "below": "three"}
 
 
-@pytest.mark.parametrize("cls", CLASSES)
-def test_every_member_is_listed(cls):
-    assert {f"{cls.__name__}.{name}" for name in members(cls)} - set(entries("minnet")) == set()
-
-
-@pytest.mark.parametrize("module_name", MODULES)
-def test_what_is_listed_exists_with_that_signature(module_name):
-    module = importlib.import_module(module_name)
-    for name, entry in entries(module_name).items():
-        owner, _, member = name.partition(".")
-        assert owner in module.__all__, entry
-        assert not member or member in members(getattr(module, owner)), entry
-        if entry != name:
-            written = eval(f"lambda {entry[len(name) + 1 : -1]}: None", dict(vars(module)))
-            real = reduce(getattr, name.split("."), module)
-            assert parameters(written) == parameters(real), entry
-        elif not member or hasattr(getattr(module, owner), member):
-            assert not inspect.isfunction(reduce(getattr, name.split("."), module)), entry
+def test_a_lesson_is_shown_with_its_output_and_pictures(tool, tmp_path):
+    extra("jupytext")
+    lesson = tmp_path / "01_sums.py"
+    lesson.write_text(
+        "# %% [markdown]\n# # Sums\n\n# %%\nx = 6\n\n# %%\nfrom pathlib import Path\n"
+        "print(x * 7)\nPath('a.png').write_bytes(b'dots')\nprint('Saved', 'a.png')\n"
+    )
+    page, pictures = tool("lessons").render(lesson)
+    assert page.startswith("# Sums\n\n```python\nx = 6\n```\n\n```python")
+    assert '"Output"\n42\n```\n\n![' in page and pictures == {"a.png": b"dots"}
 
 
 def test_the_training_page_has_every_option():
-    text = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
+    text = (DOCS / "training.md").read_text(encoding="utf-8")
     for heading, options in {"The recipe": RECIPE, "Resources": RESOURCES}.items():
         section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
         cells = re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)

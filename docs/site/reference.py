@@ -1,0 +1,154 @@
+"""Writes docs/api.md and docs/flags.md from the code: python docs/site/reference.py
+
+Each page keeps its own prose, down to the line MARK. The files hold each docstring's first
+paragraph, and the site holds all of it.
+"""
+
+import ast
+import importlib
+import inspect
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from minnet.cli.app import make_command
+
+DOCS = Path(__file__).resolve().parents[1]
+MARK = "<!-- The rest is written by docs/site/reference.py: edit the code, and run that. -->"
+MODULES = ["minnet.layers", "minnet.memory", "minnet.data", "minnet.data.images", "minnet.backend"]
+MODULES = ["minnet", *MODULES, "minnet.sklearn", "minnet.testing", "minnet.report"]
+# Classes whose members are for users. The first are given to users, who never construct them.
+RECEIVED = {"Model", "Run", "Epoch", "Step", "Plan", "Dataset", "Comparison"}
+WITH_MEMBERS = RECEIVED | {"Arena", "Layer", "Loss", "Sequential"}
+LONE_MEMBERS = {"SCG.minimize"}
+
+
+class Entry(NamedTuple):
+    name: str
+    parameters: str  # in brackets; empty for what is not called
+    text: str
+
+
+def parameters(function: Any) -> str:
+    """As they are written in a call: without types, or `self`."""
+    found = inspect.signature(function).parameters.values()
+    shown = [one.replace(annotation=one.empty) for one in found if one.name != "self"]
+    return str(inspect.Signature(shown)).replace("'", '"')
+
+
+def assignments(owner: Any) -> dict[str, str]:
+    """What a class or module assigns, with the comment beside or above it, or the string below."""
+    source = textwrap.dedent(inspect.getsource(owner))
+    lines, tree = source.splitlines(), ast.parse(source)
+    body = tree.body[0].body if inspect.isclass(owner) else tree.body
+    found = {}
+    for node, following in pairwise([*body, None]):
+        if not isinstance(node, ast.Assign | ast.AnnAssign):
+            continue
+        above = re.search(r"(^ *# .*\n)*\Z", "\n".join(lines[: node.lineno - 1]) + "\n", re.M)[0]
+        text = lines[node.end_lineno - 1].partition("  # ")[2] or re.sub(r" *# ", "", above)
+        if isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant):
+            text = inspect.cleandoc(following.value.value)
+        target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]
+        found[ast.unparse(target)] = text.strip()
+    return found
+
+
+def members(cls: type) -> Iterator[Entry]:
+    found = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("minnet"):
+            found |= {name: ("", text) for name, text in assignments(base).items()}
+            for name, value in vars(base).items():
+                if inspect.isfunction(value):
+                    found[name] = parameters(value), inspect.getdoc(value) or ""
+                elif hasattr(value, "fget") or hasattr(value, "func"):  # a property
+                    found[name] = "", inspect.getdoc(value) or ""
+    for name, (called_with, text) in found.items():
+        entry = Entry(f"{cls.__name__}.{name}", called_with, text)
+        wanted = cls.__name__ in (WITH_MEMBERS if text else RECEIVED) and name[0] != "_"
+        if wanted or entry.name in LONE_MEMBERS:
+            yield entry
+
+
+def entries(module: Any, name: str) -> list[Entry]:
+    """A public name, followed by its members."""
+    value = getattr(module, name)
+    if inspect.isfunction(value):
+        return [Entry(name, parameters(value), inspect.getdoc(value) or "")]
+    if inspect.isclass(value) and value.__module__.startswith("minnet"):
+        constructed = name not in RECEIVED and inspect.isfunction(value.__init__)
+        built_in = [one for one in value.__bases__ if one.__module__ == "builtins"]
+        text = "".join(f"(`{one.__name__}`) " for one in built_in if one is not object)
+        if not (value.__doc__ or "").startswith(f"{name}("):  # as a dataclass writes for itself
+            text += inspect.cleandoc(value.__doc__ or "")
+        return [Entry(name, parameters(value) if constructed else "", text), *members(value)]
+    files = sorted(Path(module.__file__).parent.glob("*.py"))
+    homes = (file for file in files if re.search(rf"^{name}\b.* = ", file.read_text("utf-8"), re.M))
+    home = importlib.import_module(f"{module.__name__}.{next(homes).stem}")
+    return [Entry(name, "", assignments(home)[name])]
+
+
+def api(whole: bool) -> Iterator[str]:
+    seen = set()
+    for module in map(importlib.import_module, MODULES):
+        yield f"\n## `{module.__name__}`\n\n{inspect.getdoc(module).splitlines()[0]}\n"
+        for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name.lower())):
+            value = getattr(module, name)
+            if inspect.ismodule(value) or (name, id(value)) in seen:
+                continue
+            seen.add((name, id(value)))
+            for entry in entries(module, name):
+                code, is_member = entry.name + entry.parameters, "." in entry.name
+                if whole:
+                    signature = f"```python\n{wrapped(code)}\n```\n\n" * bool(entry.parameters)
+                    yield f"\n{'#' * (3 + is_member)} `{entry.name}`\n\n{signature}{entry.text}"
+                else:
+                    first = " ".join(entry.text.split("\n\n")[0].split())
+                    yield f"{'    ' * is_member}- `{code}`{': ' * bool(first)}{first}"
+
+
+def wrapped(code: str) -> str:
+    return textwrap.fill(code, 80, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def flags(whole: bool) -> Iterator[str]:
+    """The commands, then each flag once, under the commands that take it."""
+    takers = defaultdict(list)
+    yield "\n## Commands\n"
+    for name, command in make_command().commands.items():
+        arguments = [one for one in command.params if one.param_type_name == "argument"]
+        named = {one.metavar or one.name.upper(): one.help for one in arguments}
+        usage = " ".join(["minnet", name, *named])
+        paragraphs = inspect.cleandoc(command.help).split("\n\n")
+        yield f"- `{usage}`: " + " ".join(" ".join(paragraphs if whole else paragraphs[:1]).split())
+        yield from (f"    - `{argument}`: {text}" for argument, text in named.items() if text)
+        for one in command.params:
+            if one not in arguments and not one.hidden:
+                value = "" if one.is_flag else f" {one.metavar or one.name.upper()}"
+                spelling = ", ".join(one.opts + one.secondary_opts) + value
+                takers[one.rich_help_panel or "General", spelling, one.help].append(name)
+    panels = defaultdict(lambda: defaultdict(list))
+    for (panel, spelling, text), names in takers.items():
+        panels[panel][", ".join(f"`{name}`" for name in names)].append(f"- `{spelling}`: {text}")
+    for panel, groups in panels.items():
+        yield f"\n## {panel}"
+        for names, lines in groups.items():
+            yield from (f"\nFor {names}:\n", *lines)
+
+
+PAGES = {"api.md": api, "flags.md": flags}
+
+
+def page(name: str, whole: bool = False) -> str:
+    prose, _ = (DOCS / name).read_text(encoding="utf-8").split(MARK)
+    return prose + MARK + "\n" + "\n".join(PAGES[name](whole)) + "\n"
+
+
+if __name__ == "__main__":
+    for name in PAGES:
+        (DOCS / name).write_text(page(name), encoding="utf-8")
