@@ -1,7 +1,7 @@
 """What a kernel may ask of an array library. No operation here allocates: all write to `out`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -46,6 +46,10 @@ class Backend(ABC):
     block_bytes: int  # a kernel works through its grain in blocks of about this size
     largest_call: int | None = None  # the most elements that an array in one call may have
     operand_alignment = 1  # a product's rounding may depend on its addresses modulo this
+    host_arrays = True  # its arrays are NumPy's, so the host can read and fill them where they lie
+    threaded = True  # several of the host's threads can share its work
+    staging_bytes = 0  # the most host memory through which samples pass on their way in
+    spills_to = "disk"  # or "host memory"
     fused: Mapping[str, Callable[..., Any]] = {}  # its own forms of operations; see fusing.py
 
     def __init__(self, library: Any) -> None:
@@ -118,6 +122,22 @@ class Backend(ABC):
         copy = np.empty(array.shape, array.dtype)
         self.download(array, copy)
         return copy
+
+    def on_host(self, array: Array) -> Array:
+        """The values for the host to read: the array itself if it is NumPy's, or else a copy."""
+        return array if self.host_arrays else self.to_host(array)
+
+    def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """One call that does all these in order, and will be made many times.
+
+        They use fixed addresses and move nothing to or from the host, so a GPU may make a graph.
+        """
+
+        def replay() -> None:
+            for call in calls:
+                call()
+
+        return replay
 
     # Settings, all undone on the way out
 

@@ -87,6 +87,9 @@ class Executor:
 
     def run(self, batch: Batch) -> None:
         """Take one batch through every pass."""
+        for tensor, array in self.residents.items():
+            if tensor.per_batch:
+                self.xp.upload(tensor.per_batch(batch), array)
         if self.schedule.program.one_by_one:
             self.run_one_by_one(batch, lambda number: self)
             return

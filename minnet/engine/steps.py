@@ -24,6 +24,7 @@ class Tensor:
     per_sample: bool = False
     resident: bool = False  # stays in the arena for the whole run, as the weights do
     constant: Callable[[], Array] | None = None  # makes the contents, for a resident table
+    per_batch: "Callable[[Batch], Array] | None" = None  # makes a small resident's, for each batch
     base: "Tensor | None" = None  # the tensor that this is a view of
     start: int = 0  # where the view begins, in elements
     band_rows: int = 0  # for an image that is taken in bands: its rows in one band
@@ -103,13 +104,14 @@ class Step:
     cheap: bool = False  # its outputs are always recomputed, never stored between passes
     linear: bool = False  # linear in its inputs, so workers all-reduce its smaller output instead
     transfer: bool = False  # moves samples in or out: one call per chunk, and never repeated
+    replay: bool = False  # its kernel only calls `xp`, alike each time, so that can be recorded
     backward: bool = False
     layer: int | str | None = None  # its position in the net, for reports
 
     def __post_init__(self) -> None:
         # Reads, writes and sums as the scheduler sees them: only the tensors that need a buffer.
         self.inputs = _roots(*self.reads.values(), *self.holds)
-        self.outputs = _roots(*self.writes.values())
+        self.outputs = [root for root in _roots(*self.writes.values()) if root not in self.inputs]
         self.totals = _roots(*self.sums.values())
         # A looped step runs for each chunk of samples; any other runs once for the batch.
         self.looped = any(tensor.per_sample for tensor in self.tensors())

@@ -27,6 +27,9 @@ class CupyBackend(Backend):
     alignment = 256
     operand_alignment = 16  # cuBLAS chooses between kernels by how wide a load it can use
     on_device = True
+    host_arrays = threaded = False
+    staging_bytes = 4 * MIB
+    spills_to = "host memory"
     fused = FUSED
     largest_call = 2**31 - 1
     # These decide the rounding and the plan, so they are the same for every card. A sweep through
