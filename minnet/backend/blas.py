@@ -1,15 +1,19 @@
-"""Holds NumPy's BLAS to one thread, since its thread count changes the rounding."""
+"""Holds NumPy's BLAS to one thread, since its thread count changes the rounding.
+
+Some libraries have one setting for the process, and others one for each thread.
+"""
 
 import ctypes
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from minnet.backend import system
+from minnet.notices import warn
 
 ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 SINGLE_THREADED = 1  # of Accelerate's enum BLAS_THREADING
@@ -21,37 +25,57 @@ _usual: dict[Any, int] = {}  # each library's threads, while they are held to on
 
 @contextmanager
 def one_thread_in_process() -> Iterator[None]:
-    """For OpenBLAS, MKL and BLIS, whose setting is the whole process's. Runs may overlap."""
+    """For the libraries whose setting is the process's. The last run to end sets it back."""
     thread = threading.get_ident()
-    with _lock:
-        if not _usual:
-            _usual.update({library: library.get_num_threads() for library in _libraries()})
-            for library in _usual:
-                library.set_num_threads(1)
-        _running.append(thread)
     try:
+        with _lock:
+            _running.append(thread)
+            for library in _libraries():
+                if not _is_per_thread(library):
+                    _usual.setdefault(library, library.get_num_threads())
+                    _set_threads(library, 1)
         yield
     finally:
         with _lock:
             _running.remove(thread)
             while _usual and not _running:
-                library, threads = _usual.popitem()
-                library.set_num_threads(threads)
+                _set_threads(*_usual.popitem())
 
 
 @contextmanager
 def one_thread_in_this_thread() -> Iterator[None]:
-    """For Apple's Accelerate, which threadpoolctl cannot see. Each thread has its own setting."""
-    accelerate = _accelerate()
-    if accelerate is None:
+    """For the others, among them Apple's Accelerate, which threadpoolctl cannot see."""
+    with ExitStack() as afterwards:
+        for library in filter(_is_per_thread, _libraries()):
+            afterwards.callback(_set_threads, library, library.get_num_threads())
+            _set_threads(library, 1)
+        if accelerate := _accelerate():
+            afterwards.callback(accelerate.BLASSetThreading, accelerate.BLASGetThreading())
+            accelerate.BLASSetThreading(SINGLE_THREADED)
         yield
+
+
+def _is_per_thread(library: Any) -> bool:
+    """From version 3.7, threadpoolctl sets MKL, and OpenBLAS on OpenMP, for the caller alone."""
+    on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    return bool(on_openmp or library.internal_api == "mkl")
+
+
+def _set_threads(library: Any, threads: int) -> None:
+    """From version 3.8, threadpoolctl gives OpenBLAS's setting to the first thread that changes
+    it, and silently ignores the others. So take it for this one change, and then let it go.
+    """
+    if library.get_num_threads() == threads:
         return
-    before = accelerate.BLASGetThreading()
-    accelerate.BLASSetThreading(SINGLE_THREADED)
-    try:
-        yield
-    finally:
-        accelerate.BLASSetThreading(before)
+    let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+    let_go(force=True)
+    library.set_num_threads(threads)
+    let_go(force=False)
+    if threads == 1 and (found := library.get_num_threads()) != 1:
+        warn(
+            f"{library.internal_api} keeps {found} threads where minnet asked for one, so the last "
+            "digits of the result may depend on the machine's threads"
+        )
 
 
 def is_held() -> bool:

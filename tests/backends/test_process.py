@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import minnet
 from minnet.advice import advice_in
@@ -120,6 +121,79 @@ def test_a_child_gets_back_the_blas_threads_that_another_threads_run_held():
         finally:
             forked.set()
             thread.join()
+
+
+def blas_threads():
+    """Asked of threadpoolctl afresh, for the libraries that minnet knows of."""
+    known = {library.filepath for library in blas._libraries()}
+    return {found["num_threads"] for found in threadpool_info() if found["filepath"] in known}
+
+
+@pytest.fixture
+def two_blas_threads():
+    if not blas._libraries():
+        pytest.skip("threadpoolctl cannot see this BLAS")
+    with threadpool_limits(2, "blas"):  # which gives the setting to the main thread
+        yield
+
+
+def test_any_thread_trains_to_the_same_bits(two_blas_threads):
+    data, seen = (np.random.default_rng(0).normal(size=(1001, 700)), np.arange(1001) % 3), set()
+
+    def weights():
+        watch = [lambda epoch: seen.update(blas_threads())]
+        run = minnet.train(minnet.feedforward(90), data, epochs=2, callbacks=watch, backend="numpy")
+        return [values.tobytes() for values in run.model.state_dict().values()]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert weights() == pool.submit(weights).result()
+    assert seen == {1}
+
+
+def test_the_last_of_two_overlapping_runs_gives_the_blas_threads_back(two_blas_threads):
+    runs = [get_backend("numpy").running() for _ in range(2)]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(runs[0].__enter__).result()
+        second.submit(runs[1].__enter__).result()
+        first.submit(runs[0].__exit__, None, None, None).result()
+        assert blas_threads() == {1}
+        second.submit(runs[1].__exit__, None, None, None).result()
+        assert blas_threads() == {2}
+        with threadpool_limits(1, "blas"):  # no living thread has kept the setting for itself
+            assert blas_threads() == {1}
+
+
+class PerThreadBlas(threading.local):
+    internal_api, threads = "mkl", 4
+
+    def get_num_threads(self):
+        return self.threads
+
+    def set_num_threads(self, threads):
+        self.threads = threads
+
+
+def test_a_blas_with_a_setting_for_each_thread_is_held_in_each(monkeypatch):
+    library, xp = PerThreadBlas(), get_backend("numpy")
+    monkeypatch.setattr(blas, "_libraries", lambda: [library])
+
+    def inside_and_after():
+        with xp.in_thread():
+            inside = library.threads
+        return inside, library.threads
+
+    with blas.one_thread_in_process(), ThreadPoolExecutor(1) as pool:
+        assert inside_and_after() == pool.submit(inside_and_after).result() == (1, 4)
+
+
+def test_a_blas_that_ignores_the_limit_is_named(monkeypatch):
+    monkeypatch.setattr(PerThreadBlas, "set_num_threads", lambda self, threads: None)
+    monkeypatch.setattr(blas, "_libraries", lambda: [PerThreadBlas()])
+    with (
+        pytest.warns(minnet.MinnetWarning, match="mkl keeps 4 threads"),
+        blas.one_thread_in_this_thread(),
+    ):
+        pass
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce ulimit -v")
