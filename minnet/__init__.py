@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from minnet.planning import Plan
     from minnet.training import Epoch, Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "LM",
@@ -73,30 +73,30 @@ __all__ = [
     "unet",
 ]
 
-# Each of these is imported when first used, so that `import minnet` is quick.
-_HOMES = {
-    "data": ("Augment", "read_images", "read_segmentation", "read_table", "split", "synthetic"),
-    "layers": ("Layer",),
-    "memory": ("Arena",),
-    "nets": ("Sequential", "cnn", "feedforward", "resnet18", "segnet", "unet"),
-    "nets.loss": ("Loss",),
-    "optim": ("LM", "SCG", "SGD", "Adam", "AdamW"),
-    "planning": ("Plan",),
-    "model": ("Model",),
-    "training": ("Epoch", "Run"),
-    "api": ("build", "gradients", "load", "plan", "train"),
-    "backend": (),
-    "report": (),
-    "sklearn": (),
-    "testing": (),
-}
+# A name is imported when first used, so that `import minnet` is quick. It comes from the first of
+# these modules that has it, and they go from the bottom of the package to the top.
+_HOMES = (
+    "memory",
+    "data",
+    "optim",
+    "nets",
+    "nets.loss",
+    "layers",
+    "planning",
+    "model",
+    "training",
+    "api",
+)
+_MODULES = {*_HOMES, "backend", "report", "sklearn", "testing"}
 
 
 def __getattr__(name: str) -> object:
-    for home, names in _HOMES.items():
-        if name == home or name in names:
-            module = importlib.import_module(f"minnet.{home}")
-            return globals().setdefault(name, module if name == home else getattr(module, name))
+    if name in _MODULES:
+        return importlib.import_module(f"minnet.{name}")
+    for home in _HOMES if name in __all__ else ():
+        found = getattr(importlib.import_module(f"minnet.{home}"), name, None)
+        if callable(found):  # a function or class, and not a submodule of the same name
+            return globals().setdefault(name, found)
     raise AttributeError(f"module 'minnet' has no attribute {name!r}")
 
 

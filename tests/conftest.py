@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+import support
 from hypothesis import settings
 
 # Installed, minnet registers the plugin under this same name, and pytest loads it only once.
@@ -11,8 +12,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_configure():
-    """A background job starts with Ctrl-C ignored, as would every process that a test starts."""
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail a test that lacks a package or data file"
+    )
+
+
+def pytest_configure(config):
+    support.no_skips = config.getoption("no_skips", False)
+    # A background job starts with Ctrl-C ignored, as would every process that a test starts.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

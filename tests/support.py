@@ -1,17 +1,17 @@
 """What tests need from outside: the shared data and optional packages."""
 
 import importlib
-import os
 from pathlib import Path
 
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+no_skips = False  # conftest.py sets it from --no-skips
 
 
 def absent(reason):
-    """Skip the test, except in CI, where everything must be present."""
-    if os.environ.get("CI"):
+    """Skip the test, unless this run must have everything."""
+    if no_skips:
         pytest.fail(reason)
     pytest.skip(reason, allow_module_level=True)
 

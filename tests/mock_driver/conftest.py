@@ -1,6 +1,6 @@
-"""These tests run the real CuPy on a mock driver, which must be loaded first:
+"""These tests run the real CuPy on the mock driver in tests/mockgpu, which must be loaded first:
 
-    PYTHONPATH=../shared/mock_gpu pytest -p mockgpu --minnet-backend cupy tests/mock_driver
+    pytest -p mockgpu --minnet-backend cupy tests/mock_driver
 
 Plain `pytest` leaves them out, since compiling their kernels takes minutes.
 """
