@@ -25,10 +25,12 @@ class ArrayDataset(Dataset):
     coding: Coding | None = None
     codes: Array | None = None  # (samples,) class indices, where a sample has one class
 
-    def __init__(self, x: Rows, y: Rows | None, task: Task | None = None) -> None:
+    def __init__(
+        self, x: Rows, y: Rows | None, task: Task | None = None, measured: bool = False
+    ) -> None:
         if y is not None and len(x) != len(y):
             raise DataError(_count_mismatch(x.shape, y.shape))
-        self.x, self.y = x, y
+        self.x, self.y, self.measured = x, y, measured
         self.input_shape = x.shape[1:]
         self.input_dtype = sample_dtype(x)
         self.incomplete = self._find_missing()  # whether any input is NaN
@@ -55,25 +57,21 @@ class ArrayDataset(Dataset):
 
     def _find_missing(self) -> bool:
         """NaN is a missing cell of a table. Infinity, and NaN in an image, are refused."""
-        if self.x.dtype.kind != "f":
+        if self.x.dtype.kind != "f" or not self.x.find(lambda piece: ~np.isfinite(piece)):
             return False
         table = len(self.input_shape) == 1
-        found, start = False, 0
-        for piece in self.x.pieces():
-            if not np.isfinite(piece).all():
-                found = True
-                refused = np.argwhere(np.isinf(piece) if table else ~np.isfinite(piece))
-                if len(refused):
-                    raise DataError(self._not_finite(start, refused[0], piece))
-            start += len(piece)
-        return found
-
-    def _not_finite(self, start: int, place: Array, piece: Array) -> str:
-        problem = f"sample {start + place[0]} holds {piece[tuple(place)]}"
-        if len(place) > 2:
-            return f"{problem}. Images must be finite: mend or remove it."
-        column = self.input_names[place[1]] if self.input_names else int(place[1])
-        return f"{problem} in column {column!r}. Give a number, or NaN for a missing cell."
+        place = self.x.find(np.isinf if table or self.measured else lambda x: ~np.isfinite(x))
+        if place is None:
+            return True
+        if not table:
+            raise DataError(
+                f"sample {place[0]} holds NaN or infinity, as no image may. Mend or remove it."
+            )
+        column = self.input_names[place[1]] if self.input_names else place[1]
+        raise DataError(
+            f"sample {place[0]} holds {self.x.row(place[0])[place[1]]} in column {column!r}. "
+            "Give a number, or NaN for a missing cell."
+        )
 
     def __len__(self) -> int:
         return len(self.x)

@@ -15,7 +15,7 @@ from minnet.data.arrays import (
     target_rows,
     to_array,
 )
-from minnet.data.dataset import Dataset, Task
+from minnet.data.dataset import Array, Dataset, Task
 from minnet.data.objects import ObjectDataset
 from minnet.data.rows import Rows
 from minnet.data.schema import Schema
@@ -83,12 +83,24 @@ def from_arrays(x: Any, y: Any, task: Task | None, model: Schema | None = None) 
     x = x.to_numpy() if is_pandas(x, "Series") else as_shown(x)
     array = None if is_pandas(x, "DataFrame") else to_array(x, "x")
     dataset: Dataset
-    if array is None or (array.dtype.kind in "OUT" and array.ndim in (1, 2) and array.size):
+    if array is None or _is_raw_table(array, model):
         dataset = table_of_inputs(x, targets, task, model)
     else:
-        dataset = ArrayDataset(input_rows(array, isinstance(x, list | tuple)), targets, task)
+        details = model.details if model else {}
+        measured = details.get("bits") in (32, 64) or bool(details.get("no_data_values"))
+        rows = input_rows(array, isinstance(x, list | tuple))
+        dataset = ArrayDataset(rows, targets, task, measured)
     dataset.target_names = names_of(y)
     return dataset
+
+
+def _is_raw_table(x: Array, model: Schema | None) -> bool:
+    """Whether `x` holds text, or a model's categories as numbers that are not yet one-hot."""
+    if x.dtype.kind in "OUT":
+        return x.ndim in (1, 2) and x.size > 0
+    if model is None or x.ndim != 2 or x.shape[1:] == model.input_shape:
+        return False
+    return x.shape[1] == len(model.columns)
 
 
 def _in_order(y: Any, names: tuple[str, ...]) -> Any:

@@ -24,6 +24,7 @@ Task = Literal["classification", "regression"]
 TargetForm = Literal["plain", "column", "one-hot", "flat"]
 
 IGNORED = -1  # the class index of a sample or pixel that the loss skips
+UNKNOWN = -2  # and of a label new to the model: the loss skips it, and scores count it as wrong
 MAX_CLASSES = 32_767  # so that a mask fits int16
 
 

@@ -11,14 +11,14 @@ from minnet.advice import advice
 from minnet.data.arrays import ArrayDataset
 from minnet.data.dataset import Array, Dataset
 from minnet.data.generated import Synthetic
-from minnet.data.rows import PIECE
-from minnet.data.scaling import SCALES, Scaling, Statistics
+from minnet.data.rows import LARGE_IMAGE, PIECE
+from minnet.data.scaling import SCALES, Scaling, Seen, Statistics
 from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
 from minnet.errors import DataError, UsageError
 from minnet.notices import announce, long_work, still_working
 
-LARGE_IMAGE = 2**19  # values, beyond which an image is not read whole to fit the scaling
+PEAK_IMAGES = 16  # that the brightest pixel is sought in
 
 
 @long_work("measuring the data")
@@ -30,11 +30,20 @@ def fit_schema(train: Dataset, *, scale: str | None = "auto", dtype: Any = "floa
     if train.target_shape is None:
         raise DataError(f"{train!r} can be predicted, but training needs targets")
     _check_labelled(train)
-    inputs, fill = _fit_inputs(train, scale, float_type)
-    details = train.details()
-    if len(train.input_shape) == 3 and train.input_dtype.kind == "f" and not train.measured:
+    images, details, seen = len(train.input_shape) == 3, train.details(), None
+    width = train.input_shape[-1]
+    if images and scale in (None, "auto") and not train.measured:
+        inputs = Scaling.uniform(width, _pixel_scale(train.input_dtype) if scale else 1.0)
+        fill = np.zeros(width)
+    else:
+        statistics = Statistics(pieces(train, targets=False), width)
+        inputs, fill = _fit_inputs(train, statistics, scale, float_type), statistics.mean
+        if not images:
+            seen = Seen(statistics.low, statistics.high, statistics.count < len(train))
+    worth_reading = train.input_dtype != np.uint8 or not train.slow
+    if images and worth_reading and not (train.measured or "pixel_peak" in details):
         details = details | {"pixel_peak": (peak := pixel_peak(train))}
-        if scale == "auto" and peak > 100:
+        if scale == "auto" and train.input_dtype.kind == "f" and peak > 100:
             announce(
                 f"Float images are used as given, and these reach {peak:.3g}. "
                 "Nets learn better from small values: try " + advice("scale", "standard") + "."
@@ -53,12 +62,13 @@ def fit_schema(train: Dataset, *, scale: str | None = "auto", dtype: Any = "floa
         inputs=inputs,
         input_fill=fill,
         targets=_fit_targets(train, train.target_shape, scale, float_type),
+        seen=seen,
     )
 
 
-def pixel_peak(images: Dataset) -> float:
-    """The largest magnitude in a few evenly spaced images."""
-    indices = range(0, len(images), -(-len(images) // 4))
+def pixel_peak(images: Dataset, most: int = PEAK_IMAGES) -> float:
+    """The largest magnitude in at `most` so many evenly spaced images."""
+    indices = range(0, len(images), math.ceil(len(images) / most))
     return max(max(float(x.max()), -float(x.min())) for x in _blocks(images, indices))
 
 
@@ -88,16 +98,12 @@ def _check_labelled(train: Dataset) -> None:
         raise DataError("every label of the training data is ignored, so there is nothing to learn")
 
 
-def _fit_inputs(train: Dataset, scale: str | None, dtype: np.dtype[Any]) -> tuple[Scaling, Array]:
-    """The scaling, and the value that stands in for a missing cell of each column."""
-    width = train.input_shape[-1]
-    if len(train.input_shape) == 3 and scale in (None, "auto") and not train.measured:
-        factor = _pixel_scale(train.input_dtype) if scale else 1.0
-        return Scaling.uniform(width, factor), np.zeros(width)
-    statistics = Statistics(pieces(train, targets=False), width)
+def _fit_inputs(
+    train: Dataset, statistics: Statistics, scale: str | None, dtype: np.dtype[Any]
+) -> Scaling:
     if scale is None:
         _check_range(statistics, dtype, "input")
-        return Scaling.uniform(width), statistics.mean
+        return Scaling.uniform(train.input_shape[-1])
     # Training can teach nothing about a constant column, so it stays zero whatever comes later.
     fitted = statistics.scaling(scale, if_constant=0.0)
     shift, factors = fitted.shift.copy(), fitted.scale.copy()
@@ -105,7 +111,7 @@ def _fit_inputs(train: Dataset, scale: str | None, dtype: np.dtype[Any]) -> tupl
         indicators = list(train.indicators)
         shift[indicators] = 0
         factors[indicators] = factors[indicators] != 0
-    return Scaling(shift, factors), statistics.mean
+    return Scaling(shift, factors)
 
 
 def _fit_targets(

@@ -1,13 +1,14 @@
-"""Checking new data against what a model was trained on."""
+"""The one way in for a model's data: files, arrays and DataFrames are treated as in training."""
 
 import os
 from typing import Any
 
 import numpy as np
 
+from minnet.advice import advice
 from minnet.data.arrays import ArrayDataset, as_shown, is_pandas, to_array
 from minnet.data.convert import from_arrays, is_indexed, labelled
-from minnet.data.dataset import IGNORED, Array, Dataset, shape_text
+from minnet.data.dataset import IGNORED, UNKNOWN, Array, Dataset, shape_text
 from minnet.data.fitting import pixel_peak
 from minnet.data.images import Augment, read_photos
 from minnet.data.images import read_like as read_folder_like
@@ -23,6 +24,7 @@ from minnet.errors import DataError, UsageError
 from minnet.notices import listing, plural, warn
 
 BRIGHTER = 32  # images this many times brighter than others are on another scale
+DIM = 2**14  # 16-bit images that stay below this hold 12 or 14 bits, or fewer
 
 
 def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: int) -> Source:
@@ -93,13 +95,17 @@ def _with_batch_axis(schema: Schema, x: Any) -> Any:
 
 
 def _match_columns(schema: Schema, dataset: Dataset, targets: bool) -> Dataset:
-    """Put a table's columns and categories in the model's order, and masks in its terms."""
+    """Put a table's columns and categories in the model's order, and images in its terms."""
     whole, indices = whole_of(dataset)
-    arranged = arrange_like(whole, schema, targets)
-    arranged = matched(arranged, schema.details) if targets else arranged
+    if len(schema.input_shape) == 1:
+        arranged = arrange_like(whole, schema, targets)
+    else:
+        arranged = matched(whole, schema.image_details)
     if arranged is whole:
         return dataset
-    return arranged if indices is None else Subset(arranged, indices)
+    return (
+        arranged if indices is None else Subset(arranged, indices, getattr(dataset, "keys", None))
+    )
 
 
 def _check_inputs(schema: Schema, dataset: Dataset) -> None:
@@ -122,34 +128,40 @@ def _check_inputs(schema: Schema, dataset: Dataset) -> None:
 def _input_scaling(schema: Schema, dataset: Dataset) -> Scaling:
     """The model's scaling, adjusted for images of another bit depth."""
     trained, given = np.dtype(schema.input_dtype), dataset.input_dtype
-    if trained.kind == "f":
-        _check_brightness(schema, dataset)
-    if trained.kind != "u" or given == trained or schema.scale is None:
+    if len(schema.input_shape) == 1 or (given == trained and given.kind == "u"):
         return schema.inputs
     whole, _ = whole_of(dataset)
     stored = whole.x.dtype if isinstance(whole, ArrayDataset) else given
-    if given.kind == "u" and stored.kind == "u" and stored.itemsize == given.itemsize:
-        warn(f"the model was trained on {trained} images; these {given} ones are rescaled to match")
-        ratio = np.iinfo(trained).max / np.iinfo(given).max
-        return Scaling(schema.inputs.shift / ratio, schema.inputs.scale * ratio)
-    if given.kind == "f" and 0 < pixel_peak(dataset) <= 1:
-        warn(
-            f"the model was trained on {trained} images, and scales its inputs itself, but these "
-            f"seem to lie between 0 and 1 already. Multiply them by {np.iinfo(trained).max}."
+    typed = stored.kind == "u" and stored.itemsize == given.itemsize  # int64 says nothing of depth
+    if not (typed and trained.kind == "u"):
+        _check_brightness(schema, dataset)
+        return schema.inputs
+    deep = schema.details.get("pixel_peak", 0) if trained == np.uint16 else pixel_peak(dataset)
+    if deep < DIM:
+        raise DataError(
+            f"the model was trained on {trained} images and these are {given}, and the 16-bit "
+            "ones are not known to fill their range, so there is no telling how the values "
+            "correspond. Convert them to the training images' depth, "
+            + advice("bits", 8 * trained.itemsize)
+            + "."
         )
-    return schema.inputs
+    ratio = np.iinfo(trained).max / np.iinfo(given).max
+    return Scaling(schema.inputs.shift / ratio, schema.inputs.scale * ratio)
 
 
 def _check_brightness(schema: Schema, dataset: Dataset) -> None:
-    """A model of float images cannot know what was done to them, but it can see 1 against 255."""
-    trained = schema.details.get("pixel_peak")
-    if not isinstance(trained, float) or not trained > 0:
+    """Refuse pixels from 0 to 1 where training had 0 to 255, and the reverse."""
+    trained = schema.details.get("pixel_peak", 255.0 if schema.input_dtype == "uint8" else None)
+    if not isinstance(trained, float) or not trained > 0 or dataset.measured:
         return
     given = pixel_peak(dataset)
-    if given > BRIGHTER * trained or (0 < given <= 1 and trained > BRIGHTER):
-        warn(
-            f"the model was trained on float images that reach {trained:.3g}, but these reach "
-            f"{given:.3g}. Scale them as the training images were scaled, such as by 255."
+    too_bright = given > (2 * 255 if schema.input_dtype == "uint8" else BRIGHTER * max(trained, 1))
+    too_dark = trained > BRIGHTER and 0 < given <= 1 and dataset.input_dtype.kind == "f"
+    if too_bright or (too_dark and pixel_peak(dataset, most=len(dataset)) <= 1):
+        raise DataError(
+            f"the model was trained on images that reach {trained:.3g}, and scales its inputs "
+            f"itself, but these reach {given:.3g}. Give them on the scale, or with the bits, that "
+            "the training images had."
         )
 
 
@@ -176,8 +188,8 @@ def _match_targets(schema: Schema, dataset: Dataset) -> Array | None:
             )
         if unknown:
             labels = plural(len(unknown), "label")
-            warn(f"ignoring the {labels} {listing(unknown, 20)}, which training never had")
-    return positions
+            warn(f"training never had the {labels} {listing(unknown, 20)}, which no guess matches")
+    return np.where(positions == IGNORED, UNKNOWN, positions)
 
 
 def _check_augment(schema: Schema, dataset: Dataset, spec: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from minnet.data.arrays import ArrayDataset, to_array
 from minnet.data.dataset import Array, Dataset, Indices
-from minnet.data.rows import ArrayRows, Rows
+from minnet.data.rows import PIECE, ArrayRows, Rows
 from minnet.data.subset import whole_of
 from minnet.errors import DataError
 from minnet.notices import counted
@@ -15,7 +15,7 @@ from minnet.notices import counted
 GRID = 64  # images are compared at up to this many pixels each way
 FEW_VALUES = 20  # a column with more than this is no category, grade or count
 LIKELY = 0.1  # the chance of a twin, from which repeated rows are taken for coincidences
-SAMPLE_VALUES = 2**18  # that this chance is estimated from
+SAMPLE_ROWS = 2048  # that this chance is estimated from
 
 
 def given_keys(keep_together: Any, samples: int) -> Array:
@@ -36,15 +36,19 @@ def repeats(data: Dataset) -> Array | None:
         return None
     rows = whole.x
     if len(rows.shape) == 4 and isinstance(rows, ArrayRows):
-        down, across = (math.ceil(side / GRID) for side in rows.shape[1:3])
-        rows = ArrayRows(rows.array[:, ::down, ::across])
+        down, across, deep = (math.ceil(side / GRID) for side in rows.shape[1:])
+        rows = ArrayRows(rows.array[:, ::down, ::across, ::deep])
     hashes = _hashes(rows, indices)
-    hashes.sort()
-    if (hashes[1:] != hashes[:-1]).all():
+    ordered = np.sort(hashes)
+    distinct = 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+    if distinct == len(hashes):
         return None
-    _, first, keys = np.unique(_hashes(rows, indices), return_index=True, return_inverse=True)
-    distinct = first if indices is None else indices[first]
-    return None if len(rows.shape) == 2 and _repeat_by_chance(rows, distinct) else keys
+    if len(rows.shape) == 2:
+        step = math.ceil(len(hashes) / min(SAMPLE_ROWS, max(2, PIECE // rows.shape[1])))
+        some = step * np.sort(np.unique(hashes[::step], return_index=True)[1])
+        if _repeat_by_chance(rows.take(some if indices is None else indices[some]), distinct):
+            return None
+    return hashes
 
 
 def _hashes(rows: Rows, indices: Indices | None) -> Array:
@@ -61,14 +65,13 @@ def _hashes(rows: Rows, indices: Indices | None) -> Array:
     return hashes
 
 
-def _repeat_by_chance(rows: Rows, distinct: Indices) -> bool:
+def _repeat_by_chance(sample: Array, distinct: int) -> bool:
     """Whether the columns allow so few rows that unrelated samples are often equal.
 
     New data will then repeat the training rows too, and to hold out every copy of a row would
     hide a whole case, such as one corner of XOR, from the net.
     """
-    sample = rows.take(np.sort(distinct[: max(2, SAMPLE_VALUES // rows.shape[1])]))
-    twins = float(len(distinct))  # expected of a new row, if the columns were independent
+    twins = float(distinct)  # expected of a new row, if the columns were independent
     for column in sample.T:
         counts = np.unique(column, return_counts=True)[1]
         twins *= np.square(counts / len(sample)).sum()

@@ -4,7 +4,7 @@ import hashlib
 import math
 import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from minnet.data.dataset import Array, Indices
 
 PIECE = 1 << 16  # elements that a scan holds at once
+LARGE_IMAGE = 2**19  # values, beyond which an image is never held whole
 _SMALL = 2048  # bytes of the temporaries that `gather` allows itself
 
 
@@ -44,6 +45,15 @@ class Rows(ABC):
         for start in range(0, count, step):
             stop = min(count, start + step)
             yield self.take(np.arange(start, stop) if indices is None else indices[start:stop])
+
+    def find(self, test: Callable[[Array], Array]) -> tuple[int, ...] | None:
+        """The position of the first value for which `test` holds."""
+        before = 0
+        for piece in self.pieces():
+            if (found := test(piece)).any():
+                return tuple(map(int, np.unravel_index(before + int(found.argmax()), self.shape)))
+            before += piece.size
+        return None
 
     def held(self) -> int:
         """Bytes that minnet, rather than the user, keeps for these rows."""
@@ -85,6 +95,20 @@ class ArrayRows(Rows):
         else:
             for start in range(0, len(indices), step):
                 out[start : start + step] = self.array[indices[start : start + step]]
+
+    def pieces(self, indices: Indices | None = None) -> Iterator[Array]:
+        """A piece may be a view. A large image comes a few rows at a time, (1, rows, ...)."""
+        size = math.prod(self.shape[1:])
+        if size > LARGE_IMAGE and len(self.shape) > 2:
+            step = max(1, PIECE * self.shape[1] // size)
+            for index in range(len(self)) if indices is None else indices:
+                for top in range(0, self.shape[1], step):
+                    yield self.array[index : index + 1, top : top + step]
+        elif indices is None:
+            step = max(1, PIECE // max(1, size))
+            yield from (self.array[start : start + step] for start in range(0, len(self), step))
+        else:
+            yield from super().pieces(indices)
 
     def held(self) -> int:
         return self.array.nbytes if self.owned else 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from minnet.data.dataset import MAX_CLASSES, Array, Label, TargetForm
 from minnet.data.layout import Layout
-from minnet.data.scaling import SCALES, Scaling
+from minnet.data.scaling import SCALES, Scaling, Seen
 from minnet.errors import DataError
 
 _INPUT_DTYPES = ("uint8", "uint16", "float32", "float64")
@@ -65,7 +65,17 @@ def checked_fields(meta: Any, arrays: Any) -> dict[str, Any]:
         ),
         input_fill=_vector(arrays, "input_fill", width),
         targets=Scaling(_vector(arrays, "target_shift", outputs), target_scale),
+        seen=_seen(meta["seen"], width) if "seen" in meta and len(input_shape) == 1 else None,
     )
+
+
+def _seen(saved: Any, width: int) -> Seen:
+    try:
+        vectors = {key: vector_from_json(values) for key, values in saved.items()}
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        vectors = {}
+    low, high, gaps = (_vector(vectors, key, width) for key in ("low", "high", "gaps"))
+    return Seen(low, high, gaps != 0)
 
 
 def _require(sound: bool, what: str) -> None:

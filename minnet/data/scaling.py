@@ -10,6 +10,7 @@ from minnet.data.dataset import Array
 from minnet.errors import DataError
 
 SCALES = ("auto", "minmax", "standard", None)
+FAR = 2  # a value is far outside a range if it lies this many of its widths beyond it
 _MOST_VALUES = 2**18  # that are held in float64 at once
 
 
@@ -43,6 +44,21 @@ class Scaling:
     @property
     def changes_values(self) -> bool:
         return self.shifts or self.scales
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """What each column of a table held in training."""
+
+    low: Array
+    high: Array
+    gaps: Array  # whether any cell was missing
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        """Beyond these a value is far outside. A constant column has no range to judge by."""
+        margin = np.where(self.high > self.low, FAR * (self.high - self.low), np.inf)
+        return self.low - margin, self.high + margin
 
 
 class Statistics:

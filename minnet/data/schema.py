@@ -1,17 +1,21 @@
-"""What a model remembers of its data."""
+"""The one record of what was done to the training data, which all later data goes through."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from minnet.advice import phrase
 from minnet.data.dataset import Array, Dataset, Label, TargetForm, Task
-from minnet.data.saved import checked_fields
-from minnet.data.scaling import Scaling
+from minnet.data.layout import Column, Layout
+from minnet.data.saved import checked_fields, vector_to_json
+from minnet.data.scaling import Scaling, Seen
 from minnet.data.source import Source
 from minnet.data.targets import class_positions
+from minnet.data.windows import Size
 from minnet.errors import UsageError
 from minnet.notices import listing
 
@@ -35,6 +39,7 @@ class Schema:
     inputs: Scaling
     input_fill: Array  # (columns,), in the user's units
     targets: Scaling  # empty for classes
+    seen: Seen | None = None  # for tables, but for those of older models
 
     # A schema knows no file format. The package gives it the function that opens any data.
     opener: ClassVar[Callable[["Schema", Any, bool, Any, int], Source]]
@@ -56,9 +61,52 @@ class Schema:
         return self.target_shape[-1] if self.classes is None else len(self.classes)
 
     @property
+    def resize_to(self) -> Size | None:
+        """The size that images are brought to, as the training files were or happened to be.
+
+        Masks are made at the image's own size unless training resized.
+        """
+        size = self.details.get("size", "own")
+        if size == "own" or (size is None and self.masks):
+            return None
+        return Size(*self.input_shape[:2])
+
+    @property
     def image_details(self) -> dict[str, Any]:
         """How to read image files for this model, even if it was trained on arrays."""
-        return {"input_shape": list(self.input_shape), "dtype": self.input_dtype} | self.details
+        of_arrays = {"input_shape": list(self.input_shape), "dtype": self.input_dtype}
+        own_size = {"size": "own"} if self.masks else {}
+        return of_arrays | own_size | self.details | {"resize_to": self.resize_to}
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """Of the table that training read, if it read one. A category is one column here."""
+        return Layout.from_json(self.details["table"]).columns if "table" in self.details else ()
+
+    @cached_property
+    def column_names(self) -> list[str | int]:
+        """For each input of a table, its column's name, or failing that its position."""
+        names = [column.name for column in self.columns for _ in column.input_names]
+        return list(names or self.input_names or range(self.input_shape[-1]))
+
+    @cached_property
+    def markers(self) -> Array | None:
+        """Each number that meant a missing cell, (markers, inputs); NaN where it does not apply."""
+        values = []
+        for text in self.details.get("table", {}).get("missing", ()):
+            with suppress(ValueError):
+                values.append(float(text.replace(",", ".")))
+        if not values:
+            return None
+        numeric = [column.kind == "number" for column in self.columns for _ in column.input_names]
+        return np.where(numeric, np.array(values)[:, None], np.nan)
+
+    def markers_as(self, dtype: np.dtype[Any]) -> Array | None:
+        """The `markers` as an array of that type holds them: float32 has no exact -99.9."""
+        if self.markers is None:
+            return None
+        with np.errstate(over="ignore"):
+            return self.markers.astype(dtype)
 
     def scaling(self) -> dict[str, Array]:
         """Float64 arrays with one entry per column or channel (the last axis).
@@ -140,7 +188,7 @@ class Schema:
 
     def to_saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """JSON values and arrays, for a model file."""
-        meta = {
+        meta: dict[str, Any] = {
             "classes": self.classes,
             "input_shape": list(self.input_shape),
             "target_shape": list(self.target_shape),
@@ -152,6 +200,9 @@ class Schema:
             "input_names": None if self.input_names is None else list(self.input_names),
             "target_names": None if self.target_names is None else list(self.target_names),
         }
+        if seen := self.seen:
+            vectors = {"low": seen.low, "high": seen.high, "gaps": seen.gaps}
+            meta["seen"] = {name: vector_to_json(vector) for name, vector in vectors.items()}
         return meta, self.scaling()
 
     @staticmethod

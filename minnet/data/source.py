@@ -3,8 +3,8 @@
 import math
 import queue
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,6 +33,7 @@ class Terms(Protocol):
     def targets(self) -> Scaling: ...
     @property
     def outputs(self) -> int: ...
+    def markers_as(self, dtype: np.dtype[Any]) -> Array | None: ...
 
 
 class _Scratch:
@@ -57,6 +58,7 @@ class _Scaler:
     fill: Array | None
     shift: Array | None
     scale: Array | None
+    markers: Iterable[Array] = ()  # values that are filled as NaN is
 
     @staticmethod
     def of(scaling: Scaling, fill: Array | None, given: np.dtype[Any], out: Any) -> "_Scaler":
@@ -111,6 +113,9 @@ class _Scaler:
         if self.fill is not None:
             missing = scratch.missing[: work.size].reshape(work.shape)
             np.isnan(work, out=missing)
+            for marker in self.markers:
+                np.copyto(work, self.fill, where=missing)
+                np.equal(work, marker, out=missing)
             np.copyto(work, self.fill, where=missing)
         self._scale(work)
         if work is not out:
@@ -172,10 +177,13 @@ class Source:
         if whole_pixels and not inputs.shifts and (inputs.scale == inputs.scale[0]).all():
             self.x_dtype, self.x_scale = dataset.input_dtype, float(inputs.scale[0])
             inputs = Scaling.uniform(self.x_shape[-1])
-        incomplete = table and (self._arrays is None or self._arrays.incomplete)
+        markers = schema.markers_as(dataset.input_dtype)
+        incomplete = table and (not self._arrays or self._arrays.incomplete or markers is not None)
         incomplete = incomplete or (dataset.measured and dataset.input_dtype.kind == "f")
         fill = schema.input_fill if incomplete else None
         self._inputs = _Scaler.of(inputs, fill, dataset.input_dtype, schema.dtype)
+        if markers is not None:
+            self._inputs = replace(self._inputs, markers=markers.astype(self._inputs.dtype))
 
         self.y_shape = dataset.target_shape if targets else None
         self.y_dtype: np.dtype[Any] | None = None

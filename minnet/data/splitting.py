@@ -18,6 +18,7 @@ from minnet.notices import announce, counted
 
 SPLITS = ("random", "latest", "rows")
 LARGE_CLASS = 0.1  # of the samples: such a class gives up a group, even if that is over its share
+GROUPING_BYTES = 128  # for each sample, while groups or dates are sorted out
 MOST_UNSCORED = 1 / 3  # of the samples may be in classes that have no group to spare
 
 
@@ -51,7 +52,16 @@ def split(
     keys = None
     if keep_together is not None:
         keys = merged(given_keys(keep_together, len(dataset)), dataset.groups())
-    held = _held_out(dataset, keys, float(fraction), split, np.random.default_rng(seed))
+    copies = groups = times = None
+    if split != "rows":
+        copies = repeats(dataset)
+        groups = merged(dataset.groups() if keys is None else keys, copies)
+        times = None if split == "random" else dataset.time_order()
+    if split == "latest" and times is None:
+        times = np.arange(len(dataset))
+    held = None if times is None else _latest(times, groups, float(fraction))
+    if held is None:
+        held = _random(_labels(dataset), groups, copies, float(fraction), seed)
     if not held.any():
         raise DataError(
             f"The data has {counted(len(dataset), 'sample')}, too few to split: each class needs "
@@ -61,6 +71,8 @@ def split(
         Subset(dataset, np.flatnonzero(side), None if keys is None else keys[side])
         for side in (~held, held)
     )
+    if groups is not None or times is not None:
+        rest.making_bytes = GROUPING_BYTES * len(dataset)
     return rest, part
 
 
@@ -87,29 +99,15 @@ def folds(dataset: Dataset, k: int, seed: int = 0) -> list[Indices]:
     return [part for part in parts if len(part)]
 
 
-def _held_out(
-    data: Dataset, keys: Array | None, fraction: float, how: str | None, random: np.random.Generator
+def _random(
+    labels: Array, groups: Array | None, copies: Array | None, fraction: float, seed: int
 ) -> Array:
     """For each sample, whether it is set aside."""
-    if how == "rows":
-        return _drawn(_labels(data), fraction, random)
-    copies, times = repeats(data), data.time_order()
-    groups = merged(data.groups() if keys is None else keys, copies)
-    if how == "latest" or (how is None and times is not None):
-        held = _latest(np.arange(len(data)) if times is None else times, groups, fraction)
-        if held.any() and how is None:
-            announce(
-                f"The rows are in date order, so the latest {held.sum():,} of {len(data):,} are "
-                "held out; " + advice("split", "random") + " overrides."
-            )
-        if held.any():
-            return held
-        announce("No sample, or group of related ones, begins later than the others.")
-    labels = _labels(data)
-    if groups is None or groups.max() + 1 == len(data):
+    random, count = np.random.default_rng(seed), len(labels)
+    if groups is None or groups.max() + 1 == count:
         return _drawn(labels, fraction, random)
     held = _drawn_groups(labels, groups, fraction, random)
-    related = f"The {len(data):,} samples form {counted(groups.max() + 1, 'group')} of related ones"
+    related = f"The {count:,} samples form {counted(groups.max() + 1, 'group')} of related ones"
     unscored = ~np.isin(labels, labels[held]) & (_class_sizes(labels) * fraction >= 1)
     if held.any() and unscored.mean() <= MOST_UNSCORED:
         announce(f"{related}, and whole groups are held out: {counted(held.sum(), 'sample')}.")
@@ -149,14 +147,20 @@ def _drawn_groups(
     return held[groups]
 
 
-def _latest(times: Array, groups: Array | None, fraction: float) -> Array:
-    """The samples after the moment that comes nearest to leaving `fraction` of them."""
+def _latest(times: Array, groups: Array | None, fraction: float) -> Array | None:
+    """The samples after the moment that comes nearest to leaving `fraction` of them, if any."""
     if groups is not None:  # a group is as old as its first sample
         times = least_of_each(groups, times)[groups]
     moments, counts = np.unique(times, return_counts=True)
+    if len(moments) == 1:
+        announce("No row, or group of related rows, begins after the others, so they are drawn.")
+        return None
     later = len(times) - np.cumsum(counts)[:-1]
-    nearest = np.abs(later - fraction * len(times)).argmin() if len(later) else 0
-    held: Array = times > moments[nearest]
+    held: Array = times > moments[np.abs(later - fraction * len(times)).argmin()]
+    announce(
+        f"The latest {held.sum():,} of {counted(len(times), 'row')} are held out, as suits rows "
+        "in date order; " + advice("split", "random") + " overrides."
+    )
     return held
 
 
@@ -165,8 +169,10 @@ def _last_blocks(labels: Array, copies: Array | None, fraction: float) -> Array:
     sizes = np.unique(labels, return_counts=True)[1]
     shares = _shares(sizes, fraction, np.random.default_rng(0))
     held = _ends(np.argsort(labels, kind="stable"), sizes, shares)
-    if copies is not None and (unseen := least_of_each(copies, held)[copies]).any():
-        return unseen
+    if (copies := merged(copies)) is not None and (
+        new := least_of_each(copies, held)[copies]
+    ).any():
+        return new
     return held
 
 

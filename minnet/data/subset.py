@@ -17,10 +17,12 @@ class Subset(Dataset):
     """
 
     keys: Array | None = None
+    making_bytes = 0  # that the split worked in, beyond a plain draw; they may stay resident
 
     def __init__(self, whole: Dataset, indices: Indices, keys: Array | None = None) -> None:
         self.keys = keys
         if isinstance(whole, Subset):
+            self.making_bytes = whole.making_bytes
             if keys is None and whole.keys is not None:
                 self.keys = whole.keys[indices]
             indices = whole.indices[indices]
@@ -80,10 +82,14 @@ class Subset(Dataset):
         return Subset(self.whole.with_task(task), self.indices, self.keys)
 
     def outside(self) -> dict[str, int]:
-        return {**self.whole.outside(), "split indices": self.indices.nbytes}
+        return self.whole.outside() | self._held()
 
     def outside_by_windows(self, window: Size) -> dict[str, int]:
-        return {**self.whole.outside_by_windows(window), "split indices": self.indices.nbytes}
+        return self.whole.outside_by_windows(window) | self._held()
+
+    def _held(self) -> dict[str, int]:
+        making = {"making the split": self.making_bytes} if self.making_bytes else {}
+        return {"split indices": self.indices.nbytes} | making
 
     def details(self) -> dict[str, Any]:
         return self.whole.details()

@@ -152,17 +152,12 @@ def _check_finite(y: Rows) -> bool:
     """Refuse NaN and infinity, and say whether all the numbers are whole."""
     if y.dtype.kind != "f":
         return True
-    whole, start = True, 0
-    for piece in y.pieces():
-        if not np.isfinite(piece).all():
-            place = np.argwhere(~np.isfinite(piece))[0]
-            raise DataError(
-                f"the target of sample {start + place[0]} is {piece[tuple(place)]}. "
-                "Remove that sample or give it a target."
-            )
-        whole = whole and bool((piece == np.rint(piece)).all())
-        start += len(piece)
-    return whole
+    if place := y.find(lambda piece: ~np.isfinite(piece)):
+        raise DataError(
+            f"the target of sample {place[0]} is {y.row(place[0])[place[1:]]}. "
+            "Remove that sample or give it a target."
+        )
+    return not y.find(lambda piece: piece != np.rint(piece))
 
 
 def _count_values(y: Rows) -> Counter[Any]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from minnet.backend import Array
 from minnet.data import Schema
+from minnet.data.dataset import UNKNOWN
 from minnet.kernels.totals import overlap_scores
 from minnet.planning.workload import LARGEST_CONFUSION
 
@@ -13,15 +14,20 @@ _PIECE = 2**15  # values looked at together
 
 
 class ClassScores:
+    """A label that is new to the model counts as wrong: against the accuracy, and the guess."""
+
     def __init__(self, schema: Schema) -> None:
         self.classes = count = schema.outputs
         self.counts = np.zeros((3, count), np.int64)  # as in kernels/totals.py
+        self.unknown = 0
         self.confusion = np.zeros((count, count), np.int64) if count <= LARGEST_CONFUSION else None
 
     def add(self, start: int, out: Array, targets: Array) -> None:
         guesses, labels = out.reshape(-1), targets.reshape(-1)
         for begin in range(0, len(labels), _PIECE):
             label, guess = labels[begin : begin + _PIECE], guesses[begin : begin + _PIECE]
+            self.unknown += len(wrong := guess[label == UNKNOWN])
+            self.counts[1] += np.bincount(wrong, minlength=self.classes)
             label, guess = label[label >= 0], guess[label >= 0]
             for row, found in zip(self.counts, (label, guess, label[label == guess]), strict=True):
                 row += np.bincount(found, minlength=self.classes)
@@ -30,7 +36,8 @@ class ClassScores:
 
     def result(self) -> dict[str, Any]:
         true, _, right = self.counts.sum(axis=1)
-        scores = {"accuracy": float(right / true), **overlap_scores(self.counts)}
+        scores = {"accuracy": float(right / (true + self.unknown)), **overlap_scores(self.counts)}
+        scores |= {"unknown": self.unknown} if self.unknown else {}
         return scores | ({} if self.confusion is None else {"confusion": self.confusion})
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from minnet.backend import Array, Backend, get_backend
 from minnet.data import Schema
+from minnet.data.screening import far_rows, refuse_empty_columns, warn_of_far_rows
 from minnet.engine import Band, Batch
 from minnet.errors import DataError, UsageError
 from minnet.kernels.totals import Totals
@@ -129,6 +130,17 @@ class Model:
         if not _is_empty(x):
             self._run(self._prediction(x, probabilities, resources), each)
 
+    def out_of_range(self, x: Any) -> Array:
+        """For each row of a table, whether it lies where the model can only guess.
+
+        That is, a value is beyond its column's range in training by over twice that range's width.
+        """
+        data = self.schema.source(x, targets=False).dataset
+        marked = np.zeros(len(data), bool)
+        for rows, _ in far_rows(self.schema, data):
+            marked[rows] = True
+        return marked
+
     def forward(self, x: Any, layer: Position | None = None, **resources: Any) -> Array:
         """The raw output of the net, or of the layer at a position such as 3 or "3.body.0"."""
         if not isinstance(layer, str | None):
@@ -206,6 +218,9 @@ class Model:
     def _request(self, purpose: str, data: Any, options: dict[str, Any]) -> Inference:
         resources = one_pass_resources(options, self.backend)
         source = self.schema.source(data, targets=purpose == "evaluation")
+        refuse_empty_columns(self.schema, source.dataset)
+        if purpose == "prediction":
+            warn_of_far_rows(self.schema, source.dataset)
         network = network_for(self.net, self.schema, source, like=self.network)
         head = heads.for_prediction(self.schema.classes is not None, self.loss.yes_no)
         return Inference(purpose, network, source, resources, head, self.loss)

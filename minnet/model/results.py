@@ -1,13 +1,18 @@
 """Puts a prediction together from the chunks, or the bands of rows, in which it is made."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from minnet.backend import Array, Shape
+from minnet.backend import Array, Shape, system
 from minnet.engine import Band
-from minnet.errors import UsageError
+from minnet.errors import OutOfMemoryError, UsageError
+from minnet.memory import format_size
 
+SURELY_FITS = 2**24  # bytes, for which it is not worth asking the system
 Receiver = Callable[[int, Array, Band | None], None]  # the first sample's number, results, rows
 
 
@@ -28,12 +33,12 @@ class Collector:
     def add(self, start: int, chunk: Array, band: Band | None) -> None:
         shape = _sample_shape(chunk, band)
         if self.results is None:
-            self.results = np.empty((self.count, *shape), chunk.dtype)
+            self.results = _allocate((self.count, *shape), chunk.dtype)
         if not self.mixed:
             target = self.results[start : start + len(chunk)]
         else:
             if not self.given and start == len(self.results):
-                self.results.append(np.empty(shape, chunk.dtype))
+                self.results.append(_allocate(shape, chunk.dtype))
             target = _check_writable(self.results[start])[None]
         if target.shape[1:] != shape:
             raise UsageError(
@@ -70,6 +75,22 @@ def whole_samples(receive: Callable[[int, Array], None]) -> Receiver:
 
 def is_last(band: Band | None) -> bool:
     return band is None or band.top + band.rows == band.height
+
+
+def _allocate(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Refuses a result that memory cannot hold, before the system would end the process for it."""
+    needed = math.prod(shape) * dtype.itemsize
+    room = needed if needed < SURELY_FITS else system.available_memory().bytes
+    if needed <= room:
+        with suppress(MemoryError):
+            return np.empty(shape, dtype)
+    raise OutOfMemoryError(
+        f"the result, {shape} of {dtype}, takes {format_size(needed)}, which is more memory than "
+        "there is. Pass out= a memory map of that shape, from np.lib.format.open_memmap; or take "
+        "it in parts, with predict_chunks.",
+        needed,
+        room,
+    )
 
 
 def _sample_shape(chunk: Array, band: Band | None) -> Shape:

@@ -58,7 +58,7 @@ def test_masks_that_do_not_fit_are_not_blamed_on_the_net():
 @pytest.mark.parametrize(("trained", "given"), [(IMAGES / 255, IMAGES), (IMAGES / 1, IMAGES / 255)])
 def test_a_model_of_float_images_notices_another_scale(trained, given, tmp_path):
     model = minnet.load(minnet.build(minnet.cnn((2,)), (trained, LABELS)).save(tmp_path))
-    with pytest.warns(MinnetWarning, match="Scale them as the training images"):
+    with pytest.raises(DataError, match="Give them on the scale"):
         model.predict(given)
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -110,10 +110,9 @@ def test_integer_images_stay_integers():
     assert schema.source(IMAGES.astype(int), targets=False).x_dtype == np.uint8
     as_floats = read_all(schema.source(IMAGES.astype(float), targets=False))[0]
     np.testing.assert_allclose(as_floats, IMAGES / 255, rtol=1e-6)
-    with pytest.warns(MinnetWarning, match="between 0 and 1"):
+    with pytest.raises(DataError, match="reach 255.*these reach 1"):
         schema.source(IMAGES / 255, targets=False)
-    with pytest.warns(MinnetWarning, match="rescaled"):
-        deep = schema.source(IMAGES.astype(np.uint16) * 257, targets=False)
+    deep = schema.source(IMAGES.astype(np.uint16) * 257, targets=False)
     assert deep.x_scale == pytest.approx(1 / 65535)
 
 
@@ -169,11 +168,11 @@ def test_labels_are_mapped_and_mapped_back_after_saving(y):
     assert np.array_equal(decoded, y) and decoded.dtype.kind == y.dtype.kind
 
 
-def test_a_new_label_is_named_and_ignored():
+def test_a_new_label_is_named_and_marked():
     schema, _ = fitted(TABLE[:4], ["cat", "dog", "eel", "dog"])
     with pytest.warns(MinnetWarning, match="'bat'"):
         source = schema.source((TABLE[:3], ["eel", "bat", "dog"]))
-    assert read_all(source)[1].tolist() == [2, -1, 1]
+    assert read_all(source)[1].tolist() == [2, -2, 1]
     assert read_all(schema.source((TABLE[:1], ["eel"])))[1].tolist() == [2]
     with pytest.raises(DataError, match="none of these labels"):
         schema.source((TABLE[:2], [0, 1]))
@@ -184,7 +183,7 @@ def test_masks_with_other_classes():
     masks = np.array([[[15, 7], [-1, 2]]])
     with pytest.warns(MinnetWarning, match="7"):
         source = schema.source((IMAGES[:1, :2, :2], masks))
-    assert read_all(source)[1].tolist() == [[[2, -1], [-1, 1]]]
+    assert read_all(source)[1].tolist() == [[[2, -2], [-1, 1]]]
 
 
 def test_lone_samples_work_and_wrong_widths_do_not():
