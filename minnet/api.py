@@ -9,7 +9,6 @@ import numpy as np
 
 from minnet.backend import Array, Backend, default_backend, get_backend
 from minnet.data import as_dataset, fit_schema
-from minnet.data.resuming import as_begun
 from minnet.engine import Batch
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
@@ -23,10 +22,6 @@ from minnet.model.shapes import network_for
 from minnet.nets import Sequential
 from minnet.nets.loss import Loss
 from minnet.options import (
-    RECIPE,
-    RESOURCES,
-    Resources,
-    check_names,
     data_as_one,
     one_pass_resources,
     whole_number,
@@ -35,12 +30,10 @@ from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
 from minnet.planning.request import Gradient
 from minnet.runtime.session import open_session
-from minnet.training.checkpoint import stored_schema, with_former_defaults
 from minnet.training.keeper import check_folder
 from minnet.training.loop import run_training
 from minnet.training.peers import Peers
 from minnet.training.recipe import check_net, request_training
-from minnet.training.request import Training
 from minnet.training.run import Run
 from minnet.workers import (
     job_to_join,
@@ -55,19 +48,15 @@ from minnet.workers import (
 def train(net_or_model: Sequential | Model, data: Any, **options: Any) -> Run:
     """Train a net, or a copy of a model, within a memory budget.
 
-    The recipe decides the result: loss, optimizer, schedule, epochs, batch_size, validation,
-    test, patience, monitor, scale, class_weights, augment, freeze, task, seed, shuffle, dtype.
-
-    Resources decide the time: budget, chunk_size, recompute, spill, force, threads, prefetch,
-    checkpoint, callbacks, progress, debug; and backend, workers, reference and band_rows, which
-    may also change the rounding.
+    The options are those of `minnet.options.Recipe`, which decide the result, and of `Resources`,
+    which decide the time. With validation data, the model has the best epoch's weights.
 
     `workers=4` starts four processes, each with this `budget`. Under mpiexec or srun the call joins
     the ranks of the job instead, unless it says `workers=1`.
     """
     if job := job_to_join(options.get("workers")):
-        return train_joined(lambda: _request(net_or_model, data, options), job)
-    request = _request(net_or_model, data, options)
+        return train_joined(lambda: request_training(net_or_model, data, options), job)
+    request = request_training(net_or_model, data, options)
     if request.resources.workers > 1:
         return train_locally(plan_worker(request, request.resources.workers))
     return run_training(make_plan(request, to_run=True), Peers())
@@ -76,7 +65,7 @@ def train(net_or_model: Sequential | Model, data: Any, **options: Any) -> Run:
 @data_as_one
 def plan(net_or_model: Sequential | Model, data: Any, **options: Any) -> Plan:
     """The plan that `train` would follow with these arguments. It allocates no tensor."""
-    request = _request(net_or_model, data, options)
+    request = request_training(net_or_model, data, options)
     if job := job_to_join(options.get("workers")):
         result = plan_joined(request, job)
     elif request.resources.workers > 1:
@@ -177,18 +166,3 @@ def load(
     with reading(file_at(as_path(path, "the model to load"))) as file:
         model = read_model(file, layers)
     return model if xp is model.backend else model.on(xp)
-
-
-def _request(subject: Sequential | Model, data: Any, options: dict[str, Any]) -> Training:
-    check_names(options, RECIPE + RESOURCES)
-    given = {name: value for name, value in options.items() if name in RESOURCES}
-    if isinstance(subject, Model) and given.get("backend") is None:
-        given["backend"] = subject.backend
-    resources = Resources.of(given)
-    recipe = {name: value for name, value in options.items() if name in RECIPE}
-    net, start = (subject.net, subject) if isinstance(subject, Model) else (subject, None)
-    recipe = with_former_defaults(recipe, resources.checkpoint, from_model=start is not None)
-    if start is None:
-        recipe = as_begun(recipe | {"data": data}, stored_schema(resources.checkpoint))
-        data = recipe.pop("data")
-    return request_training(net, start, data, recipe, resources)

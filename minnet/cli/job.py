@@ -17,8 +17,8 @@ from minnet.model.criteria import read_for
 from minnet.nets import Sequential
 from minnet.notices import announce, counted
 from minnet.planning import Plan
-from minnet.training.checkpoint import stored_options, stored_schema, with_former_defaults
-from minnet.training.recipe import split_off_test
+from minnet.training.checkpoint import StoredRun, stored_run
+from minnet.training.recipe import hold_out
 
 USUAL_SHARE = "0.15"
 FEWEST_ROWS = 30  # that share of fewer says little, and training would miss it
@@ -53,7 +53,7 @@ class JobFlags(Group):
         subject = self._subject()
         options = self.recipe.options() | self.resources.options(quiet) | self.workers.given()
         options["optimizer"] = self.optimizer.chosen()
-        options = with_former_defaults(options, folder, from_model=isinstance(subject, Model))
+        stored = stored_run(folder)
         reader = Reader(self.table, self.image, self.mask)
         if path is None:
             data = self._made_up(subject, to_train)
@@ -62,18 +62,19 @@ class JobFlags(Group):
             if isinstance(subject, Model):
                 data = reader.for_model(path, subject.schema)
             else:
-                data = read_for(
-                    self.recipe.loss,
-                    options.get("task"),
-                    partial(reader.labelled, path, stored_schema(folder)),
-                )
+                begun = stored.recipe["task"] if stored and not self.recipe.loss else None
+                read = partial(reader.labelled, path, stored.schema if stored else {})
+                # Any targets can be classes, so this cannot hide that the data is another.
+                begun = begun if begun == "classification" else None
+                data = read_for(self.recipe.loss, options.get("task", begun), read)
         held_out, masks = self.recipe.validation, self.recipe.validation_masks
         if held_out is None:
-            held_out = _usual_validation(data, options, folder)
+            held_out = _usual_validation(data, options, stored)
         options["validation"] = reader.validation(held_out, masks, data, path)
         subject = self._net(usual_net(data)) if subject is None else subject
         # A plan needs the weights too: the scaling that they bring decides the inputs' type.
         if self.net.weights is not None and isinstance(subject, Sequential):
+            options = ({"split": stored.recipe["split"]} if stored else {}) | options
             return _with_weights(subject, data, options, self.net.weights)
         return Job(subject, data, options)
 
@@ -113,16 +114,13 @@ class JobFlags(Group):
         return read_for(self.recipe.loss, self.recipe.task, read)
 
 
-def _usual_validation(data: Dataset, options: dict[str, Any], folder: str | None) -> str:
-    """A share, unless the optimizer needs none or a table has no rows to spare.
-
-    A stored run that has validation data keeps it: minnet 0.1 always set a share aside.
-    """
+def _usual_validation(data: Dataset, options: dict[str, Any], stored: StoredRun | None) -> str:
+    """A share, unless the optimizer needs none or a table has no rows to spare."""
+    if stored and isinstance(share := stored.recipe["validation"], float):
+        return str(share)
     few = len(data.input_shape) == 1 and len(data) < FEWEST_ROWS
     needless = options["optimizer"] is not None and options["optimizer"].regularised
-    wanted = str(options.get("monitor")).startswith("val_") or stored_options(folder).get(
-        "validation"
-    )
+    wanted = str(options.get("monitor")).startswith("val_")
     if wanted or not (few or needless):
         return USUAL_SHARE
     if not needless:
@@ -137,12 +135,8 @@ def _with_weights(net: Sequential, data: Dataset, options: dict[str, Any], weigh
         for name in ("seed", "loss", "task", "scale", "dtype")
         if name in options
     }
-    if 0 < options.get("test", 0) < 1:
-        data, test = split_off_test(data, options["test"], recipe.get("seed", 0))
-        options = options | {"test": test}
-    if isinstance(options["validation"], float):
-        data, part = minnet.split(data, options["validation"], recipe.get("seed", 0))
-        options = options | {"validation": part}
+    data, validation, test = hold_out(data, options | {"test": options.get("test") or None})
+    options = options | {"validation": validation, "test": test}
     return Job(minnet.build(net, data, weights=weights, **recipe), data, options)
 
 

@@ -1,18 +1,59 @@
-"""The flags that mirror the options of `train`."""
+"""The flags that mirror the options of `train`, made from their table in options.py."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, make_dataclass
 from functools import partial
 from typing import Annotated, Any
 
 from minnet.cli import values
 from minnet.cli.groups import Group, flag_name, option
 from minnet.errors import UsageError
-from minnet.optim import LM, SCG, SGD, Adam, Optimizer, get_optimizer
+from minnet.optim import BY_NAME, LM, SCG, SGD, Adam, Optimizer, get_optimizer
+from minnet.options import ONE_PASS, RECIPE, RESOURCES
+
+RECIPE_PANEL, RESOURCE_PANEL = "Recipe: decides the result", "Resources: decide the time"
+TYPES = {None: bool, "N": int, "X": float, "TENSOR=HOW": list[str]}  # by metavar; otherwise text
+SETTINGS = {
+    "lr": "The learning rate.",
+    "weight_decay": "Pulls the weights towards 0.",
+    "momentum": "The share of the last step that carries on.",
+    "beta1": "The decay of the gradient's mean.",
+    "beta2": "The decay of its square's.",
+    "eps": "Keeps the divisor from 0.",
+    "goal": "Stop at this loss.",
+    "min_gradient": "Stop at a gradient this short.",
+    "sigma": "The length of the probe.",
+    "damping": "At first.",
+    "tolerance": "Stop at gains below this.",
+}
 
 model = partial(option, "Net")
-recipe = partial(option, "Recipe: decides the result")
-setting = partial(option, "Optimizer")
-resource = partial(option, "Resources: decide the time")
+
+
+def _flags(panel: str, rows: Iterable[tuple[str, str | None, str]]) -> Any:
+    """A group with a flag for each name, metavar and help text."""
+    made = []
+    for name, metavar, text in rows:
+        flag = flag_name(name) if metavar else f"{flag_name(name)}/--no-{flag_name(name)[2:]}"
+        kind: Any = TYPES.get(metavar, str) | None
+        made.append((name, Annotated[kind, option(panel, metavar, text, flag)], None))
+    return make_dataclass("Flags", made, bases=(Group,), frozen=True)
+
+
+def _rows(names: Iterable[str]) -> list[tuple[str, str | None, str]]:
+    table = RECIPE | RESOURCES
+    return [(name, table[name].metavar, table[name].help) for name in names]
+
+
+def _setting_row(name: str) -> tuple[str, str, str]:
+    usual = [f"{kind} {vars(one)[name]:g}" for kind, one in BY_NAME.items() if name in vars(one)]
+    return name, "X", f"{SETTINGS[name]} Default: {', '.join(usual)}."
+
+
+_Recipe = _flags(RECIPE_PANEL, _rows(name for name in RECIPE if name != "optimizer"))
+_Optimizer = _flags("Optimizer", [*_rows(["optimizer"]), *map(_setting_row, SETTINGS)])
+_Resources = _flags(RESOURCE_PANEL, _rows(ONE_PASS))
+_Workers = _flags(RESOURCE_PANEL, _rows(["workers"]))
 
 
 @dataclass(frozen=True)
@@ -33,64 +74,21 @@ class NetFlags(Group):
 
 
 @dataclass(frozen=True)
-class RecipeFlags(Group):
-    loss: Annotated[
-        str | None,
-        recipe(
-            "NAME",
-            "cross_entropy (default), dice, focal, or a sum such as cross_entropy+dice; for "
-            "values mse (default), mae or huber; binary for several yes/no labels.",
-        ),
-    ] = None
-    schedule: Annotated[
-        str | None, recipe("NAME", "cosine lowers the learning rate to zero over the epochs.")
-    ] = None
-    epochs: Annotated[int | None, recipe("N", "Default: 1000 for SCG and LM, otherwise 10.")] = None
-    batch_size: Annotated[int | None, recipe("N", "Default: 32, or 4 for masks.")] = None
-    validation: Annotated[
-        str | None,
-        recipe(
-            "SHARE|DATA",
-            "A fraction, 0 for none, or other data. Default: 0.15, but none for bayes or "
-            "under 30 rows.",
-        ),
-    ] = None
+class RecipeFlags(_Recipe):  # type: ignore[misc,valid-type]
     validation_masks: Annotated[
         str | None,
-        recipe(
+        option(
+            RECIPE_PANEL,
             "PATH",
             "The masks or labels of --validation.",
             "--validation-masks",
             "--validation-labels",
         ),
     ] = None
-    test: Annotated[
-        float | None, recipe("SHARE", "A fraction to hold out first, and score once at the end.")
-    ] = None
-    patience: Annotated[
-        int | None, recipe("N", "Stop after N epochs without gain; 0 never. Default: SCG 50, LM 6.")
-    ] = None
-    monitor: Annotated[
-        str | None, recipe("SCORE", "Keep the epoch that is best by this, such as val_mean_iou.")
-    ] = None
-    scale: Annotated[str | None, recipe("HOW", "auto (default), minmax, standard or none.")] = None
-    class_weights: Annotated[
-        str | None, recipe("WEIGHTS", "balanced, median, or one for each class: 1,9.")
-    ] = None
-    augment: Annotated[str | None, recipe("HOW", "Such as flip,shift:10,crop:64x64.")] = None
-    freeze: Annotated[
-        str | None, recipe("LAYERS", "Leave untrained: encoder, or positions such as 0,3.body.")
-    ] = None
-    task: Annotated[
-        str | None, recipe("KIND", "classification or regression. Default: from the targets.")
-    ] = None
-    seed: Annotated[int | None, recipe("N", "Default: 0.")] = None
-    shuffle: Annotated[bool | None, recipe(None, "Default: on.", "--shuffle/--no-shuffle")] = None
-    dtype: Annotated[str | None, recipe("TYPE", "float32 (default) or float64.")] = None
 
     def options(self) -> dict[str, Any]:
         """All but validation, which takes the data's readers."""
-        options = self.given()
+        options: dict[str, Any] = self.given()
         options.pop("validation", None)
         options.pop("validation_masks", None)
         if self.patience == 0:
@@ -106,37 +104,10 @@ class RecipeFlags(Group):
 
 
 @dataclass(frozen=True)
-class OptimizerFlags(Group):
-    optimizer: Annotated[
-        str | None,
-        setting(
-            "NAME",
-            "scg, lm, bayes, adam, adamw or sgd. Default: scg for feedforward nets, otherwise "
-            "adam.",
-        ),
+class OptimizerFlags(_Optimizer):  # type: ignore[misc,valid-type]
+    bayes: Annotated[
+        bool | None, option("Optimizer", None, "LM with Bayesian regularisation.", "--bayes")
     ] = None
-    lr: Annotated[float | None, setting("X", "Learning rate. Default: Adam 0.001, SGD 0.01.")] = (
-        None
-    )
-    weight_decay: Annotated[float | None, setting("X", "Default: 0, or 0.01 for AdamW.")] = None
-    momentum: Annotated[float | None, setting("X", "SGD. Default: 0.")] = None
-    beta1: Annotated[float | None, setting("X", "Adam. Default: 0.9.")] = None
-    beta2: Annotated[float | None, setting("X", "Adam. Default: 0.999.")] = None
-    eps: Annotated[float | None, setting("X", "Adam. Default: 1e-8.")] = None
-    goal: Annotated[float | None, setting("X", "SCG and LM stop at this loss. Default: 0.")] = None
-    min_gradient: Annotated[
-        float | None, setting("X", "Or at this gradient. Default: SCG 1e-6, LM 1e-7.")
-    ] = None
-    sigma: Annotated[float | None, setting("X", "SCG's probe. Default: 5e-5.")] = None
-    damping: Annotated[
-        float | None, setting("X", "At first. Default: SCG 5e-7, LM 0.001, bayes 0.005.")
-    ] = None
-    tolerance: Annotated[
-        float | None, setting("X", "LM stops at gains below this. Default: 1e-6, bayes 1e-4.")
-    ] = None
-    bayes: Annotated[bool | None, setting(None, "LM with Bayesian regularisation.", "--bayes")] = (
-        None
-    )
 
     def chosen(self) -> Optimizer | None:
         """With no --optimizer, the first that has all the given settings."""
@@ -161,46 +132,13 @@ class OptimizerFlags(Group):
 
 
 @dataclass(frozen=True)
-class ResourceFlags(Group):
-    budget: Annotated[
-        str | None, resource("SIZE", "Such as 256MiB. Default: a safe share of what is free.")
-    ] = None
-    chunk_size: Annotated[int | None, resource("N", "The most samples in flight at once.")] = None
-    band_rows: Annotated[
-        int | None, resource("N", "Take images N rows at a time. Default: only large ones.")
-    ] = None
-    recompute: Annotated[
-        bool | None,
-        resource(None, "Recompute tensors to fit. Default: on.", "--recompute/--no-recompute"),
-    ] = None
-    spill: Annotated[
-        bool | None, resource(None, "Spill tensors to fit. Default: off.", "--spill/--no-spill")
-    ] = None
-    spill_folder: Annotated[str | None, resource("FOLDER", "Spill, and to this folder.")] = None
-    force: Annotated[
-        list[str] | None, resource("TENSOR=HOW", "keep, rebuild, recompute or spill one tensor.")
-    ] = None
-    threads: Annotated[int | None, resource("N", "At most. Default: the usable cores.")] = None
-    prefetch: Annotated[
-        bool | None, resource(None, "Read ahead. Default: on.", "--prefetch/--no-prefetch")
-    ] = None
-    progress: Annotated[
-        bool | None,
-        resource(None, "A bar. Default: on a terminal.", "--progress/--no-progress"),
-    ] = None
-    debug: Annotated[
-        bool | None, resource(None, "Check each step's use of memory.", "--debug/--no-debug")
-    ] = None
-    backend: Annotated[
-        str | None, resource("NAME", "numpy (default), cupy, cupy:1, or sim:8gb and the like.")
-    ] = None
-    reference: Annotated[
-        bool | None,
-        resource(None, "Plain kernels, and every output kept.", "--reference/--no-reference"),
+class ResourceFlags(_Resources):  # type: ignore[misc,valid-type]
+    spill_folder: Annotated[
+        str | None, option(RESOURCE_PANEL, "FOLDER", "Spill, and to this folder.")
     ] = None
 
     def options(self, quiet: bool) -> dict[str, Any]:
-        options = self.given()
+        options: dict[str, Any] = self.given()
         if options.pop("spill_folder", None) is not None and self.spill is not False:
             options["spill"] = self.spill_folder
         if self.force is not None:
@@ -211,5 +149,25 @@ class ResourceFlags(Group):
 
 
 @dataclass(frozen=True)
-class WorkerFlags(Group):
-    workers: Annotated[int | None, resource("N", "Processes that share each batch.")] = None
+class WorkerFlags(_Workers):  # type: ignore[misc,valid-type]
+    """Apart from the other resources, which prediction takes too."""
+
+
+def as_flags(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A plain recipe as the values of the flags that would give it."""
+    flags = {name: value for name, value in recipe.items() if value is not None}
+    settings = dict(flags["optimizer"])
+    flags |= {"optimizer": settings.pop("name").lower(), **settings}
+    flags["bayes"] = flags.get("bayes") or None  # it has no --no- form
+    for name in ("freeze", "class_weights"):
+        flags[name] = ",".join(map(str, flags.get(name, ()))) or None
+    if augment := recipe["augment"]:
+        flags["augment"] = ",".join(_augment_item(*item) for item in augment.items() if item[1])
+    off = {"patience": 0, "validation": 0, "scale": "none"}
+    return {name: value for name, value in (off | flags).items() if value is not None}
+
+
+def _augment_item(name: str, value: Any) -> str:
+    if value is True or value == "auto":
+        return name
+    return f"{name}:{'x'.join(map(str, value)) if name == 'crop' else value}"

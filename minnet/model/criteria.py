@@ -81,9 +81,10 @@ def check_targets(loss: Loss, class_weights: Array | None, *sources: Source | No
 
 
 def check_monitor(monitor: Any, scores: list[str]) -> None:
-    if monitor is None or (isinstance(monitor, str) and monitor in scores):
+    if isinstance(monitor, str) and monitor in (*scores, "last"):
         return
     message = advice("monitor", monitor) + f" is none of this run's scores: {', '.join(scores)}."
+    message += " For the last epoch, give " + advice("monitor", "last") + "."
     if str(monitor).startswith("val_") and "val_loss" not in scores:
         message += " Hold some data out, as with " + advice("validation", 0.15) + "."
     raise UsageError(message)

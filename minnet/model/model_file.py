@@ -102,4 +102,4 @@ def _vector_name(file: Container) -> str | None:
     """In a checkpoint, the weights that `train` would return."""
     if POSITION not in file.texts:
         return None
-    return "weights" if file.json(POSITION).get("best_epoch") is None else "best weights"
+    return "best weights" if "best weights" in file.entries else "weights"

@@ -20,7 +20,7 @@ __all__ = [
     "get_optimizer",
 ]
 
-_BY_NAME: dict[str, Optimizer] = {
+BY_NAME: dict[str, Optimizer] = {
     "scg": SCG(),
     "lm": LM(),
     "bayes": LM(bayes=True),
@@ -32,16 +32,23 @@ _MATLAB_NAMES = {"trainscg": "scg", "trainlm": "lm", "trainbr": "bayes"}
 
 
 def get_optimizer(optimizer: object) -> Optimizer:
+    """From an object, a name, or what `Optimizer.to_dict` gave."""
     if isinstance(optimizer, Optimizer):
         return optimizer
+    if isinstance(optimizer, dict):
+        settings = dict(optimizer)
+        kind = type(get_optimizer(settings.pop("name", None)))
+        if unknown := settings.keys() - vars(kind()).keys():
+            raise UsageError(f"{kind.__name__} has no setting {unknown.pop()!r}")
+        return kind(**settings)
     name = optimizer.lower() if isinstance(optimizer, str) else ""
-    if named := _BY_NAME.get(_MATLAB_NAMES.get(name, name)):
+    if named := BY_NAME.get(_MATLAB_NAMES.get(name, name)):
         return named
     if isinstance(optimizer, type) and issubclass(optimizer, Optimizer):
         raise UsageError(f"optimizer needs an object, not a class: write {optimizer.__name__}()")
     raise UsageError(
         "optimizer must be one of "
-        + ", ".join(f'"{name}"' for name in _BY_NAME)
+        + ", ".join(f'"{name}"' for name in BY_NAME)
         + phrase(", or an object such as minnet.Adam(lr=1e-3)", "")
         + f", not {optimizer!r}"
     )

@@ -109,6 +109,14 @@ class Optimizer(ABC):
     def name(self) -> str:
         return type(self).__name__
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its class's name and its settings, as JSON. A function is given by its name."""
+        settings = {
+            name: getattr(value, "__name__", "function") if callable(value) else value
+            for name, value in vars(self).items()
+        }
+        return {"name": type(self).__name__, **settings}
+
     @property
     def default_patience(self) -> int | None:
         """Where there is validation data."""

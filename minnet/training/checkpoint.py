@@ -1,7 +1,6 @@
 """A checkpoint: the arena's weights and optimizer state, how far the run is, and which it is."""
 
 import json
-import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from minnet import older
 from minnet.advice import phrase
 from minnet.backend import Array
 from minnet.engine.stored import StoredVector
@@ -18,52 +18,52 @@ from minnet.model import container, description
 from minnet.model.container import PIECE, Container, Stored
 from minnet.model.files import as_path
 from minnet.model.model_file import CHECKPOINT_FILE, POSITION
+from minnet.nets import Sequential
 from minnet.optim import Position
 from minnet.optim.base import are_numbers
+from minnet.options import RECIPE, checked
 from minnet.runtime.session import Session
 from minnet.training.identity import DifferentRunError, Identity, progress_differences
 from minnet.training.objective import start_position
 from minnet.training.request import Training
 
 RUN, ROUNDING = "minnet.run", "minnet.rounding"
-FIRST_PATIENCE = 6  # SCG's default in minnet 0.1
+UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
-def stored_options(folder: Any) -> dict[str, Any]:
-    """The options of the run in a folder. If it has none that can be read, resuming says why."""
-    return _stored(folder, RUN, "options")
+@dataclass(frozen=True)
+class StoredRun:
+    """What a checkpoint says of how its run began."""
+
+    path: Path
+    recipe: dict[str, Any]  # as `Recipe.plain` gives it
+    defaults: dict[str, Any]  # the options that were left to minnet, as it chose them
+    schema: dict[str, Any]  # as `Schema.to_saved` gives it
+
+    @property
+    def net(self) -> Sequential:
+        with container.reading(self.path) as file:
+            return description.Description.read(file, ()).network.net
 
 
-def stored_schema(folder: Any) -> dict[str, Any]:
-    """Likewise, what the run remembers of its data."""
-    schema = _stored(folder, description.KEY, "data")
-    sound = isinstance(schema.get("details"), dict) and isinstance(
-        schema.get("classes"), list | None
-    )
-    return schema if sound else {}
+def stored_run(folder: Any) -> StoredRun | None:
+    """None if the folder holds no run, or none that can be read: then resuming says why."""
+    if folder is None:
+        return None
+    path = as_path(folder, "checkpoint") / CHECKPOINT_FILE
+    with suppress(MinnetError, *UNREADABLE), container.reading(path) as file:
+        run, schema = _record(file), description.read_schema(file).to_saved()[0]
+        recipe = dict.fromkeys(RECIPE) | run["recipe"]  # a later option was off
+        chosen = [name for name in RECIPE if name in run["chosen"] or name not in run["recipe"]]
+        defaults = {name: recipe[name] for name in chosen}
+        if run["starting model"]:
+            defaults.pop("loss", None)  # the model's own, which may be a class of the user's
+        return StoredRun(path, recipe, defaults | checked(defaults, RECIPE), schema)
+    return None
 
 
-def _stored(folder: Any, key: str, part: str) -> dict[str, Any]:
-    if folder is not None:
-        with (
-            suppress(MinnetError),
-            container.reading(as_path(folder, "checkpoint") / CHECKPOINT_FILE) as file,
-        ):
-            if isinstance(found := file.json(key).get(part), dict):
-                return found
-    return {}
-
-
-def with_former_defaults(options: dict[str, Any], folder: Any, from_model: bool) -> dict[str, Any]:
-    """Adds what a stored run was given by default, where today's default is another."""
-    stored = stored_options(folder)
-    began = [stored.get(name) for name in ("optimizer", "patience")]
-    former = began == ["SCG", FIRST_PATIENCE] and stored.get("validation")
-    options = {"patience": FIRST_PATIENCE} | options if former else options
-    guessed = not (from_model or options.get("task") or options.get("loss"))
-    if guessed and stored.get("task") == "classification":  # today's guess may be quantities
-        return options | {"task": "classification"}
-    return options
+def _record(file: Container) -> dict[str, Any]:
+    return older.run_record(file.json(RUN), file.json(POSITION))
 
 
 class Checkpoint:
@@ -106,12 +106,12 @@ class Checkpoint:
             raise DifferentRunError(
                 f"{self.path} is a model, not a checkpoint. Use another folder."
             )
-        then = Identity(file.json(description.KEY), file.json(RUN))
         try:
+            then = Identity(file.json(description.KEY), _record(file))
             differences = self.identity.differences(then)
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        except UNREADABLE as error:
             raise file.damaged("its record of the recipe is unreadable") from error
-        saved = _with_mean_iou(file.json(POSITION), self.request)
+        saved = older.position(file.json(POSITION), self.request.score_names)
         if not differences and not _is_position(saved, self.request):
             raise file.damaged("its record of the run's progress is unreadable")
         differences = differences or progress_differences(self.request, Position(**saved))
@@ -158,16 +158,6 @@ def _state(session: Session, at: Position) -> dict[str, Stored]:
     return state
 
 
-def _with_mean_iou(saved: dict[str, Any], request: Training) -> dict[str, Any]:
-    """minnet 0.1 did not record it, so the epochs of its runs get NaN."""
-    match saved:
-        case {"history": {"loss": list(losses)} as history} if (
-            "val_mean_iou" in request.score_names
-        ):
-            history.setdefault("val_mean_iou", [math.nan] * len(losses))
-    return saved
-
-
 def _is_position(saved: dict[str, Any], request: Training) -> bool:
     if set(saved) != {item.name for item in fields(Position)}:
         return False
@@ -177,7 +167,6 @@ def _is_position(saved: dict[str, Any], request: Training) -> bool:
     return (
         all(type(count) is int and 0 <= count < 2**53 for count in counts)
         and (at.batch - 1) * request.batch < len(request.source)
-        and (at.best_epoch is None or request.keeps_best)
         and are_numbers([at.best_loss])
         and are_numbers(at.totals, len(fresh.totals))
         and are_numbers(at.rates)

@@ -18,13 +18,16 @@ Recipe = Problem = Training = SimpleNamespace  # they only carry their fields he
 
 def _planned_again(old: SimpleNamespace, budget: int) -> plans.Plan:
     problem, schema = old.problem, old.problem.schema
-    fields = vars(problem.recipe) | {"schedule": None, "monitor": None}
+    fields = vars(problem.recipe) | {
+        "monitor": "val_loss" if problem.recipe.patience else "last",
+        "split": "rows",
+    }
     request = training.Training(
         old.purpose,
         Network(old.network.net, old.network.input_shape, schema.outputs, schema.dtype),
         problem.train,
         Resources(**vars(old.resources)),
-        options.Recipe(usual_loss(schema.task), **fields),
+        options.Recipe(loss=usual_loss(schema.task), **fields),
         schema,
         problem.validation,
         problem.class_weights,

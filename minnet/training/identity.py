@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
-from numbers import Real
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from minnet.errors import UsageError
 from minnet.model import Model
 from minnet.model.container import PIECE
 from minnet.model.description import Description, decode
-from minnet.nets.losses import usual_loss
 from minnet.notices import listing
 from minnet.optim import Position
+from minnet.options import RECIPE, SEPARATE
 from minnet.planning.plans import Plan
 from minnet.training.request import Training
 
@@ -36,16 +35,14 @@ class Identity:
     """Both parts are JSON, as a checkpoint holds them."""
 
     model: dict[str, Any]  # a Description
-    run: dict[str, Any]  # "options", "optimizer", and digests of the data and the starting model
+    run: dict[str, Any]  # the recipe, and digests of the data and the starting model
 
     @staticmethod
     def of(request: Training) -> "Identity":
         recipe, held_out = request.recipe, request.validation
-        optimizer = recipe.optimizer
-        names = [item.name for item in fields(optimizer) if item.name != "lr"]
         run = {
-            "options": recipe_options(request),
-            "optimizer": {name: getattr(optimizer, name) for name in names},
+            "recipe": recipe.plain(),
+            "chosen": request.chosen,
             "samples": len(request.source),
             "training data": request.source.dataset.fingerprint(),
             "validation data": held_out.dataset.fingerprint() if held_out else None,
@@ -59,19 +56,23 @@ class Identity:
     def differences(self, then: "Identity") -> list[str]:
         """Causes only: another split has other samples, and that goes without saying."""
         old, new = then.run, self.run
-        usual = {"loss": usual_loss(old["options"]["task"]).name}  # minnet 0.1 had no other
-        found = changes(usual | old["options"], new["options"])
-        if old["options"]["optimizer"] == new["options"]["optimizer"]:
-            found += changes({"weight_decay": 0.0} | old["optimizer"], new["optimizer"])
-        if old["options"].get("loss") == new["options"]["loss"]:  # a user's may name itself
+        before, now = _terms(old["recipe"]), _terms(new["recipe"])
+        if before["optimizer"] != now["optimizer"]:  # whose settings then differ too
+            now = {name: now[name] for name in now if name in RECIPE}
+        # A default that has followed another option is no cause.
+        given = {
+            name: now[name] for name in now if name not in set(old["chosen"]) & set(new["chosen"])
+        }
+        found = changes(before, given) or changes(before, now)
+        if before["loss"] == now["loss"]:  # a user's may name itself
             found += changes(_loss_settings(then.model), _loss_settings(self.model))
         found += _net_changes(then.model["layers"], self.model["layers"])
         if old["starting model"] != new["starting model"]:
             origin = "another model" if old["starting model"] else "a net, not from a model"
             found.append(f"the starting model differs (it began from {origin})")
         causes = ["validation", "test", "task", "scale"]
-        causes += ["seed"] * any(isinstance(new["options"][name], float) for name in causes)
-        if any(old["options"].get(name) != new["options"][name] for name in causes):
+        causes += ["seed", "split"] * any(isinstance(now[name], float) for name in causes)
+        if any(before.get(name) != now[name] for name in causes):
             return found
         if old["samples"] != new["samples"]:
             sizes = f"{old['samples']:,} samples and now has {new['samples']:,}"
@@ -84,21 +85,14 @@ class Identity:
         return found
 
 
-def recipe_options(request: Training) -> dict[str, Any]:
-    """The recipe as plain values, less `epochs` and the optimizer's settings."""
-    recipe, weights = request.recipe, request.class_weights
-    fraction = float(recipe.validation) if isinstance(recipe.validation, Real) else None
-    plain = ("batch_size", "patience", "scale", "task", "seed", "shuffle", "dtype", "test")
-    return {name: getattr(recipe, name) for name in plain} | {
-        "optimizer": type(recipe.optimizer).__name__,
-        "loss": recipe.loss.name,
-        "schedule": recipe.schedule and f"{recipe.schedule} over {recipe.epochs} epochs",
-        "monitor": recipe.monitor,
-        "validation": fraction or ("separate data" if request.validation else None),
-        "freeze": request.network.frozen_layers or None,
-        "class_weights": None if weights is None else weights.tolist(),
-        "augment": recipe.augment.to_dict() if recipe.augment else None,
-    }
+def _terms(recipe: dict[str, Any]) -> dict[str, Any]:
+    """What of a plain recipe must stay as it is. For `epochs` and `lr`, see below."""
+    terms = recipe | recipe["optimizer"]
+    terms["optimizer"], epochs = terms.pop("name"), terms.pop("epochs")
+    terms["schedule"] = terms["schedule"] and f"{terms['schedule']} over {epochs} epochs"
+    terms["test"] = None if terms.get("test") == SEPARATE else terms.get("test")
+    terms.pop("lr", None)
+    return terms
 
 
 def progress_differences(request: Training, at: Position) -> list[str]:

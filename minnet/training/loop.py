@@ -116,7 +116,7 @@ class Trainer:
         except Diverged as error:
             reason = f"diverged in epoch {at.epoch + 1}: {error}"
             if self.peers.rank == 0:
-                which = "last finite" if at.best_epoch is None else "best epoch's"
+                which = "last finite" if self._best_epoch is None else "best epoch's"
                 kept = f"Training {reason}. The {which} weights are kept."
                 warn(f"{kept} Try " + cure_for_divergence(self.request) + ".")
         except BaseException as error:
@@ -132,8 +132,12 @@ class Trainer:
             self._warn_of_no_result()
         return self._result(reason)
 
+    @property
+    def _best_epoch(self) -> int | None:
+        return self.at.best_epoch if self.request.keeps_best else None
+
     def _take_best(self) -> None:
-        if self.at.best_epoch is not None:
+        if self._best_epoch is not None:
             self.xp.copyto(self.model.vector, self.session.arrays["best weights"])
 
     def _tell_of_missed_classes(self) -> None:
@@ -150,7 +154,7 @@ class Trainer:
         held_out = at.history.get("val_loss")
         if not at.updates:
             warn(f"The model is untrained: {NO_WEIGHT}, so no step was taken.")
-        elif held_out and not math.isfinite(held_out[(at.best_epoch or at.epoch) - 1]):
+        elif held_out and not math.isfinite(held_out[(self._best_epoch or at.epoch) - 1]):
             warn(
                 "The model's validation loss is not finite. Look for huge values in that data, "
                 "or try " + cure_for_divergence(self.request) + "."
@@ -160,7 +164,7 @@ class Trainer:
         at = self.at
         memory, rank = Memory(self.session.arena.peak), self.peers.rank
         run = Run(
-            self.model, at.history, reason, self.plan, memory, self.usage, at.best_epoch, rank
+            self.model, at.history, reason, self.plan, memory, self.usage, self._best_epoch, rank
         )
         if self.counts is not None:
             run._missed = never_predicted(overlap_scores(self.counts))
@@ -183,7 +187,7 @@ class Trainer:
         if at.batch:
             return None  # an epoch is under way
         if recipe.patience and at.stale >= recipe.patience:
-            score = recipe.monitor or ("validation loss" if self.request.validation else "loss")
+            score = self._watched.replace("val_loss", "validation loss")
             if at.best_epoch is None:
                 return f"the {score} has been a finite number in no epoch (patience)"
             return f"the {score} has not improved since epoch {at.best_epoch} (patience)"
@@ -210,10 +214,12 @@ class Trainer:
         for name, value in scores.items():
             at.history[name].append(value)
         at.epoch, at.batch, at.totals = at.epoch + 1, 0, Totals()
-        if self.request.keeps_best and (self.recipe.optimizer.moved(at) or at.best_epoch is None):
+        if (self.request.keeps_best or self.recipe.patience) and (
+            self.recipe.optimizer.moved(at) or at.best_epoch is None
+        ):
             self._track_best(scores)
         self.objective.settled = True
-        if at.best_epoch in (None, at.epoch):
+        if self._best_epoch in (None, at.epoch):
             self.counts = counts
         if at.epoch == 1 and self.peers.rank == 0:
             tell_of_rare_class(self.request, counts)
@@ -245,12 +251,19 @@ class Trainer:
             self.session.run("validation", Batch(len(own), len(source), own.start), feed=feed)
         return self.session.sums()
 
+    @property
+    def _watched(self) -> str:
+        if self.request.keeps_best:
+            return self.recipe.monitor
+        return "val_loss" if self.request.validation else "loss"
+
     def _track_best(self, scores: dict[str, float]) -> None:
-        at, name = self.at, self.recipe.monitor or ("val_loss" if "val_loss" in scores else "loss")
+        at, name = self.at, self._watched
         loss = scores[name] if name.endswith("loss") else -scores[name]  # the others should rise
         if loss < at.best_loss:
             at.best_loss, at.best_epoch, at.stale = loss, at.epoch, 0
-            self.xp.copyto(self.session.arrays["best weights"], self.model.vector)
+            if self.request.keeps_best:
+                self.xp.copyto(self.session.arrays["best weights"], self.model.vector)
         else:
             at.stale += 1
 

@@ -1,91 +1,85 @@
-"""Brings a net, data and a recipe together, and checks that they suit each other."""
+"""From a net, its data and the user's options to a request that can be planned.
+
+This is where the recipe's defaults are chosen, and the data is split and scaled.
+"""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 from minnet.advice import advice, phrase
-from minnet.data import Augment, Dataset, Schema, as_dataset, fit_schema, split
-from minnet.data.fitting import float_dtype
+from minnet.data import Dataset, Schema, as_dataset, fit_schema, split
 from minnet.data.images.options import OWN
+from minnet.data.resuming import as_begun
 from minnet.errors import DataError, UsageError
 from minnet.layers import BatchNorm, Conv2d, Dropout, MaxPool, ReLU, Sigmoid, Tanh
 from minnet.model import Model
-from minnet.model.criteria import (
-    check_monitor,
-    check_targets,
-    choose_loss,
-    read_for,
-    suit_schema,
-)
+from minnet.model.criteria import check_monitor, check_targets, choose_loss, read_for, suit_schema
 from minnet.model.shapes import network_for
 from minnet.nets import Sequential
 from minnet.nets.loss import Loss
 from minnet.notices import counted, warn
-from minnet.optim import SCG, Adam, Optimizer, get_optimizer
-from minnet.options import Recipe, Resources, flag, whole_number
+from minnet.optim import SCG, Adam, Optimizer
+from minnet.options import RECIPE, RESOURCES, SEPARATE, Recipe, Resources, checked
+from minnet.training.checkpoint import stored_run
 from minnet.training.request import Training
 
+Options = dict[str, Any]
 
-def request_training(
-    net: Sequential,
-    start: Model | None,
-    data: Any,
-    options: Mapping[str, Any],
-    resources: Resources,
-) -> Training:
-    """Fill in the recipe, split and scale the data, and size the net for it.
 
-    `options` holds what the user gave of the recipe. `start` is the model to train on, if any.
-    """
-    check_net(net)
+def request_training(subject: Sequential | Model, data: Any, options: Options) -> Training:
+    """`subject` is a net, or a model to train on. `options` are the keywords of `train`."""
+    options = checked(options, RECIPE | RESOURCES)
+    given = {name: options.pop(name) for name in RECIPE if name in options}
+    start = subject if isinstance(subject, Model) else None
+    net = subject.net if isinstance(subject, Model) else check_net(subject)
+    resources = Resources(**({"backend": start.backend} if start else {}) | options)
+    chosen = tuple(name for name in RECIPE if name not in given)
+
+    # A stored run keeps the defaults that it began with, whatever today's are.
+    stored = stored_run(resources.checkpoint)
+    begun = stored.defaults if stored else {}
     if start:
-        _check_kept(start.schema, options)
-        loss = choose_loss(options.get("loss"), start.schema.task, start.loss)
+        _check_kept(start.schema, given)
+        given |= {"scale": start.schema.scale, "dtype": start.schema.dtype.name}
+        loss = choose_loss(given.get("loss"), start.schema.task, start.loss)
         dataset = suit_schema(start.schema, loss).source(data).dataset
     else:
-        dataset = read_for(options.get("loss"), options.get("task"), partial(as_dataset, data))
-        loss = choose_loss(options.get("loss"), dataset.task)
-    recipe = _recipe(net, dataset, loss, options, start.schema if start else None)
+        if stored:
+            given = as_begun(given | {"data": data}, stored.schema)
+            data = given.pop("data")
+        dataset, loss = _read(data, given, begun)
+    recipe = _resolved(net, dataset, given | {"loss": loss, "task": dataset.task}, begun)
 
-    held_out, test = recipe.validation, _fraction_or_data("test", options.get("test"))
-    if isinstance(test, float):
-        dataset, test = split_off_test(dataset, test, recipe.seed)
-        recipe = replace(recipe, test=float(options["test"]))
-    if isinstance(held_out, Real):
-        dataset, held_out = split(dataset, float(held_out), recipe.seed)
+    dataset, validation, test = hold_out(dataset, vars(recipe))
     if start:
         schema = _at_own_size_if_read_so(start.schema, dataset)
     else:
         schema = fit_schema(dataset, scale=recipe.scale, dtype=recipe.dtype)
     schema = suit_schema(schema, loss)
-    train = schema.source(dataset, augment=recipe.augment, seed=recipe.seed)
-    validation = None if held_out is None else schema.source(held_out)
-    network = network_for(net, schema, train, like=start.network if start else None)
+    source = schema.source(dataset, augment=recipe.augment, seed=recipe.seed)
+    validation, test = (
+        None if part is None else schema.source(part) for part in (validation, test)
+    )
+    network = network_for(net, schema, source, like=start.network if start else None)
     network = network.freezing(recipe.freeze)
     weights = schema.class_weights(recipe.class_weights, dataset)
     _check_last_layer(net, schema, loss)
-    test = None if test is None else schema.source(test)
-    check_targets(loss, weights, train, validation, test)
+    check_targets(loss, weights, source, validation, test)
+    recipe = replace(
+        recipe,
+        validation=_share(recipe.validation),
+        test=_share(recipe.test),
+        freeze=list(network.frozen_layers) or None,
+        class_weights=None if weights is None else weights.tolist(),
+    )
     request = Training(
-        "training", network, train, resources, recipe, schema, validation, weights, start, test
+        "training", network, source, resources, recipe, schema, validation, weights, start, test
     )
     check_monitor(recipe.monitor, request.score_names)
-    return request
-
-
-def split_off_test(data: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
-    """As `split`, whose own refusal would advise on validation."""
-    try:
-        return split(data, fraction, seed)
-    except DataError:
-        raise DataError(
-            f"The data has {counted(len(data), 'sample')}, too few to set any aside. Leave "
-            + advice("test")
-            + " out."
-        ) from None
+    return replace(request, chosen=chosen)
 
 
 def check_net(net: object) -> Sequential:
@@ -95,6 +89,90 @@ def check_net(net: object) -> Sequential:
             f"minnet.Sequential(...), not a {type(net).__name__}"
         )
     return net
+
+
+def hold_out(data: Dataset, options: Mapping[str, Any]) -> tuple[Dataset, Any, Any]:
+    """The training, validation and test data. Only the options that are fractions split it."""
+    part = partial(split, seed=options.get("seed", 0), split=options.get("split"))
+    validation, test = options.get("validation"), options.get("test")
+    if isinstance(test, float):
+        try:
+            data, test = part(data, test)
+        except DataError:  # which would advise on validation
+            few = f"The data has {counted(len(data), 'sample')}, too few to set any aside. Leave "
+            raise DataError(few + advice("test") + " out.") from None
+    if isinstance(validation, float):
+        data, validation = part(data, validation)
+    return data, validation, test
+
+
+def _share(held_out: Any) -> float | str | None:
+    return held_out if isinstance(held_out, float | None) else SEPARATE
+
+
+def _read(data: Any, given: Options, begun: Options) -> tuple[Dataset, Loss]:
+    """The data for its task, and the loss that goes with that."""
+    if "task" in begun and not given.keys() & {"task", "loss"}:
+        with suppress(DataError):  # then it is other data, as the checkpoint will say
+            dataset = as_dataset(data, begun["task"])
+            return dataset, choose_loss(begun.get("loss"), dataset.task)
+    dataset = read_for(given.get("loss"), given.get("task"), partial(as_dataset, data))
+    return dataset, choose_loss(given.get("loss"), dataset.task)
+
+
+def _resolved(net: Sequential, data: Dataset, given: Options, begun: Options) -> Recipe:
+    """Each option as it was given, or as a stored run began with it, or else by default."""
+    recipe = begun | given
+    optimizer = recipe["optimizer"] = _optimizer(net, given, begun)
+    validated = recipe.get("validation") is not None
+    if optimizer.whole_set:
+        recipe |= {"batch_size": None, "shuffle": False}
+    else:
+        recipe["batch_size"] = recipe.get("batch_size") or (4 if data.masks else 32)
+    recipe.setdefault("epochs", optimizer.default_epochs)
+    recipe.setdefault("patience", optimizer.default_patience if validated else None)
+    if not validated and "monitor" not in given:
+        recipe.pop("monitor", None)  # a stored run's may name a score that this one lacks
+    unvalidated = "loss" if recipe["patience"] else "last"
+    recipe.setdefault("monitor", "val_loss" if validated else unvalidated)
+    if "split" not in recipe:
+        recipe["split"] = "random" if data.time_order() is None else "latest"
+    return Recipe(**recipe)
+
+
+def _optimizer(net: Sequential, given: Options, begun: Options) -> Optimizer:
+    """SCG for dense nets where nothing stands in its way, and otherwise Adam."""
+    objection = _objection_to_whole_set(net, given)
+    plain = not any(isinstance(layer, Conv2d | MaxPool | BatchNorm) for layer in net.every_layer())
+    usual = SCG() if plain and not objection else Adam()
+    optimizer: Optimizer = (begun | given).get("optimizer", usual)
+    if not (optimizer.whole_set and objection):
+        return optimizer
+    if "optimizer" not in given:
+        return usual
+    cure = ". Leave that out, or use " + advice("optimizer", "adam") + "."
+    raise UsageError(f"{type(optimizer).__name__} " + objection + cure)
+
+
+def _objection_to_whole_set(net: Sequential, given: Options) -> str | None:
+    same = "compares two evaluations of one loss, and {} would change it between them"
+    if "schedule" in given:
+        return "has no learning rate for " + advice("schedule") + " to lower"
+    if "clip" in given:
+        return "finds the length of its steps by itself, so it takes no " + advice("clip")
+    if "batch_size" in given:
+        return (
+            "takes every step from the whole training set, so it has no "
+            + phrase("batch_size", "--batch-size")
+            + " ("
+            + advice("budget")
+            + " and "
+            + advice("chunk_size")
+            + " limit its memory)"
+        )
+    if any(isinstance(layer, Dropout) for layer in net.every_layer()):
+        return same.format("dropout")
+    return same.format("augment") if given.get("augment") else None
 
 
 def _at_own_size_if_read_so(schema: Schema, data: Dataset) -> Schema:
@@ -120,103 +198,17 @@ def _check_last_layer(net: Sequential, schema: Schema, loss: Loss) -> None:
         )
 
 
-def _recipe(
-    net: Sequential, data: Dataset, loss: Loss, options: Mapping[str, Any], kept: Schema | None
-) -> Recipe:
-    def given(name: str, default: Any) -> Any:
-        return default if options.get(name) is None else options[name]
-
-    augment = Augment.parse(options.get("augment"))
-    objection = _objection_to_whole_set(net, options, augment)
-    plain = not any(isinstance(layer, Conv2d | MaxPool | BatchNorm) for layer in net.every_layer())
-    optimizer: Optimizer = get_optimizer(
-        given("optimizer", SCG() if plain and not objection else Adam())
-    )
-    if optimizer.whole_set and objection:
-        raise UsageError(
-            f"{type(optimizer).__name__} "
-            + objection
-            + ". Leave that out, or use "
-            + advice("optimizer", "adam")
-            + "."
-        )
-
-    validation = _fraction_or_data("validation", options.get("validation"))
-    patience = options.get("patience", None if validation is None else optimizer.default_patience)
-    batch_size = whole_number("batch_size", given("batch_size", 4 if data.masks else 32))
-    return Recipe(
-        loss=loss,
-        optimizer=optimizer,
-        schedule=_schedule(options.get("schedule")),
-        epochs=whole_number("epochs", given("epochs", optimizer.default_epochs), least=0),
-        batch_size=None if optimizer.whole_set else batch_size,
-        validation=validation,
-        patience=None if patience is None else whole_number("patience", patience),
-        monitor=options.get("monitor"),
-        scale=kept.scale if kept else options.get("scale", "auto"),
-        class_weights=options.get("class_weights"),
-        augment=augment,
-        freeze=options.get("freeze"),
-        task=data.task,
-        seed=whole_number("seed", given("seed", 0), least=0),
-        shuffle=flag("shuffle", given("shuffle", True)) and not optimizer.whole_set,
-        dtype=kept.dtype.name if kept else float_dtype(options.get("dtype")).name,
-    )
-
-
-def _schedule(given: Any) -> str | None:
-    if given is None or (isinstance(given, str) and given == "cosine"):
-        return given
-    raise UsageError(
-        f"there is no schedule {given!r}. There is "
-        + advice("schedule", "cosine")
-        + phrase(", and an optimizer's lr may be a function of the epoch", "")
-    )
-
-
-def _fraction_or_data(name: str, given: Any) -> Any:
-    """None, a fraction, or data."""
-    if not isinstance(given, Real):
-        return given
-    if not 0 <= float(given) < 1:
-        raise UsageError(f"{name} must be a fraction below 1, such as 0.2, or data: {given!r}")
-    return float(given) or None
-
-
-def _objection_to_whole_set(
-    net: Sequential, options: Mapping[str, Any], augment: Augment | None
-) -> str | None:
-    same = "compares two evaluations of one loss, and {} would change it between them"
-    if options.get("schedule") is not None:
-        return "has no learning rate for " + advice("schedule") + " to lower"
-    if options.get("batch_size") is not None:
-        return (
-            "takes every step from the whole training set, so it has no "
-            + phrase("batch_size", "--batch-size")
-            + " ("
-            + advice("budget")
-            + " and "
-            + advice("chunk_size")
-            + " limit its memory)"
-        )
-    if any(isinstance(layer, Dropout) for layer in net.every_layer()):
-        return same.format("dropout")
-    return same.format("augment") if augment else None
-
-
-def _check_kept(schema: Schema, options: Mapping[str, Any]) -> None:
+def _check_kept(schema: Schema, given: Options) -> None:
     """A model trains on in its own terms."""
-    asked = {name: options[name] for name in ("task", "dtype") if options.get(name) is not None}
-    if "dtype" in asked:
-        asked["dtype"] = float_dtype(asked["dtype"]).name
-    if options.get("scale", "auto") != "auto":
-        asked["scale"] = options["scale"]
-    own = {"task": schema.task, "dtype": schema.dtype.name, "scale": schema.scale}
-    for name, value in asked.items():
-        if value != own[name]:
+    for name, own in {
+        "task": schema.task,
+        "dtype": schema.dtype.name,
+        "scale": schema.scale,
+    }.items():
+        if (value := given.get(name, own)) not in (own, "auto"):
             raise UsageError(
                 "this model was built with "
-                + advice(name, own[name])
+                + advice(name, own)
                 + ", and keeps it. For "
                 + advice(name, value)
                 + ", "

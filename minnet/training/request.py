@@ -35,6 +35,7 @@ class Training(Request):
     class_weights: Array | None
     start: Model | None
     test: Source | None = None  # scored once, when training is over
+    chosen: tuple[str, ...] = ()  # the options of the recipe that were left to their defaults
 
     def __post_init__(self) -> None:
         if self.recipe.optimizer.needs_jacobian and (objection := self.objection_to_lm):
@@ -103,7 +104,7 @@ class Training(Request):
 
     @property
     def keeps_best(self) -> bool:
-        return bool(self.recipe.patience or self.recipe.monitor)
+        return self.recipe.monitor != "last"
 
     @property
     def counts_in_training(self) -> bool:
@@ -115,9 +116,12 @@ class Training(Request):
         recipe = self.recipe
         if self.validation:
             words = phrase("no validation", "--validation 0")
-            if recipe.monitor or recipe.patience not in (None, recipe.optimizer.default_patience):
+            if not {"patience", "monitor"} <= set(self.chosen):
                 words += phrase(", patience or monitor", " with no --patience or --monitor")
-            ways[words] = replace(self._with_recipe(patience=None, monitor=None), validation=None)
+            alone = self._with_recipe(validation=None, patience=None, monitor="last")
+            ways[words] = replace(alone, validation=None)
+        if self.keeps_best:
+            ways[advice("monitor", "last")] = self._with_recipe(monitor="last")
         if self.test:
             ways[phrase("no test", "no --test")] = replace(self._with_recipe(test=None), test=None)
         for name, optimizer in recipe.optimizer.leaner().items():

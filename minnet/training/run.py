@@ -4,7 +4,7 @@ import os
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from minnet.engine import Times
 from minnet.memory import format_size
@@ -57,14 +57,17 @@ class Usage:
 
 @dataclass(repr=False)
 class Run:
-    model: Model
+    """What `train` returns. Print it for a summary."""
+
+    model: Model  # trained
     history: dict[str, list[float]]  # an entry for each epoch: "loss", "val_loss", ...
-    stop_reason: str
-    plan: Plan
-    memory: Memory
-    usage: list[Usage]  # for each epoch that this process ran
-    best_epoch: int | None = None  # with `patience`, the one whose weights the model has
+    stop_reason: str  # why there were no more epochs
+    plan: Plan  # that it followed
+    memory: Memory  # its `peak` is what the arena itself recorded
+    usage: list[Usage]  # seconds, times, resident, cpu and device, of each epoch run by this call
+    best_epoch: int | None = None  # the one whose weights the model has; None if those are the last
     rank: int = 0  # which worker this process is
+    command: str | None = None  # that repeats the run, if the shell began it
     _held_out: Scores | None = None  # None if the run diverged
     # The classes that the model's epoch saw and never predicted, where the loop counted that
     _missed: list[int] = field(default_factory=list)
@@ -84,7 +87,24 @@ class Run:
 
     @property
     def optimizer(self) -> Optimizer:
+        """That trained the model. Its `name` is for people."""
         return training_of(self.plan).recipe.optimizer
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """Every option that decided the result, defaults included, as values that JSON can hold."""
+        return training_of(self.plan).recipe.plain()
+
+    @property
+    def call(self) -> str:
+        """The Python that repeats this run, given its net or model and its data."""
+        request = training_of(self.plan)
+        subject = "model" if request.start else "net"
+        options = request.recipe.as_code() | {
+            name: repr(value) for name, value in request.resources.that_round().items()
+        }
+        keywords = ", ".join(f"{name}={code}" for name, code in options.items())
+        return f"minnet.train({subject}, data, {keywords})"
 
     @property
     def hints(self) -> list[str]:
@@ -93,11 +113,12 @@ class Run:
 
     @property
     def epochs(self) -> int:
+        """How many were finished."""
         return len(self.history["loss"])
 
     @property
     def times(self) -> Times:
-        """Where the seconds went, over all epochs."""
+        """The seconds spent on data, compute, recompute, spill and workers, over all epochs."""
         names = [item.name for item in fields(Times)]
         return Times(*(sum(getattr(epoch.times, name) for epoch in self.usage) for name in names))
 
@@ -136,11 +157,12 @@ class Epoch:
 
     number: int  # from 1
     scores: dict[str, float]  # this epoch's entries in the history
-    history: dict[str, list[float]]
+    history: dict[str, list[float]]  # the run's, so far
     model: Model  # with the weights as they are now; `model.on("numpy")` keeps a copy
-    stop_reason: str | None = None
+    stop_reason: str | None = None  # set by `stop`
 
     def stop(self, reason: str = "a callback stopped it") -> None:
+        """End the run after this epoch."""
         self.stop_reason = reason
 
 

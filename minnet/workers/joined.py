@@ -16,7 +16,6 @@ from minnet.backend import system
 from minnet.errors import MissingExtraError, UsageError, WorkerError
 from minnet.notices import announce, warn
 from minnet.planning.plans import Plan
-from minnet.training.identity import recipe_options
 from minnet.training.loop import run_training
 from minnet.training.request import Training
 from minnet.training.run import Run
@@ -152,18 +151,14 @@ def _nothing(epoch: object) -> None:
 def _terms(request: Training) -> dict[str, object]:
     resources = request.resources
     recipe, start = request.recipe, request.start
-    settings = vars(recipe.optimizer).items()
     return {
-        **recipe_options(request),
-        # By name where they are counted, since a rank with other samples is only warned of.
-        **({"class_weights": given} if isinstance(given := recipe.class_weights, str) else {}),
-        "epochs": recipe.epochs,
+        # A rank with other samples is only warned of, and may count other class weights.
+        **recipe.plain() | {"class_weights": recipe.class_weights is not None},
         "layers": [site.name for site in request.network.sites],
         "count of weights": request.network.size,
         "starting weights": start and hashlib.sha256(start.host_vector()).hexdigest()[:8],
         "count of samples": len(request.source),
         "count of validation samples": len(request.validation or ()),
-        "optimizer's settings": {name: value for name, value in settings if not callable(value)},
         "use of checkpoint": resources.checkpoint is not None,
         "reference": resources.reference,
         "band_rows": resources.band_rows,

@@ -6,7 +6,6 @@ import warnings
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +55,10 @@ def direct(plan: Plan) -> Run:
 
 def _write_parcel(plan: Plan, stack: ExitStack) -> Parcel:
     request = training_of(plan)
-    recipe, resources = request.recipe, request.resources
-    if not isinstance(recipe.validation, Real):  # the same samples are in `request.validation`
-        recipe = replace(recipe, validation=None)
+    resources = request.resources
     settled = replace(resources, budget=plan.budget, threads=resources.most_threads, callbacks=())
     work = messages.Work(
-        replace(request, recipe=recipe, resources=settled, start=None),
+        replace(request, resources=settled, start=None),
         _starting_weights(request),
         callbacks=bool(resources.callbacks),
     )

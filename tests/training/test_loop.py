@@ -23,7 +23,8 @@ def test_validation_is_the_split_of_the_same_seed(optimizer, minnet_backend):
     options = {"optimizer": optimizer, "epochs": 3, "seed": 5, "backend": minnet_backend}
     run = minnet.train(feedforward(4), NOISY, validation=0.25, patience=None, **options)
     rest, part = minnet.split(NOISY, 0.25, seed=5)
-    assert_same_bits(run.model, minnet.train(feedforward(4), rest, **options).model)
+    last = minnet.train(feedforward(4), rest, **options | {"epochs": run.best_epoch})
+    assert_same_bits(run.model, last.model)
     scores = run.model.evaluate(part)
     assert list(run.history) == ["loss", "accuracy", "val_loss", "val_accuracy"]
     assert run.history["val_loss"][2:] == pytest.approx([scores["loss"]])
@@ -32,7 +33,7 @@ def test_validation_is_the_split_of_the_same_seed(optimizer, minnet_backend):
 
 def test_validation_leaves_running_statistics_alone():
     net = Sequential(Dense(4), BatchNorm(), Dense())
-    watched = minnet.train(net, VALUES, validation=(X + 9, VALUES[1]), epochs=4)
+    watched = minnet.train(net, VALUES, validation=(X + 9, VALUES[1]), epochs=4, monitor="last")
     assert_same_bits(watched.model, minnet.train(net, VALUES, epochs=4).model)
 
 
