@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minnet.backend import Array, Backend, default_backend, get_backend
-from minnet.data import as_dataset, fit_schema
+from minnet.data import fit_schema
 from minnet.engine import Batch
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
 from minnet.model.container import reading
-from minnet.model.criteria import check_targets, choose_loss, read_for, suit_schema
+from minnet.model.criteria import check_targets, choose_loss, suit_schema
 from minnet.model.files import as_path
 from minnet.model.importing import set_weights
 from minnet.model.model import Model, read_model
@@ -22,6 +21,8 @@ from minnet.model.shapes import network_for
 from minnet.nets import Sequential
 from minnet.nets.loss import Loss
 from minnet.options import (
+    RECIPE,
+    checked,
     data_as_one,
     one_pass_resources,
     whole_number,
@@ -33,7 +34,7 @@ from minnet.runtime.session import open_session
 from minnet.training.keeper import check_folder
 from minnet.training.loop import run_training
 from minnet.training.peers import Peers
-from minnet.training.recipe import check_net, request_training
+from minnet.training.recipe import check_net, data_and_loss, request_training
 from minnet.training.run import Run
 from minnet.workers import (
     job_to_join,
@@ -95,8 +96,7 @@ def build(
     of another size is drawn anew. A minnet model, or its file, also brings its scaling unless
     `scale` is given.
     """
-    dataset = read_for(loss, task, partial(as_dataset, data))
-    loss = choose_loss(loss, dataset.task)
+    dataset, loss = data_and_loss(data, checked({"loss": loss, "task": task}, RECIPE), begun={})
     schema = suit_schema(fit_schema(dataset, scale=scale, dtype=dtype), loss)
     network = network_for(check_net(net), schema, schema.source(dataset), like=None)
     model = Model(network, schema, get_backend(), loss)

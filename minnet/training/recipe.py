@@ -50,7 +50,7 @@ def request_training(subject: Sequential | Model, data: Any, options: Options) -
         if stored:
             given = as_begun(given | {"data": data}, stored.schema)
             data = given.pop("data")
-        dataset, loss = _read(data, given, begun)
+        dataset, loss = data_and_loss(data, given, begun)
     recipe = _resolved(net, dataset, given | {"loss": loss, "task": dataset.task}, begun)
 
     dataset, validation, test = hold_out(dataset, vars(recipe))
@@ -110,14 +110,15 @@ def _share(held_out: Any) -> float | str | None:
     return held_out if isinstance(held_out, float | None) else SEPARATE
 
 
-def _read(data: Any, given: Options, begun: Options) -> tuple[Dataset, Loss]:
+def data_and_loss(data: Any, given: Options, begun: Options) -> tuple[Dataset, Loss]:
     """The data for its task, and the loss that goes with that."""
     if "task" in begun and not given.keys() & {"task", "loss"}:
         with suppress(DataError):  # then it is other data, as the checkpoint will say
             dataset = as_dataset(data, begun["task"])
             return dataset, choose_loss(begun.get("loss"), dataset.task)
     dataset = read_for(given.get("loss"), given.get("task"), partial(as_dataset, data))
-    return dataset, choose_loss(given.get("loss"), dataset.task)
+    usual = "binary" if dataset.details().get("yes_no") else None
+    return dataset, choose_loss(given.get("loss") or usual, dataset.task)
 
 
 def _resolved(net: Sequential, data: Dataset, given: Options, begun: Options) -> Recipe:

@@ -38,12 +38,12 @@ def test_given_weights_are_scaled_without_the_test_rows(cli, table):
     assert [(run["plan"]["batch_size"], "test" in run) for run in runs] == [(41, True)] * 2
 
 
-def test_a_stored_run_keeps_the_split_and_patience_that_were_once_the_defaults(cli, table):
+def test_a_stored_run_keeps_the_split_that_it_began_with(cli, table):
     table.write_text("\n".join(table.read_text().splitlines()[:21]))
-    cli(f"{VALUES} --validation 0.15 --patience 6 --out r")
+    cli(f"{VALUES} --validation 0.15 --out r")
     resumed = cli(f"{VALUES} --epochs 5 --out r --json").json
     assert (resumed["epochs_run"], len(resumed["history"]["val_loss"])) == (2, 5)
-    assert "patience was 6" in cli(f"{VALUES} --patience 50 --out r", status=2).err
+    assert "patience was 50" in cli(f"{VALUES} --patience 6 --out r", status=2).err
 
 
 def test_evaluate_draws_its_scores(cli, table):
@@ -60,4 +60,4 @@ def test_a_run_that_began_with_classes_is_read_and_planned_with_them_again(cli):
     shown = cli("train t.csv --out r --epochs 2 --json")
     assert f"({shown.json['memory']['peak']:,} bytes)" in shown.err
     other = cli("train t.csv --out r --loss mae", status=2)
-    assert "holds a different run: " in other.err and "task was" in other.err
+    assert "holds a different run: " in other.err and "loss was" in other.err

@@ -21,10 +21,10 @@ VALUES = X, 100 + 30 * X[:, 0] * X[:, 1]
 @pytest.mark.parametrize("optimizer", ["scg", "adam"])
 def test_validation_is_the_split_of_the_same_seed(optimizer, minnet_backend):
     options = {"optimizer": optimizer, "epochs": 3, "seed": 5, "backend": minnet_backend}
+    options["monitor"] = "last"
     run = minnet.train(feedforward(4), NOISY, validation=0.25, patience=None, **options)
     rest, part = minnet.split(NOISY, 0.25, seed=5)
-    last = minnet.train(feedforward(4), rest, **options | {"epochs": run.best_epoch})
-    assert_same_bits(run.model, last.model)
+    assert_same_bits(run.model, minnet.train(feedforward(4), rest, **options).model)
     scores = run.model.evaluate(part)
     assert list(run.history) == ["loss", "accuracy", "val_loss", "val_accuracy"]
     assert run.history["val_loss"][2:] == pytest.approx([scores["loss"]])
