@@ -9,7 +9,8 @@ import typer
 import minnet
 from minnet.backend import Array
 from minnet.cli.data_flags import ImageFlags, MaskFlags, TableFlags
-from minnet.cli.predicting import SavedModel
+from minnet.cli.outputs import Overwrite, check_outputs
+from minnet.cli.predicting import SavedModel, model_file
 from minnet.cli.reading import Reader
 from minnet.cli.run_flags import ResourceFlags
 from minnet.cli.terminal import Result, Terminal
@@ -57,29 +58,36 @@ def evaluate(
         str | None,
         typer.Option("--plot", metavar="FILE", help="Also draw the scores: .png, .svg or .pdf."),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> Result:
     """Score a model on labelled data, overall and for each class."""
     picture = None if plot is None else as_path(plot, "--plot")
-    if picture and picture.suffix.lower() not in PICTURES:  # so that it replaces no data or model
+    if picture and picture.suffix.lower() not in PICTURES:
         raise UsageError(f"--plot takes a name that ends in {', '.join(PICTURES)}, not {plot}")
     loaded, options = minnet.load(model), resources.options(terminal.quiet)
     options.setdefault("progress", terminal.interactive)
     schema = loaded.schema
     dataset = Reader(table, image, mask).for_model(data, schema)
+    if picture:
+        folders = (as_path(path, "DATA").resolve() for path in (data, mask.masks) if path)
+        among_data = any(map(picture.resolve().is_relative_to, folders))
+        read = [model_file(model), data, mask.masks, *getattr(dataset, "paths", ())]
+        check_outputs([picture], [*read, picture if among_data else None], overwrite)
     scores = loaded.evaluate(dataset, **options)
     overall = (f"{title} {scores[name]:.4g}" for name, title in _TITLES.items() if name in scores)
     samples = counted(len(dataset), "sample")
-    counts = [] if schema.classes is None else _counts(schema, scores, dataset)
-    if counts and not schema.masks and sum(counts) != len(dataset):
-        samples = f"{sum(counts):,} of {samples}"  # the others have a label new to the model
-    terminal.say(f"{samples}: {', '.join(overall)}\n")
+    terminal.say(f"{samples}: {', '.join(overall)}")
+    if unknown := scores.get("unknown"):
+        new = counted(unknown, "pixel" if schema.masks else "sample")
+        terminal.say(f"That counts as wrong the {new} with a label that the model never saw.")
+    terminal.say()
     result = {"samples": len(dataset), **scores}
     if loaded.loss.yes_no:
         result |= _show_labels(terminal, schema, scores)
     elif schema.classes is None:
         result |= _show_targets(terminal, schema, scores)
     else:
-        result |= _show_classes(terminal, schema, scores, counts)
+        result |= _show_classes(terminal, schema, scores, _counts(schema, scores, dataset))
     if "recall" in scores and (missed := never_predicted(scores)):
         terminal.say("\n" + missed_text(schema, missed))
     if confusion and "confusion" in scores:

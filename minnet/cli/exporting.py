@@ -5,13 +5,11 @@ from typing import Annotated
 import typer
 
 import minnet
-from minnet.cli.predicting import SavedModel
+from minnet.cli.outputs import Overwrite, check_outputs
+from minnet.cli.predicting import SavedModel, model_file
 from minnet.cli.terminal import Result, Terminal
-from minnet.data.dataset import shape_text
 from minnet.errors import UsageError
 from minnet.model.files import as_path
-from minnet.model.model_file import file_at
-from minnet.model.onnx_file import training_size
 
 
 def export(
@@ -28,14 +26,14 @@ def export(
     out: Annotated[
         str | None, typer.Option("--out", "-o", metavar="FILE", help="The same as FILE.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> Result:
-    """Write a model as ONNX, with its scaling inside."""
+    """Write a model as ONNX, which treats raw inputs as the model does."""
     if file is not None and out is not None:
         raise UsageError("name the file to write once: as FILE, or with --out")
-    source = file_at(as_path(model, "the model to export"))
-    loaded = minnet.load(source)
-    written = loaded.export(file or out or source.with_suffix(".onnx"))
-    if size := training_size(loaded.schema):
-        terminal.note(f"The file resizes nothing. The model was trained at {shape_text(size)}.")
+    source = model_file(model)
+    target = as_path(file or out or source.with_suffix(".onnx"), "the file to write")
+    check_outputs([target], [source], overwrite)
+    written = minnet.load(source).export(target)
     terminal.say(f"Wrote {written}")
     return {"out": str(written)}

@@ -1,7 +1,7 @@
 """`minnet predict`: a row for each sample, or a mask for each image."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from minnet.backend import Array
 from minnet.cli.data_flags import Background, ImageFlags, Pages, TableFlags
 from minnet.cli.folder import RESULTS, is_run_folder
 from minnet.cli.masks import find_inputs, without_masks, write_masks
+from minnet.cli.outputs import Overwrite, check_outputs
 from minnet.cli.reading import image_details, is_images, table_for_model
 from minnet.cli.run_flags import ResourceFlags
 from minnet.cli.spreadsheet import csv_line
@@ -20,26 +21,15 @@ from minnet.data import Dataset, read_photos
 from minnet.data.images import Photos
 from minnet.data.images.options import OWN
 from minnet.data.images.pixels import parse_size
+from minnet.data.screening import far_rows
 from minnet.errors import UsageError
 from minnet.model import Model
 from minnet.model.files import as_path, replacing
-from minnet.model.model_file import CHECKPOINT_FILE
+from minnet.model.model_file import CHECKPOINT_FILE, file_at
 from minnet.notices import counted, plural
 
 Row = list[Any]
-NOT_CSV = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".json",
-    ".mat",
-    ".npy",
-    ".npz",
-    ".parquet",
-    ".gz",
-    ".zip",
-    ".png",
-)
+NOT_CSV = ".xlsx .xls .ods .json .mat .npy .npz .parquet .gz .zip .png"
 
 SavedModel = Annotated[
     str,
@@ -81,9 +71,7 @@ def predict(
     ] = None,
     pages: Pages = None,
     background: Background = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace pictures in --out that are not minnet's.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> Result:
     """Write a model's predictions: CSV for tables and images, PNG or TIFF files for masks."""
     loaded, options = minnet.load(model), resources.options(terminal.quiet)
@@ -113,7 +101,8 @@ def predict(
     rows = Predictions(loaded, data, probabilities, options)
     result: Result = {"samples": len(data), "columns": rows.header(), "out": None}
     if out is not None and out != "-":
-        path = _csv_path(out, model, data.paths if isinstance(data, Photos) else inputs)
+        path, read = _csv_path(out), data.paths if isinstance(data, Photos) else inputs
+        check_outputs([path], [model_file(model), table.labels, *read], overwrite)
         with replacing(path) as file:
             rows.write(lambda line: file.write(line.encode(errors="backslashreplace")))
         terminal.say(f"Wrote {counted(len(data), 'prediction')} to {path}")
@@ -134,7 +123,15 @@ class Predictions:
     ) -> None:
         self.model, self.data = model, data
         self.probabilities, self.resources = probabilities, resources
-        self.paged = isinstance(data, Photos) and len(data.catalog.files()) < len(data)
+        self.before = _naming_columns(data)
+        self.after: dict[str, Sequence[Any]] = {}
+        marks = {
+            row: model.schema.column_names[column]
+            for rows, columns in far_rows(model.schema, data)
+            for row, column in zip(rows.tolist(), columns.tolist(), strict=True)
+        }
+        if marks:  # each with the name of a column that is out of range
+            self.after["out_of_range"] = [marks.get(row, "") for row in range(len(data))]
 
     def header(self) -> list[str]:
         schema = self.model.schema
@@ -144,14 +141,7 @@ class Predictions:
             names = ["prediction"] if count == 1 else [f"prediction {n}" for n in range(count)]
         if self.probabilities:
             names += [f"p({label})" for label in schema.classes or names]
-        return [*self._source(0), *names]
-
-    def _source(self, index: int) -> dict[str, Any]:
-        """The columns that say which image a row is for."""
-        if not isinstance(self.data, Photos):
-            return {}
-        page = {"page": (self.data.catalog.place(index)[1] or (0,))[0] + 1} if self.paged else {}
-        return {"file": self.data.paths.name(index)} | page
+        return [*self.before, *names, *self.after]
 
     def write(self, put: Callable[[str], object]) -> None:
         """The header comes with the first row, so that a refused run writes nothing."""
@@ -161,7 +151,8 @@ class Predictions:
     def each(self, take: Callable[[Row], object]) -> None:
         def receive(start: int, out: Array) -> None:
             for index, row in enumerate(self._cells(out), start):
-                take([*self._source(index).values(), *row])
+                before = (column[index] for column in self.before.values())
+                take([*before, *row, *(column[index] for column in self.after.values())])
 
         self.model.predict_chunks(
             self.data, receive, probabilities=self.probabilities, **self.resources
@@ -176,6 +167,23 @@ class Predictions:
         if self.probabilities:  # out (samples, classes)
             return ([schema.classes[shares.argmax()], *shares] for shares in out)
         return ([schema.classes[index]] for index in out.reshape(-1))
+
+
+def _naming_columns(data: Dataset) -> dict[str, Any]:
+    """The columns that say which sample a prediction is for, by heading."""
+    if not isinstance(data, Photos):
+        identifiers = data.identifiers()
+        return {"file_row" if "row" in identifiers else "row": data.row_numbers(), **identifiers}
+    samples = range(len(data))
+    columns: dict[str, Any] = {"file": [data.paths.name(index) for index in samples]}
+    if len(data.catalog.files()) < len(data):
+        columns["page"] = [(data.catalog.place(index)[1] or (0,))[0] + 1 for index in samples]
+    return columns
+
+
+def model_file(model: str) -> Path:
+    """The file that MODEL stands for."""
+    return file_at(as_path(model, "the model"))
 
 
 def _open(model: Model, inputs: list[str], table: TableFlags, image: ImageFlags) -> Dataset:
@@ -196,20 +204,17 @@ def _photos(model: Model, paths: Iterable[str], image: ImageFlags) -> Photos:
     return read_photos(paths, like, own_size=own, pages=image.pages, background=image.background)
 
 
-def _csv_path(out: str, model: str, inputs: Iterable[str | Path]) -> Path:
+def _csv_path(out: str) -> Path:
     path = as_path(out, "--out")
     if path.is_dir() or out.endswith(("/", os.sep)):
         path /= "predictions.csv"
-    if path.suffix.lower() in NOT_CSV:
+    if path.suffix.lower() in NOT_CSV.split():
         raise UsageError(
             f"predictions are written as CSV, which {path.name} would not open as. "
             f"Give --out {path.with_suffix('.csv')}"
         )
-    if not path.exists():
-        return path
-    of_a_run = path.name in (*RESULTS, CHECKPOINT_FILE) and is_run_folder(str(path.parent))
-    sources = (os.path.expanduser(source) for source in (model, *inputs))
-    if of_a_run or any(map(path.samefile, sources)):
-        what = "a file of a run" if of_a_run else "an input"
-        raise UsageError(f"--out would replace {path}, which is {what}. Choose another name")
+    if path.name in (*RESULTS, CHECKPOINT_FILE) and is_run_folder(str(path.parent)):
+        raise UsageError(
+            f"--out would replace {path}, which is a file of a run. Choose another name"
+        )
     return path

@@ -145,6 +145,8 @@ def harmless(text: str, encoding: str = "utf-8") -> str:
 
 def plain(value: Any) -> Any:
     """As strict JSON has it: NaN and the infinities become null."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
+        return value.tolist()  # at once: a confusion matrix may have millions of cells
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if is_dataclass(value) and not isinstance(value, type):

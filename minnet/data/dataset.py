@@ -43,6 +43,7 @@ class Dataset(ABC):
     rather than the contents of files.
     """
 
+    name: str = ""  # the file or folder that it was read from, as it was given
     classes: list[Label] | None = None  # the user's own labels; None for regression
     input_shape: tuple[int, ...]  # (columns,) or (height, width, channels)
     input_dtype: np.dtype[Any]

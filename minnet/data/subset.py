@@ -29,7 +29,7 @@ class Subset(Dataset):
             whole = whole.whole
         self.whole: Dataset = whole
         self.indices: Indices = np.ascontiguousarray(indices, np.intp)
-        self.classes = whole.classes
+        self.name, self.classes = whole.name, whole.classes
         self.input_shape, self.input_dtype = whole.input_shape, whole.input_dtype
         self.target_shape, self.target_form = whole.target_shape, whole.target_form
         self.input_names, self.target_names = whole.input_names, whole.target_names

@@ -97,7 +97,7 @@ def dump(
     file.write(header)
     for name, entry in entries.items():
         for piece in tensors[name].pieces(to_fill=False):
-            host = xp.to_host(piece) if xp.on_device else piece
+            host = xp.on_host(piece)
             raw = np.ascontiguousarray(host, DTYPES[entry.dtype]).data
             checksum.update(raw)
             file.write(raw)

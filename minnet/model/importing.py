@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,8 @@ import numpy as np
 from minnet.advice import phrase
 from minnet.backend import Array
 from minnet.data import Schema
+from minnet.data.scaling import Scaling
+from minnet.data.targets import class_positions
 from minnet.errors import DataError, UsageError, require
 from minnet.layers import Conv2d, Dense
 from minnet.model.container import BadFileError, reading
@@ -33,7 +35,8 @@ def set_weights(model: Model, weights: Any) -> None:
         if encoder := next((one for one in ENCODERS if one.names(state)), None):
             set_encoder(model, encoder, state)
             return
-        state = _without_other_outputs(model, state)
+        inputs, outputs = _matching_names(model.schema, origin) if origin else (None, None)
+        state = _without_other_outputs(model, _reordered(model, state, inputs, outputs))
         missing = model.network.load_state_dict(model.vector, state)
     if lacking := [slot for slot in model.network.slots if slot.key in missing]:
         names = some([slot.key for slot in lacking], 4)
@@ -47,10 +50,59 @@ def set_weights(model: Model, weights: Any) -> None:
             "from their source's. Pass its whole state_dict()."
         )
     if origin and model.schema.scale == "auto":
-        _scale_like(model, origin)
+        _scale_like(model, origin, inputs, outputs)
 
 
-def _scale_like(model: Model, origin: Schema) -> None:
+def _matching_names(schema: Schema, origin: Schema) -> tuple[Array | None, Array | None]:
+    """For each input, and each output, its place in the origin. None if that is the same."""
+    outputs = (side.classes or side.target_names for side in (schema, origin))
+    return _places("inputs", schema.input_names, origin.input_names), _places("outputs", *outputs)
+
+
+def _places(what: str, names: Sequence[Any] | None, theirs: Sequence[Any] | None) -> Array | None:
+    """Names that both have are matched, and any others are paired in their order."""
+    if not names or not theirs or len(names) != len(theirs) or len(set(names)) < len(names):
+        return None
+    places = class_positions(list(names), list(theirs))
+    places[places < 0] = np.setdiff1d(np.arange(len(theirs)), places)
+    if (places == np.arange(len(names))).all():
+        return None
+    announce(f"The weights' {what} are in another order, so they are matched by name.")
+    return places
+
+
+def _reordered(
+    model: Model, state: Mapping[str, Any], inputs: Array | None, outputs: Array | None
+) -> Mapping[str, Any]:
+    """The weights for inputs and outputs that are taken from those places.
+
+    The layers between an end of the net and the nearest `Dense` or `Conv2d` treat each column
+    alone, so their weights move with it.
+    """
+    moved: dict[str, Array] = {}
+    sites = model.network.sites
+    for places, from_the_end in ((inputs, sites), (outputs, sites[::-1])):
+        for site in from_the_end if places is not None else ():
+            mixes = isinstance(site.layer, Conv2d | Dense)
+            readers = [other for other in sites if site.inputs[0] in other.inputs]
+            branches = len(site.inputs) > 1 or (places is inputs and len(readers) > 1)
+            if branches or (site.layer.written_by_user and site.slots):
+                raise DataError(
+                    "the weights' columns or classes are in another order than the data's, and "
+                    f"cannot be moved through layer {site.position}. Put the data in their order, "
+                    "or train the model itself on, which matches them by name."
+                )
+            for name, slot in site.slots.items():
+                axis = int(mixes and places is inputs)  # a weight is (outputs, inputs, ...)
+                values = as_numbers(slot.key, moved.get(slot.key, state.get(slot.key, ())))
+                if (name == "weight" or not axis) and values.shape[axis:][:1] == places.shape:
+                    moved[slot.key] = values.take(places, axis)
+            if mixes:
+                break
+    return ChainMap(moved, state)  # type: ignore[arg-type]
+
+
+def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Array | None) -> None:
     """Weights suit only the scaling that they were trained with."""
     schema = model.schema
     dtypes = np.dtype(schema.input_dtype), np.dtype(origin.input_dtype)
@@ -58,9 +110,12 @@ def _scale_like(model: Model, origin: Schema) -> None:
     if not same_units or schema.input_shape[-1] != origin.input_shape[-1]:
         announce("These weights were trained on inputs of another kind, so scaling is fitted anew.")
         return
-    schema = replace(schema, scale=origin.scale, inputs=origin.inputs, input_fill=origin.input_fill)
-    if schema.targets.shift.shape == origin.targets.shift.shape:
-        schema = replace(schema, targets=origin.targets)
+    at, to = (slice(None) if places is None else places for places in (inputs, outputs))
+    scaling = Scaling(origin.inputs.shift[at], origin.inputs.scale[at])
+    schema = replace(schema, scale=origin.scale, inputs=scaling, input_fill=origin.input_fill[at])
+    if schema.classes is None and schema.targets.shift.shape == origin.targets.shift.shape:
+        scaling = Scaling(origin.targets.shift[to], origin.targets.scale[to])
+        schema = replace(schema, targets=scaling)
     model.schema = schema
 
 

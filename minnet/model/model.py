@@ -186,7 +186,7 @@ class Model:
 
     def host_vector(self) -> Array:
         """The flat weights as a NumPy array: themselves on the CPU, otherwise a copy."""
-        return self.backend.to_host(self.vector) if self.backend.on_device else self.vector
+        return self.backend.on_host(self.vector)
 
     def on(self, backend: str | Backend) -> "Model":
         """A copy of the model, on that backend."""

@@ -1,4 +1,4 @@
-"""Writes a model as ONNX, with its scaling inside."""
+"""Writes a model as ONNX, with all that `predict` does to raw inputs inside."""
 
 import json
 from pathlib import Path
@@ -6,19 +6,20 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from minnet.backend import Array, Shape
+from minnet.backend import Array
 from minnet.data import Schema
-from minnet.data.images.options import OWN
+from minnet.data.windows import Size
 from minnet.errors import UsageError, require
 from minnet.memory import format_size
 from minnet.model.container import Stored
 from minnet.model.description import Description
 from minnet.model.files import as_path, replacing
-from minnet.model.onnx_layers import Layers, Writer, takes_any_size
+from minnet.model.onnx_layers import CHANNELS_FIRST, CHANNELS_LAST, Layers, Writer, takes_any_size
 from minnet.notices import listing, warn
 
-OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, so that older runtimes read the file too
+OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, the first that resizes as Pillow does
 MOST_BYTES = 2**31 - 2**24  # of weights: a protocol buffer holds 2 GiB, the graph included
+EXTREME = 3.4e38  # float32's ends mark no data, however a file's tag rounds them
 COARSE = 0.01  # of a column's spread: rounding by more than this shows in the results
 
 
@@ -95,8 +96,51 @@ def _opening(field: int, length: int) -> bytes:
 
 
 def _scaled(writer: Writer, schema: Schema) -> str:
-    x = writer.op("Where", writer.op("IsNaN", "input"), schema.input_fill, "input")
-    return writer.op("Mul", writer.op("Sub", x, schema.inputs.shift), schema.inputs.scale)
+    """The net's input: raw values, resized, with their gaps filled, and scaled."""
+    op, x = writer.op, "input"
+    missing = _missing(writer, schema, x)
+    if schema.resize_to:
+        x, missing = _resized(writer, schema, schema.resize_to, x, missing)
+    x = op("Where", missing, schema.input_fill, x)
+    return op("Mul", op("Sub", x, schema.inputs.shift), schema.inputs.scale)
+
+
+def _missing(writer: Writer, schema: Schema, x: str) -> str:
+    """Where x is NaN, or holds a value that marked a missing cell or pixel in training."""
+    op, no_data = writer.op, schema.details.get("no_data", ())
+    missing = op("IsNaN", x)
+    for marker in np.array(no_data, float) if schema.markers is None else schema.markers:
+        if np.ndim(marker) == 0 and abs(marker) >= EXTREME:
+            found = op("GreaterOrEqual", op("Abs", x), np.array(EXTREME))
+        else:
+            found = op("Equal", x, marker)
+        if schema.details.get("bits") == 8:  # one dark band is a colour; all of them, no data
+            every = op("ReduceMin", op("Cast", found, to=writer.onnx.TensorProto.FLOAT), [-1])
+            found = op("Cast", every, to=writer.onnx.TensorProto.BOOL)
+        missing = op("Or", missing, found)
+    return missing
+
+
+def _resized(writer: Writer, schema: Schema, size: Size, x: str, missing: str) -> tuple[str, str]:
+    """The images at `size`, each pixel a weighted mean of those that have data, and their gaps."""
+    op, zero, one = writer.op, np.array(0.0), np.array(1.0)
+    whole_numbers, gaps = schema.input_dtype.startswith("uint"), schema.details.get("no_data")
+
+    def resize(values: str, rounding: bool) -> str:
+        """As Pillow does: bilinearly, first across and then down, and rounding each time."""
+        values = op("Transpose", values, perm=CHANNELS_FIRST)
+        for axis, side in ((3, size.width), (2, size.height)):
+            before = op("Shape", values, start=0, end=axis), op("Shape", values, start=axis + 1)
+            shape = op("Concat", before[0], [side], before[1], axis=0)
+            filtering = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
+            values = op("Resize", values, "", "", shape, **filtering)
+            values = op("Floor", op("Add", values, np.array(0.5))) if rounding else values
+        return op("Transpose", values, perm=CHANNELS_LAST)
+
+    x = resize(op("Where", missing, zero, x), schema.input_dtype == "uint8" and not gaps)
+    weight = resize(op("Where", missing, zero, one), False)
+    x = op("Div", x, weight)
+    return op("Round", x) if whole_numbers else x, op("LessOrEqual", weight, zero)
 
 
 def _result(writer: Writer, description: Description, y: str) -> str:
@@ -118,9 +162,9 @@ def _model(writer: Writer, description: Description, output: str) -> Any:
     made: list[int | str] = ["batch", *network.output_shape]
     if output == "values" and schema.target_form == "flat":
         made.pop()
-    if takes_any_size(network):
+    if schema.resize_to or takes_any_size(network):
         given[1:3] = "height", "width"
-        if len(network.output_shape) == 3:
+        if len(network.output_shape) == 3 and not schema.resize_to:
             made[1:3] = "output_height", "output_width"
     ends = [
         [helper.make_tensor_value_info(name, writer.onnx.TensorProto.FLOAT, shape)]
@@ -132,20 +176,15 @@ def _model(writer: Writer, description: Description, output: str) -> Any:
         ir_version=IR_VERSION,
         producer_name="minnet",
     )
+    sized = len(schema.input_shape) == 3 and schema.details.get("size") != "own"
     facts = {
         "columns": schema.input_names,
         "classes": schema.classes,
         "targets": schema.target_names,
-        "size": training_size(schema),
+        "size": schema.input_shape[:2] if sized else None,
     }
     texts = {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items() if value}
     # A file name's undecodable byte is not UTF-8, but its escape is sound JSON.
     sound = {key: text.encode(errors="backslashreplace").decode() for key, text in texts.items()}
     helper.set_model_props(model, sound)
     return model
-
-
-def training_size(schema: Schema) -> Shape | None:
-    """The height and width that minnet resizes image files to for this model, if it does."""
-    resizes = len(schema.input_shape) == 3 and schema.details.get("size") != OWN
-    return schema.input_shape[:2] if resizes else None

@@ -28,6 +28,12 @@ def parsed(text):
     return list(csv.reader(io.StringIO(text, newline="")))
 
 
+def results(text):
+    """The predictions for a table, without their row numbers."""
+    assert parsed(text)[0][0] == "row"
+    return [row[1:] for row in parsed(text)]
+
+
 @pytest.fixture
 def segmenter(cli, scenes):
     Path("names.txt").write_text("3 dark\n7 bright\n11 void\n")
@@ -38,29 +44,60 @@ def segmenter(cli, scenes):
 def test_labels_and_probabilities(cli, table):
     model = fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=20)
     labels = model.predict(table).tolist()
-    assert parsed(cli(f"predict {MODEL} t.csv").out) == [["kind"], *([one] for one in labels)]
+    assert results(cli(f"predict {MODEL} t.csv").out) == [["kind"], *([one] for one in labels)]
 
     cli(f"predict {MODEL} t.csv --probabilities --out new/p.csv")
-    header, *rows = parsed(Path("new/p.csv").read_text())
+    header, *rows = results(Path("new/p.csv").read_text())
     assert header == ["kind", "p(down)", "p(up)"]
     assert [row[0] for row in rows] == labels
     shares = np.array([row[1:] for row in rows], np.float32)
     np.testing.assert_array_equal(shares, model.predict_proba(table))
-    assert cli(f"predict {MODEL} t.csv --json").json["rows"] == [[one] for one in labels]
+    assert [row[1] for row in cli(f"predict {MODEL} t.csv --json").json["rows"]] == labels
 
     Path("odd.txt").write_text("b!a\n0.5!2\n0.5!-2\n")
-    assert cli(f"predict {MODEL} odd.txt --separator !").out == "kind\nup\ndown\n"
+    assert results(cli(f"predict {MODEL} odd.txt --separator !").out)[1:] == [["up"], ["down"]]
     assert cli(f"predict {MODEL} t.csv --budget 10", status=3).out == ""
-    for target in ("t.csv", MODEL):
-        before = Path(target).read_bytes()
-        assert "an input" in cli(f"predict {MODEL} t.csv --out {target}", status=2).err
-        assert Path(target).read_bytes() == before
+
+
+def test_no_file_is_replaced_unasked_and_no_input_ever(cli, table):
+    extra("onnx")
+    fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=1)
+    Path("link.csv").symlink_to("t.csv")
+    inputs = {name: Path(name).read_bytes() for name in ("t.csv", "link.csv", MODEL)}
+    for target in inputs:
+        line = f"predict {MODEL} t.csv --out {target} --overwrite"
+        assert "an input" in cli(line, status=2).err
+    commands = {
+        "mine.csv": f"predict {MODEL} t.csv --out mine.csv",
+        "mine.png": f"evaluate {MODEL} t.csv --plot mine.png",
+        "m.onnx": f"export {MODEL}",
+    }
+    for name, line in commands.items():
+        Path(name).write_bytes(b"mine")
+        assert "--overwrite" in cli(line, status=2).err and Path(name).read_bytes() == b"mine"
+        cli(line, "--overwrite")
+        assert Path(name).read_bytes() != b"mine"
+    assert {name: Path(name).read_bytes() for name in inputs} == inputs
+
+
+def test_a_plot_replaces_no_image_or_mask(cli, segmenter):
+    for target in ("photos/0.png", "masks/0.png"):
+        line = f"evaluate {MODEL} photos --masks masks --plot {target} --overwrite"
+        assert "an input" in cli(line, status=2).err
+
+
+def test_a_row_far_outside_the_training_data_is_marked_and_counted(cli, table):
+    fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=1)
+    Path("new.csv").write_text("a,b\n1,3\n0,5000\n-1,0\n")
+    shown = cli(f"predict {MODEL} new.csv")
+    assert [row[-1] for row in parsed(shown.out)] == ["out_of_range", "", "b", ""]
+    assert "1 of 3 rows" in shown.err and "5000 in column 'b'" in shown.err
 
 
 def test_negative_values_stay_numbers_and_are_scored_in_their_units(cli, table):
     data = minnet.read_table(table, "value", "kind")
     model = fit(minnet.feedforward(3), data, epochs=10)
-    header, *rows = parsed(cli(f"predict {MODEL} t.csv").out)
+    header, *rows = results(cli(f"predict {MODEL} t.csv").out)
     values = np.array(rows, float)[:, 0]
     assert header == ["value"]
     np.testing.assert_array_equal(values, model.predict(table))
@@ -76,7 +113,7 @@ def test_users_text_stays_text(cli):
     rows = [f"{index % 4},{labels[index % 4]}" for index in range(40)]
     Path("t.csv").write_text("\n".join(["x,@kind", *rows]), encoding="utf-8")
     fit(minnet.feedforward(8), minnet.read_table("t.csv"), epochs=100)
-    written = parsed(cli(f"predict {MODEL} t.csv").out)
+    written = results(cli(f"predict {MODEL} t.csv").out)
     assert written[:5] == [["'@kind"], ["'=1+1"], *([label] for label in labels[1:])]
     shown = cli(f"evaluate {MODEL} t.csv --confusion").out
     assert all(label.replace("\x9b", "\\x9b") in shown for label in labels)
@@ -182,13 +219,15 @@ def test_out_is_not_given_a_name_that_belies_it(cli, table):
     assert sorted(path.name for path in Path().iterdir()) == [MODEL, "t.csv"]
 
 
-def test_evaluate_counts_only_the_rows_that_it_scores(cli):
+def test_labels_new_to_the_model_count_as_wrong(cli):
     rows = "x,kind\n" + "0.5,a\n1.5,b\n2.5,c\n" * 6
     Path("known.csv").write_text(rows)
     Path("renamed.csv").write_text(rows.replace(",c", ",d"))
-    cli("train known.csv --epochs 1 --out kinds")
-    assert cli("evaluate kinds known.csv").out.startswith("18 samples:")
-    assert cli("evaluate kinds renamed.csv").out.startswith("12 of 18 samples:")
+    cli("train known.csv --validation 0 --epochs 50 --out kinds")
+    assert cli("evaluate kinds known.csv --json").json["accuracy"] == 1
+    scores = cli("evaluate kinds renamed.csv --json").json
+    assert (scores["accuracy"], scores["unknown"], scores["precision"]) == (2 / 3, 6, [1, 1, 0])
+    assert "as wrong the 6 samples" in cli("evaluate kinds renamed.csv").out
 
 
 def test_a_stack_gets_a_mask_and_an_overlay_for_each_page(cli, segmenter):
@@ -202,7 +241,6 @@ def test_a_stack_gets_a_mask_and_an_overlay_for_each_page(cli, segmenter):
 
 
 def test_one_image_and_its_mask_need_no_folders(cli):
-    extra("onnx")
     photo = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
     truth = (photo[..., 0] > 127).astype(np.uint8)
     tifffile.imwrite("mosaic.tif", photo)
@@ -211,13 +249,7 @@ def test_one_image_and_its_mask_need_no_folders(cli):
     cli(f"train {pair} --size own --augment crop:16x16 --net unet:2,2 --validation 0 -o run")
     right = minnet.load("run").predict(photo)[0] == truth
     assert cli(f"evaluate run {pair} --json").json["accuracy"] == pytest.approx(right.mean())
-    assert "trained at" not in cli("export run").err
     assert "give the folder" in cli("evaluate run mosaic.tif --masks mosaic.tif", status=2).err
-
-
-def test_export_gives_the_size_to_resize_images_to(cli, segmenter):
-    extra("onnx")
-    assert "trained at 6x8" in cli(f"export {MODEL}").err
 
 
 def test_resizing_is_announced_and_its_cure_predicts_at_full_resolution(cli, segmenter):
@@ -276,11 +308,11 @@ def test_several_yes_or_no_labels(cli):
     x = np.random.default_rng(0).normal(size=(40, 2))
     np.savetxt("t.csv", np.c_[x, x > 0], "%.3g", ",", header="a,b,east,north", comments="")
     cli("train t.csv --target east,north --loss binary --validation 0 --epochs 40 --out r")
-    header, *rows = parsed(cli("predict r t.csv --probabilities").out)
+    header, *rows = results(cli("predict r t.csv --probabilities").out)
     assert header == ["east", "north", "p(east)", "p(north)"]
     cells = np.array(rows, float)
     assert (cells[:, :2] == (x > 0)).all()
     assert (cells[:, 2:].round() == (x > 0)).all()
-    assert parsed(cli("predict r t.csv").out)[1:] == [row[:2] for row in rows]
+    assert results(cli("predict r t.csv").out)[1:] == [row[:2] for row in rows]
     assert cli("evaluate r t.csv --json").json["accuracy_each"] == [1, 1]
     assert "north" in cli("evaluate r t.csv").out

@@ -1,0 +1,177 @@
+"""The same raw samples give the same answer, however they reach a model."""
+
+import csv
+import pickle
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import extra
+
+import minnet
+from minnet import Sequential, layers
+from minnet.cli import main
+from minnet.errors import DataError, MinnetWarning, OutOfMemoryError
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal([0, 10, 500], [1, 2, 30], (40, 3)).round(2)
+KINDS = np.array(["ash", "elm", "oak"])[np.arange(40) % 3]
+
+
+def by_onnx(model, x, folder):
+    session = extra("onnxruntime").InferenceSession(model.export(folder / "model.onnx"))
+    return session.run(None, {"input": np.asarray(x, np.float32)})[0]
+
+
+def frame_of(x, columns="abc"):
+    return extra("pandas").DataFrame(x, columns=list(columns))
+
+
+@pytest.mark.parametrize("marker", [-999, -99.9, 0])
+def test_rows_with_marked_gaps(marker, tmp_path):
+    raw = np.where(RANDOM.random(X.shape) < 0.15, marker, X)
+    frame, y = frame_of(raw), X[:, 0] + 0.125
+    frame.assign(y=y).to_csv(tmp_path / "train.csv", index=False)
+    frame[["c", "a", "b"]].to_csv(tmp_path / "new.csv", index=False)
+    table = minnet.read_table(tmp_path / "train.csv", missing=marker)
+    model = minnet.build(minnet.feedforward(4), table)
+    main(["predict", str(model.save(tmp_path)), str(tmp_path / "new.csv"), f"-o{tmp_path}/y.csv"])
+    with open(tmp_path / "y.csv") as file:
+        written = [float(row["y"]) for row in csv.DictReader(file)]
+    swapped = minnet.read_table(frame[["b", "c", "a"]].assign(y=y), missing=marker)
+
+    holed, weights = np.where(raw == marker, np.nan, raw), model.state_dict()
+    scaled = np.nan_to_num((holed - np.nanmean(holed, 0)) / np.nanstd(holed, 0))
+    hidden = np.tanh(scaled @ weights["0.weight"].T + weights["0.bias"])
+    wanted = (hidden @ weights["2.weight"][0] + weights["2.bias"]) * y.std() + y.mean()
+    answers = {
+        "file": model.predict(tmp_path / "new.csv"),
+        "command": written,
+        "array": model.predict(raw),
+        "float32": model.predict(raw.astype(np.float32)),
+        "lists": model.predict(raw.tolist()),
+        "object": model.predict(list(zip(raw, y, strict=True))),
+        "DataFrame": model.predict(frame[["b", "a", "c"]]),
+        "table": model.predict(minnet.read_table(tmp_path / "new.csv", target=False)),
+        "loaded": minnet.load(tmp_path).predict(raw),
+        "pickled": pickle.loads(pickle.dumps(model)).predict(raw),
+        "weights": minnet.build(model.net, swapped, weights=model).predict(raw[:, [1, 2, 0]]),
+        "ONNX": by_onnx(model, raw, tmp_path),
+    }
+    for door, answer in answers.items():
+        np.testing.assert_allclose(answer, wanted, atol=1e-4, err_msg=door)
+    for data in ((raw, y), (frame, y), tmp_path / "train.csv"):
+        assert model.evaluate(data)["mse"] == pytest.approx(np.mean((wanted - y) ** 2), rel=1e-4)
+
+
+def test_categories_that_are_numbers_may_come_in_an_array():
+    frame = frame_of(X).assign(b=np.arange(40) % 4 * 10, y=KINDS)
+    model = minnet.build(minnet.feedforward(4), minnet.read_table(frame, categorical="b"))
+    array = frame[["a", "b", "c"]].to_numpy()
+    np.testing.assert_array_equal(model.forward(array), model.forward(frame))
+
+
+@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize("size", [(8, 6), (40, 50)])
+def test_images_that_training_resized(size, deep, tmp_path):
+    shape, dtype = ((4, 29, 37), np.uint16) if deep else ((4, 29, 37, 3), np.uint8)
+    images = RANDOM.integers(0, np.iinfo(dtype).max, shape, dtype)
+    for index, image in enumerate(images):
+        (tmp_path / "set" / str(index // 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "set" / str(index // 2) / f"{index}.png")
+    data = minnet.read_images(tmp_path / "set", size=size)
+    model = minnet.build(minnet.feedforward(4), data, scale="standard")
+    wanted = model.predict_proba(tmp_path / "set")
+    exported = by_onnx(model, images.reshape(4, 29, 37, -1), tmp_path)
+    np.testing.assert_allclose(exported, wanted, atol=1e-3)
+
+
+NORMED = Sequential(layers.BatchNorm(), layers.Dense(4), layers.Dense(), layers.BatchNorm())
+
+
+@pytest.mark.parametrize("net", [minnet.feedforward(4), Sequential(layers.Dense()), NORMED])
+def test_weights_follow_the_names_of_columns_classes_and_targets(net, tmp_path):
+    frame = frame_of(X)
+    first = minnet.train(net, (frame, KINDS), epochs=2).model
+
+    class Reversed(list):
+        classes = ("oak", "elm", "ash")
+
+    turned = Reversed(zip(X, 2 - np.arange(40) % 3, strict=True))
+    second = minnet.build(net, turned, weights=first.save(tmp_path))
+    np.testing.assert_allclose(second.forward(X)[:, ::-1], first.forward(X), atol=1e-5)
+
+    y = frame_of(X * 3, "uvw")
+    first = minnet.train(net, (frame, y), epochs=2).model
+    second = minnet.build(net, (frame[["b", "c", "a"]], y[["w", "u", "v"]]), weights=first)
+    np.testing.assert_allclose(second.predict(frame), first.predict(X)[:, [2, 0, 1]], atol=1e-3)
+
+
+def test_weights_that_cannot_follow_the_names_are_refused():
+    net, frame = Sequential(layers.Residual(layers.Dense(3)), layers.Dense()), frame_of(X)
+    with pytest.raises(DataError, match="another order"):
+        minnet.build(
+            net, (frame[["b", "a", "c"]], KINDS), weights=minnet.build(net, (frame, KINDS))
+        )
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "#REF!"])
+def test_an_empty_column_is_refused_unless_training_had_gaps_in_it(cell, tmp_path):
+    frame = frame_of(X).assign(tree=KINDS)
+    frame.loc[0, "a"] = np.nan
+    model = minnet.load(minnet.build(minnet.feedforward(2), (frame, X[:, 0])).save(tmp_path))
+    path = tmp_path / "new.csv"
+    for column in ("b", "tree"):
+        frame.assign(**{column: cell}).to_csv(path, index=False)
+        for given in (path, frame.assign(**{column: np.nan})):
+            with pytest.raises(DataError, match=repr(column)):
+                model.predict(given)
+    with pytest.raises(DataError, match="column 1 "):
+        minnet.build(minnet.feedforward(2), (X, KINDS)).evaluate((X * [1, np.nan, 1], KINDS))
+    frame.loc[1, "b"] = np.nan
+    assert len(model.predict(frame.assign(a=np.nan))) == 40
+
+
+def test_rows_far_outside_the_training_data_are_counted_and_marked(tmp_path):
+    model = minnet.load(minnet.build(minnet.feedforward(2), (X, KINDS)).save(tmp_path))
+    new = RANDOM.normal([0, 10, 500], [1, 2, 30], (50_000, 3))
+    with warnings.catch_warnings(action="error"):
+        model.predict(new)
+    new[[7, 49_999], [2, 0]] = 5, 5000
+    with pytest.warns(MinnetWarning, match="2 of 50,000 rows.* 5 in column 2"):
+        model.predict(new)
+    assert np.flatnonzero(model.out_of_range(new)).tolist() == [7, 49_999]
+
+
+def test_images_of_another_depth_are_converted_or_refused():
+    bytes_, labels = RANDOM.integers(0, 256, (4, 6, 6, 1), np.uint8), [0, 1, 0, 1]
+    twelve, sixteen = bytes_ * np.uint16(16), bytes_ * np.uint16(257)
+    for trained, given in ((twelve, bytes_), (bytes_, twelve), (bytes_, twelve.astype(int))):
+        with pytest.raises(DataError, match="bits"):
+            minnet.build(minnet.cnn((2,)), (trained, labels)).predict(given)
+    for trained, given in ((sixteen, bytes_), (bytes_, sixteen)):
+        model = minnet.build(minnet.cnn((2,)), (trained, labels), scale="standard")
+        np.testing.assert_allclose(model.forward(given), model.forward(trained), atol=1e-5)
+
+
+def test_one_large_image_is_never_copied_whole():
+    x = RANDOM.random((1, 2000, 1000, 1), np.float32)
+    masks = (x[..., 0] > 0.5).astype(np.float32)
+    tracemalloc.start()
+    data = minnet.data.as_dataset((x, masks))
+    data.fingerprint()
+    minnet.data.fit_schema(data, scale="standard").source(x, targets=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes
+    x[0, 1500, 3] = np.nan
+    with pytest.raises(DataError, match="sample 0 holds NaN"):
+        minnet.data.as_dataset((x, masks))
+
+
+def test_a_result_too_large_for_memory_is_refused():
+    model = minnet.build(Sequential(layers.Conv2d(None, 1)), minnet.synthetic(1, (4, 4), 50, True))
+    with pytest.raises(OutOfMemoryError, match="out="):
+        model.predict_proba(minnet.synthetic(10**6, (256, 256), 50, masks=True))
