@@ -1,21 +1,30 @@
 """From the flags that `plan`, `train` and `report` share to the arguments of `minnet.train`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import minnet
-from minnet.cli import values
+from minnet.cli import recipes, values
 from minnet.cli.data_flags import ImageFlags, MaskFlags, SyntheticFlags, TableFlags
 from minnet.cli.groups import Group
-from minnet.cli.reading import Reader, made_up
-from minnet.cli.run_flags import NetFlags, OptimizerFlags, RecipeFlags, ResourceFlags, WorkerFlags
+from minnet.cli.reading import Reader, is_images, made_up
+from minnet.cli.run_flags import (
+    SETTINGS,
+    NetFlags,
+    OptimizerFlags,
+    RecipeFlags,
+    ResourceFlags,
+    WorkerFlags,
+    as_flags,
+)
 from minnet.data import Dataset
 from minnet.errors import UsageError
 from minnet.model import Model
 from minnet.model.criteria import read_for
 from minnet.nets import Sequential
 from minnet.notices import announce, counted
+from minnet.optim import get_optimizer
 from minnet.planning import Plan
 from minnet.training.checkpoint import StoredRun, stored_run
 from minnet.training.recipe import hold_out
@@ -29,6 +38,7 @@ class Job:
     subject: Sequential | Model
     data: Dataset
     options: dict[str, Any]
+    net: str | None  # as --net spells it, unless it came from a model or a stored run
 
     def plan(self) -> Plan:
         return minnet.plan(self.subject, self.data, **self.options)
@@ -50,11 +60,9 @@ class JobFlags(Group):
         self, path: str | None, quiet: bool, to_train: bool = False, folder: str | None = None
     ) -> Job:
         """What is quick to check comes first, and reading the data last."""
-        subject = self._subject()
-        options = self.recipe.options() | self.resources.options(quiet) | self.workers.given()
-        options["optimizer"] = self.optimizer.chosen()
-        stored = stored_run(folder)
+        subject, options, stored = self._subject(), self._options(quiet), stored_run(folder)
         reader = Reader(self.table, self.image, self.mask)
+        chosen: recipes.Flags = {}
         if path is None:
             data = self._made_up(subject, to_train)
         else:
@@ -62,21 +70,88 @@ class JobFlags(Group):
             if isinstance(subject, Model):
                 data = reader.for_model(path, subject.schema)
             else:
-                begun = stored.recipe["task"] if stored and not self.recipe.loss else None
-                read = partial(reader.labelled, path, stored.schema if stored else {})
-                # Any targets can be classes, so this cannot hide that the data is another.
-                begun = begun if begun == "classification" else None
-                data = read_for(self.recipe.loss, options.get("task", begun), read)
+                data = self._read(reader, path, stored)
+                if size := self._size_for(data, path, stored):
+                    chosen["size"] = size
+                    reader = replace(reader, image=replace(self.image, size=size))
+                    data = self._read(reader, path, stored)
         held_out, masks = self.recipe.validation, self.recipe.validation_masks
         if held_out is None:
             held_out = _usual_validation(data, options, stored)
-        options["validation"] = reader.validation(held_out, masks, data, path)
-        subject = self._net(usual_net(data)) if subject is None else subject
+        validation = reader.validation(held_out, masks, data, path)
+
+        if path is not None and len(data.input_shape) == 3 and not isinstance(subject, Model):
+            chosen |= self._for_images(data, stored, validated=validation is not None)
+            if chosen and not stored:
+                announce(f"Chosen for these images (any can be changed): {recipes.spelled(chosen)}")
+        flags = self._with(chosen)
+        options = flags._options(quiet) | {"validation": validation}
+        net = flags.net.net
+        if subject is None and net is None and stored:
+            subject = stored.net
+        elif subject is None:
+            net = net or ("feedforward:10" if len(data.input_shape) == 1 else "cnn:32,64")
+            subject = flags._net(net)
         # A plan needs the weights too: the scaling that they bring decides the inputs' type.
         if self.net.weights is not None and isinstance(subject, Sequential):
             options = ({"split": stored.recipe["split"]} if stored else {}) | options
-            return _with_weights(subject, data, options, self.net.weights)
-        return Job(subject, data, options)
+            subject, data, options = _with_weights(subject, data, options, self.net.weights)
+        return Job(subject, data, options, net)
+
+    def _options(self, quiet: bool) -> dict[str, Any]:
+        options = self.recipe.options() | self.resources.options(quiet) | self.workers.given()
+        return options | {"optimizer": self.optimizer.chosen()}
+
+    def _read(self, reader: Reader, path: str, stored: StoredRun | None) -> Dataset:
+        begun = stored.recipe["task"] if stored and not self.recipe.loss else None
+        # Any targets can be classes, so this cannot hide that the data is another.
+        task = self.recipe.task or (begun if begun == "classification" else None)
+        read = partial(reader.labelled, path, stored.schema if stored else {})
+        return read_for(self.recipe.loss, task, read)
+
+    def _size_for(self, data: Dataset, path: str, stored: StoredRun | None) -> str | None:
+        """To read labelled photos at, where they are large and --size is not given."""
+        if self.image.size or data.masks or not is_images(path):
+            return None
+        if not stored:
+            return None if self.recipe.augment else recipes.shrunk_size(data)  # it may crop
+        begun = stored.schema["input_shape"][:2]
+        return None if begun == list(data.input_shape[:2]) else "x".join(map(str, begun))
+
+    def _for_images(
+        self, data: Dataset, stored: StoredRun | None, validated: bool
+    ) -> recipes.Flags:
+        """The flags of the usual recipe, or of the stored run's, that go with those given."""
+        given = self.net.given() | self.recipe.given() | self.optimizer.given()
+        if stored:
+            begun = as_flags(stored.recipe)
+            usual = {name: begun[name] for name in begun if name in (*recipes.PARTS, *SETTINGS)}
+        else:
+            usual = recipes.for_masks(data) if data.masks else recipes.for_labels(data)
+            usual |= {"lr": None} if "weights" in given else {}  # it would undo their training
+        optimizer = self.optimizer.chosen()
+        unsuited = set()
+        if (optimizer and optimizer.whole_set) or "feedforward" in given.get("net", "").lower():
+            unsuited = set(usual) - {"net"}  # the rest is for convolutions trained in batches
+        if "net" in given:
+            unsuited.add("batch_norm")
+        if given.get("loss") == "dice":  # which takes no weights
+            unsuited.add("class_weights")
+        if not (validated or stored):
+            unsuited.add("monitor")
+        kind = get_optimizer(given.get("optimizer", usual["optimizer"]))
+        is_another = type(kind) is not type(get_optimizer(usual["optimizer"]))
+        if is_another or not set(self.optimizer.given()) <= {"optimizer", *vars(kind)}:
+            unsuited |= {"optimizer", *SETTINGS}
+        left_out = unsuited | set(given)
+        return {name: usual[name] for name in usual if usual[name] and name not in left_out}
+
+    def _with(self, flags: recipes.Flags) -> "JobFlags":
+        def filled(group: Any) -> Any:
+            return replace(group, **{name: flags[name] for name in vars(group) if name in flags})
+
+        groups = {name: filled(getattr(self, name)) for name in ("net", "recipe", "optimizer")}
+        return replace(self, **groups)
 
     def _subject(self) -> Sequential | Model | None:
         """None leaves the choice to the data."""
@@ -115,20 +190,24 @@ class JobFlags(Group):
 
 
 def _usual_validation(data: Dataset, options: dict[str, Any], stored: StoredRun | None) -> str:
-    """A share, unless the optimizer needs none or a table has no rows to spare."""
+    """A share, unless the optimizer needs none or there are no samples to spare."""
     if stored and isinstance(share := stored.recipe["validation"], float):
         return str(share)
-    few = len(data.input_shape) == 1 and len(data) < FEWEST_ROWS
+    is_table = len(data.input_shape) == 1
+    few = len(data) < (FEWEST_ROWS if is_table else 2)
     needless = options["optimizer"] is not None and options["optimizer"].regularised
     wanted = str(options.get("monitor")).startswith("val_")
     if wanted or not (few or needless):
         return USUAL_SHARE
     if not needless:
-        announce(f"With only {counted(len(data), 'row')}, none is set aside for validation.")
+        count = counted(len(data), "row" if is_table else "image")
+        announce(f"With only {count}, none is set aside for validation.")
     return "0"
 
 
-def _with_weights(net: Sequential, data: Dataset, options: dict[str, Any], weights: str) -> Job:
+def _with_weights(
+    net: Sequential, data: Dataset, options: dict[str, Any], weights: str
+) -> tuple[Model, Dataset, dict[str, Any]]:
     """The split comes first, so that the scaling is fitted on the training part alone."""
     recipe = {
         name: options[name]
@@ -137,10 +216,4 @@ def _with_weights(net: Sequential, data: Dataset, options: dict[str, Any], weigh
     }
     data, validation, test = hold_out(data, options | {"test": options.get("test") or None})
     options = options | {"validation": validation, "test": test}
-    return Job(minnet.build(net, data, weights=weights, **recipe), data, options)
-
-
-def usual_net(data: Dataset) -> str:
-    if len(data.input_shape) == 1:
-        return "feedforward:10"
-    return "segnet:basic" if data.masks else "cnn:32,64"
+    return minnet.build(net, data, weights=weights, **recipe), data, options

@@ -93,8 +93,9 @@ class RecipeFlags(_Recipe):  # type: ignore[misc,valid-type]
         options.pop("validation_masks", None)
         if self.patience == 0:
             options["patience"] = None
-        if self.scale is not None and values.means_none(self.scale):
-            options["scale"] = None
+        for name in ("scale", "schedule"):
+            if values.means_none(options.get(name, "")):
+                options[name] = None
         if self.freeze is not None:
             none = values.means_none(self.freeze)
             options["freeze"] = None if none else values.items([self.freeze])
