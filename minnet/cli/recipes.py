@@ -1,7 +1,7 @@
 """The recipe that `minnet train` chooses for images, from their number and size alone.
 
 It never looks at the budget, the machine or the clock, so a command always means the same run.
-docs/images.md states these rules, and docs/performance.md what they score.
+docs/recipes.md states these rules, and what they score.
 """
 
 import math
