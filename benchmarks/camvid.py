@@ -17,12 +17,14 @@ from pathlib import Path
 
 from minnet.backend.blas import blas_kernel
 
-MODERN = "--loss cross_entropy+dice --optimizer adamw --schedule cosine"
+MODERN = "--loss cross_entropy+dice --optimizer adamw --schedule cosine --monitor last"
 PRETRAINED = "--net unet:resnet18 --weights hf:timm/resnet18.a1_in1k --size 180x240 --budget 512MiB"
+PLAIN = "--class-weights none --augment flip"
 RECIPES = {
+    "default": "",
     "segnet": "--net segnet:basic --size 90x120",
-    "unet": f"--net unet:16,32,64,128 --size 90x120 {MODERN} --lr 3e-3 --epochs 20 --augment flip",
-    "resnet": f"{PRETRAINED} {MODERN} --lr 2e-3 --epochs 10 --augment flip",
+    "unet": f"--net unet:16,32,64,128 --size 90x120 {MODERN} {PLAIN} --lr 3e-3 --epochs 20",
+    "resnet": f"{PRETRAINED} {MODERN} {PLAIN} --lr 2e-3 --epochs 10",
     "best": f"{PRETRAINED} {MODERN} --lr 1e-3 --epochs 20 --class-weights median "
     "--augment flip,shift,brightness,contrast",
 }
@@ -39,6 +41,8 @@ def minnet(*words):
 def train_and_score(folder, flags, out, threads):
     train = [folder / "train", "--masks", folder / "trainannot", "--ignore", 11]
     held_out = ["--validation", folder / "val", "--validation-masks", folder / "valannot"]
+    if "--net" not in flags:  # the bare command, which holds out a share of its own
+        held_out = []
     run = minnet("train", *train, *held_out, *flags, "--out", out, "--threads", threads)
     val = [folder / "val", "--masks", folder / "valannot"]
     return run, minnet("evaluate", out, *val, "--threads", threads)
@@ -47,7 +51,9 @@ def train_and_score(folder, flags, out, threads):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=["unet", "resnet", "best"])
+    parser.add_argument(
+        "--recipes", nargs="+", choices=RECIPES, default=["default", "unet", "resnet", "best"]
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--out", type=Path)
