@@ -10,14 +10,11 @@ from minnet.data.dataset import ClassCounts, Dataset
 from minnet.data.fitting import fit_schema
 from minnet.data.generated import synthetic
 from minnet.data.images import Augment, read_images, read_photos, read_segmentation
-from minnet.data.matching import open_source
 from minnet.data.schema import Schema
 from minnet.data.source import Source
 from minnet.data.splitting import split
 from minnet.data.subset import Subset
 from minnet.data.tables import read_table
-
-Schema.opener = open_source
 
 __all__ = [
     "Augment",

@@ -65,7 +65,7 @@ class ArrayDataset(Dataset):
             return True
         if not table:
             raise DataError(
-                f"sample {place[0]} holds NaN or infinity, as no image may. Mend or remove it."
+                f"sample {place[0]} holds NaN or infinity, but images must be finite. Mend it."
             )
         column = self.input_names[place[1]] if self.input_names else place[1]
         raise DataError(
@@ -139,7 +139,7 @@ def is_pandas(value: object, kind: str) -> bool:
 def as_shown(x: Any, background: Any = None) -> Any:
     """Pillow images, alone or in a list, as their files are read: upright, and grey or RGB.
 
-    `background` is the name of the colour that shows through transparency, if a model has one.
+    `background` is the name of the colour that shows through transparency; by default white.
     """
     pillow = sys.modules.get("PIL.Image")
     if pillow and isinstance(x, list | tuple) and x and isinstance(x[0], pillow.Image):
@@ -152,12 +152,9 @@ def as_shown(x: Any, background: Any = None) -> Any:
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)
     grey = image.mode in ("1", "L", "LA")
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        if background in ("white", "black", "grey"):
-            image = pillow.alpha_composite(pillow.new("RGBA", image.size, background), image)
-        elif background is None and image.getextrema()[3][0] < 255:
-            warn("the transparency of Pillow images is dropped. Lay them on a background first")
+    if image.has_transparency_data and background != "none":
+        under = pillow.new("RGBA", image.size, background or "white")
+        image = pillow.alpha_composite(under, image.convert("RGBA"))
     return np.asarray(image.convert("L" if grey else "RGB"))
 
 

@@ -23,7 +23,7 @@ from minnet.data.tables import table_of_inputs
 from minnet.data.tables.table import Table
 from minnet.data.targets import check_task
 from minnet.errors import DataError
-from minnet.notices import announce, counted, listing, warn
+from minnet.notices import announce, counted, listing
 
 
 def as_dataset(data: Any, task: str | None = None) -> Dataset:
@@ -133,14 +133,16 @@ def _check_pandas_pair(x: Any, y: Any, training: bool) -> None:
         return
     reordered = len(x) == len(y) and not x.index.equals(y.index)
     if reordered and x.index.is_unique and x.index.isin(y.index).all():
-        warn(
-            "x and y have the same index in different orders, and rows are paired by position. "
-            "To pair them by index, pass y.loc[x.index]."
+        raise DataError(
+            "x and y have the same index in different orders. To pair their rows by index, pass "
+            "y.loc[x.index]; or by position, y.to_numpy()."
         )
     if training and is_pandas(x, "DataFrame") and x.shape[1] > len(names_of(y) or ()):
         for name, target in y.items() if is_pandas(y, "DataFrame") else [(y.name, y)]:
             if name in list(x.columns) and target.equals(x[name]):
-                warn(f"the target {name!r} is also an input. Pass x.drop(columns={name!r}).")
+                raise DataError(
+                    f"the target {name!r} is an input too. Pass x.drop(columns={name!r})."
+                )
 
 
 def is_indexed(data: object) -> bool:

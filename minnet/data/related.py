@@ -1,13 +1,15 @@
 """Finding the samples that belong together, so that no split can part them."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from minnet.data.arrays import ArrayDataset, to_array
-from minnet.data.dataset import Array, Dataset, Indices
-from minnet.data.rows import PIECE, ArrayRows, Rows
+from minnet.data.dataset import Array, Dataset
+from minnet.data.fitting import pieces
+from minnet.data.rows import PIECE, ArrayRows
 from minnet.data.subset import whole_of
 from minnet.errors import DataError
 from minnet.notices import counted
@@ -30,37 +32,42 @@ def given_keys(keep_together: Any, samples: int) -> Array:
 
 
 def repeats(data: Dataset) -> Array | None:
-    """A key for each sample that its copies share, or None if the arrays hold no copies."""
+    """A key for each sample that its copies share, or None if there are none.
+
+    Tables and arrays are searched. The reader of image files finds their copies itself.
+    """
     whole, indices = whole_of(data)
-    if not isinstance(whole, ArrayDataset):
+    table = len(data.input_shape) == 1
+    if table:
+        values = pieces(data, targets=False)
+    elif isinstance(whole, ArrayDataset) and isinstance(whole.x, ArrayRows):
+        down, across, deep = (math.ceil(side / GRID) for side in data.input_shape)
+        values = ArrayRows(whole.x.array[:, ::down, ::across, ::deep]).pieces(indices)
+    else:
         return None
-    rows = whole.x
-    if len(rows.shape) == 4 and isinstance(rows, ArrayRows):
-        down, across, deep = (math.ceil(side / GRID) for side in rows.shape[1:])
-        rows = ArrayRows(rows.array[:, ::down, ::across, ::deep])
-    hashes = _hashes(rows, indices)
+    hashes = _hashes(values, len(data))
     ordered = np.sort(hashes)
-    distinct = 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+    distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
     if distinct == len(hashes):
         return None
-    if len(rows.shape) == 2:
-        step = math.ceil(len(hashes) / min(SAMPLE_ROWS, max(2, PIECE // rows.shape[1])))
-        some = step * np.sort(np.unique(hashes[::step], return_index=True)[1])
-        if _repeat_by_chance(rows.take(some if indices is None else indices[some]), distinct):
+    if table:
+        step = math.ceil(len(data) / min(SAMPLE_ROWS, max(2, PIECE // data.input_shape[0])))
+        some = step * np.unique(hashes[::step], return_index=True)[1]
+        if _repeat_by_chance(np.array([data.sample(at)[0] for at in some.tolist()]), distinct):
             return None
     return hashes
 
 
-def _hashes(rows: Rows, indices: Indices | None) -> Array:
-    """64 bits for each row: the sum of its values' bits, each times an odd random number."""
-    width = math.prod(rows.shape[1:])
-    factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
-    hashes, start = np.empty(len(rows if indices is None else indices), np.uint64), 0
-    for piece in rows.pieces(indices):
-        values = np.add(piece.reshape(-1, width), 0.0, dtype=np.float64)  # -0.0 becomes 0.0
+def _hashes(samples: Iterable[Array], count: int) -> Array:
+    """64 bits for each sample: the sum of its values' bits, each times an odd random number."""
+    hashes, start, factors = np.empty(count, np.uint64), 0, None
+    for piece in samples:
+        values = np.add(piece.reshape(len(piece), -1), 0.0, dtype=float, order="C")  # no -0.0
         bits = values.view(np.uint64)
-        bits ^= bits >> np.uint64(32)  # round numbers differ only in their high bits
-        hashes[start : start + len(bits)] = bits @ factors
+        bits ^= bits >> 32  # round numbers differ only in their high bits
+        if factors is None:
+            factors = np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype=np.uint64)
+        hashes[start : start + len(bits)] = bits @ (factors | 1)
         start += len(bits)
     return hashes
 

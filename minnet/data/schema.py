@@ -1,10 +1,9 @@
 """The one record of what was done to the training data, which all later data goes through."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,11 +12,13 @@ from minnet.data.dataset import Array, Dataset, Label, TargetForm, Task
 from minnet.data.layout import Column, Layout
 from minnet.data.saved import checked_fields, vector_to_json
 from minnet.data.scaling import Scaling, Seen
-from minnet.data.source import Source
 from minnet.data.targets import class_positions
 from minnet.data.windows import Size
 from minnet.errors import UsageError
 from minnet.notices import listing
+
+if TYPE_CHECKING:
+    from minnet.data.source import Source
 
 _WEIGHTS = phrase("class_weights", "--class-weights")
 
@@ -40,9 +41,6 @@ class Schema:
     input_fill: Array  # (columns,), in the user's units
     targets: Scaling  # empty for classes
     seen: Seen | None = None  # for tables, but for those of older models
-
-    # A schema knows no file format. The package gives it the function that opens any data.
-    opener: ClassVar[Callable[["Schema", Any, bool, Any, int], Source]]
 
     def __post_init__(self) -> None:
         self.input_fill.flags.writeable = False
@@ -125,9 +123,11 @@ class Schema:
 
     def source(
         self, data: Any, *, targets: bool = True, augment: Any = None, seed: int = 0
-    ) -> Source:
+    ) -> "Source":
         """Any data in the model's terms. With `targets=False`, inputs to predict."""
-        return Schema.opener(self, data, targets, augment, seed)
+        from minnet.data.matching import open_source
+
+        return open_source(self, data, targets, augment, seed)
 
     def decode(self, array: Array) -> Array:
         """Class indices as the user's labels, or scaled outputs in the user's units."""

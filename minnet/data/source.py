@@ -3,142 +3,22 @@
 import math
 import queue
 import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from minnet.data.arrays import ArrayDataset
 from minnet.data.dataset import IGNORED, Array, Dataset, Indices
-from minnet.data.rows import ArrayRows, Rows
+from minnet.data.rows import ArrayRows
+from minnet.data.scaler import BLOCK, Scaler, Scratch, look_up
 from minnet.data.scaling import Scaling
+from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
 from minnet.data.windows import OpenImage, Size
 from minnet.errors import DataError
 
-_BLOCK = 2048  # samples handled at once
 _SCRATCH = 16_384  # float64 values, or one row of a table if that is wider
 _READERS = 4  # threads that can use scratch at once; any more wait their turn
-
-
-class Terms(Protocol):
-    """What a Source needs of the Schema that makes it."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-    @property
-    def input_fill(self) -> Array: ...
-    @property
-    def targets(self) -> Scaling: ...
-    @property
-    def outputs(self) -> int: ...
-    def markers_as(self, dtype: np.dtype[Any]) -> Array | None: ...
-
-
-class _Scratch:
-    """One reader's working space, made in advance so that reading arrays allocates nothing."""
-
-    def __init__(self, size: int) -> None:
-        self.indices = np.empty(_BLOCK, np.intp)
-        self.codes = np.empty(_BLOCK, np.int16)
-        self.values = np.empty(size, np.float64)
-        self.missing = np.empty(size, bool)
-
-    @staticmethod
-    def nbytes(size: int) -> int:
-        return 10 * _BLOCK + 9 * size
-
-
-@dataclass(frozen=True)
-class _Scaler:
-    """Fills and scales values. Its vectors are in `dtype`, in which it calculates."""
-
-    dtype: np.dtype[Any]
-    fill: Array | None
-    shift: Array | None
-    scale: Array | None
-    markers: Iterable[Array] = ()  # values that are filled as NaN is
-
-    @staticmethod
-    def of(scaling: Scaling, fill: Array | None, given: np.dtype[Any], out: Any) -> "_Scaler":
-        dtype = np.result_type(given, out, np.float32)
-        if max(scaling.largest, 0 if fill is None else np.abs(fill).max(initial=0)) > 1e30:
-            dtype = np.dtype(np.float64)
-        dtype = dtype if dtype == np.float32 else np.dtype(np.float64)
-        return _Scaler(
-            dtype,
-            None if fill is None else fill.astype(dtype),
-            scaling.shift.astype(dtype) if scaling.shifts else None,
-            scaling.scale.astype(dtype) if scaling.scales else None,
-        )
-
-    def read(self, rows: Rows, indices: Indices, out: Array, scratch: _Scratch) -> None:
-        """out[i] = the scaled rows[indices[i]]."""
-        shape = rows.shape[1:]
-        out = out.reshape(len(indices), *shape)
-        size = math.prod(shape)
-        if self.fill is None and self.shift is None and self.scale is None:
-            rows.gather(indices, out)
-        elif self.fill is None and self.dtype == out.dtype:
-            rows.gather(indices, out)
-            self._scale(out)
-        elif size > len(scratch.values) and isinstance(rows, ArrayRows):
-            for position, index in enumerate(indices):
-                self.write(rows.array[index], out[position], scratch)
-        else:
-            step = len(scratch.values) // size
-            for start in range(0, len(indices), step):
-                part = out[start : start + step]
-                work = self._work(part, scratch)
-                rows.gather(indices[start : start + step], work)
-                self._finish(work, part, scratch)
-
-    def write(self, values: Array, out: Array, scratch: _Scratch) -> None:
-        """out = the scaled values of one sample."""
-        if self.fill is None and self.shift is None and self.scale is None:
-            out[...] = values
-            return
-        for piece, part in _cut(values, out, len(scratch.values)):
-            work = self._work(part, scratch)
-            work[...] = piece
-            self._finish(work, part, scratch)
-
-    def _work(self, out: Array, scratch: _Scratch) -> Array:
-        if self.dtype == out.dtype:
-            return out
-        return scratch.values[: out.size].reshape(out.shape)
-
-    def _finish(self, work: Array, out: Array, scratch: _Scratch) -> None:
-        if self.fill is not None:
-            missing = scratch.missing[: work.size].reshape(work.shape)
-            np.isnan(work, out=missing)
-            for marker in self.markers:
-                np.copyto(work, self.fill, where=missing)
-                np.equal(work, marker, out=missing)
-            np.copyto(work, self.fill, where=missing)
-        self._scale(work)
-        if work is not out:
-            out[...] = work
-
-    def _scale(self, values: Array) -> None:
-        if self.shift is not None:
-            values -= self.shift
-        if self.scale is not None:
-            values *= self.scale
-
-
-def _cut(values: Array, out: Array, size: int) -> Iterator[tuple[Array, Array]]:
-    """Matching parts of two arrays of one shape, each of at most `size` elements."""
-    if values.size <= size:
-        yield values, out
-        return
-    step = size // (values.size // len(values))
-    for start in range(0, len(values), max(step, 1)):
-        if step:
-            yield values[start : start + step], out[start : start + step]
-        else:
-            yield from _cut(values[start], out[start], size)
 
 
 class Source:
@@ -149,7 +29,7 @@ class Source:
 
     def __init__(
         self,
-        schema: Terms,
+        schema: Schema,
         dataset: Dataset,
         inputs: Scaling,
         positions: Array | None,
@@ -181,9 +61,7 @@ class Source:
         incomplete = table and (not self._arrays or self._arrays.incomplete or markers is not None)
         incomplete = incomplete or (dataset.measured and dataset.input_dtype.kind == "f")
         fill = schema.input_fill if incomplete else None
-        self._inputs = _Scaler.of(inputs, fill, dataset.input_dtype, schema.dtype)
-        if markers is not None:
-            self._inputs = replace(self._inputs, markers=markers.astype(self._inputs.dtype))
+        self._inputs = Scaler(inputs, dataset.input_dtype, schema.dtype, fill, markers)
 
         self.y_shape = dataset.target_shape if targets else None
         self.y_dtype: np.dtype[Any] | None = None
@@ -195,15 +73,15 @@ class Source:
                 self.y_shape = self.x_shape[:2]
         elif targets:
             self.y_dtype = schema.dtype
-        self._targets = _Scaler.of(schema.targets, None, np.dtype(np.float64), schema.dtype)
+        self._targets = Scaler(schema.targets, np.dtype(np.float64), schema.dtype)
         self._mask_lookup: Array | None = None  # the same, from the values in an array of masks
         if self._arrays and self._arrays.coding and dataset.masks and self._lookup is not None:
             self._mask_lookup = self._lookup[self._arrays.coding.mask_lookup + 1]
 
         self._scratch_size = max(_SCRATCH, self.x_shape[-1], schema.outputs)
-        self._scratch: queue.SimpleQueue[_Scratch] = queue.SimpleQueue()
-        for _ in range(_READERS):
-            self._scratch.put(_Scratch(self._scratch_size))
+        self._scratch: queue.SimpleQueue[Scratch] = queue.SimpleQueue()
+        for _ in range(min(_READERS, len(self))):
+            self._scratch.put(Scratch(self._scratch_size))
         self._lock = threading.Lock()
         self._opened: dict[tuple[int, int], OpenImage] = {}  # at most one, by index and epoch
 
@@ -232,7 +110,7 @@ class Source:
             part = max(part, Size(*self.x_shape[:2]).block, key=math.prod)  # read for its mean
         sizes = dict(self.dataset.outside_by_windows(part) if part else self.dataset.outside())
         vectors = 3 * 8 * self.x_shape[-1]
-        sizes["scaling"] = _READERS * _Scratch.nbytes(self._scratch_size) + vectors
+        sizes["scaling"] = _READERS * Scratch.nbytes(self._scratch_size) + vectors
         if self.augment is not None:
             relit = self.augment.brightness or self.augment.contrast  # that is done in floats
             value = max(self.dataset.input_dtype.itemsize, 4 if relit else 1)
@@ -278,8 +156,8 @@ class Source:
             return
         scratch = self._scratch.get()
         try:
-            for start in range(0, len(indices), _BLOCK):
-                block = slice(start, start + _BLOCK)
+            for start in range(0, len(indices), BLOCK):
+                block = slice(start, start + BLOCK)
                 rows = indices[block]
                 if self._indices is not None:
                     rows = self._indices.take(rows, out=scratch.indices[: len(rows)], mode="clip")
@@ -289,19 +167,19 @@ class Source:
         finally:
             self._scratch.put(scratch)
 
-    def _read_targets(self, data: ArrayDataset, rows: Indices, y: Array, scratch: _Scratch) -> None:
+    def _read_targets(self, data: ArrayDataset, rows: Indices, y: Array, scratch: Scratch) -> None:
         assert data.y is not None
         if self._lookup is None:
             self._targets.read(data.y, rows, y, scratch)
         elif self._mask_lookup is None:
             assert data.codes is not None
             codes = data.codes.take(rows, out=scratch.codes[: len(rows)], mode="clip")
-            _look_up(self._lookup, codes, y, scratch)
+            look_up(self._lookup, codes, y, scratch)
         else:
             assert isinstance(data.y, ArrayRows)
             for position, row in enumerate(rows):
                 mask = data.y.array[row].reshape(y.shape[1:])
-                _look_up(self._mask_lookup, mask, y[position], scratch)
+                look_up(self._mask_lookup, mask, y[position], scratch)
 
     def _read_sample(self, index: int, x: Array, y: Array | None, epoch: int) -> None:
         if len(self.x_shape) == 3:
@@ -336,7 +214,7 @@ class Source:
             if x is not None:
                 self._inputs.write(given, x, scratch)
             if y is not None and self._lookup is not None:
-                _look_up(self._lookup, np.asarray(target)[None], y[None], scratch)
+                look_up(self._lookup, np.asarray(target)[None], y[None], scratch)
             elif y is not None:
                 self._targets.write(target, y, scratch)
         finally:
@@ -345,12 +223,3 @@ class Source:
 
 def _sizes(dataset: Dataset) -> set[Size]:
     return {dataset.size(index) for index in range(len(dataset) if dataset.own_sizes else 1)}
-
-
-def _look_up(lookup: Array, values: Array, out: Array, scratch: _Scratch) -> None:
-    """out = lookup[values + 1]."""
-    for piece, part in _cut(values, out, len(scratch.values)):
-        entries = scratch.values.view(np.intp)[: piece.size].reshape(piece.shape)
-        entries[...] = piece
-        entries += 1
-        lookup.take(entries, out=part, mode="clip")

@@ -6,7 +6,7 @@ import numpy as np
 
 from minnet.backend import Array
 from minnet.data import Schema
-from minnet.data.dataset import UNKNOWN
+from minnet.data.dataset import IGNORED, UNKNOWN
 from minnet.kernels.totals import overlap_scores
 from minnet.planning.workload import LARGEST_CONFUSION
 
@@ -26,13 +26,13 @@ class ClassScores:
         guesses, labels = out.reshape(-1), targets.reshape(-1)
         for begin in range(0, len(labels), _PIECE):
             label, guess = labels[begin : begin + _PIECE], guesses[begin : begin + _PIECE]
-            self.unknown += len(wrong := guess[label == UNKNOWN])
-            self.counts[1] += np.bincount(wrong, minlength=self.classes)
-            label, guess = label[label >= 0], guess[label >= 0]
-            for row, found in zip(self.counts, (label, guess, label[label == guess]), strict=True):
-                row += np.bincount(found, minlength=self.classes)
+            self.unknown += int(np.count_nonzero(label == UNKNOWN))
+            kinds = label, guess[label != IGNORED], label[label == guess]
+            for row, found in zip(self.counts, kinds, strict=True):
+                row += np.bincount(found[found >= 0], minlength=self.classes)
             if self.confusion is not None:
-                np.add.at(self.confusion, (label, guess), 1)
+                both = (label >= 0) & (guess >= 0)  # an overflow gives no guess
+                np.add.at(self.confusion, (label[both], guess[both]), 1)
 
     def result(self) -> dict[str, Any]:
         true, _, right = self.counts.sum(axis=1)

@@ -23,8 +23,7 @@ from minnet.model.description import Description
 from minnet.model.metrics import ClassScores, ValueScores, YesNoScores
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
 from minnet.model.onnx_file import export_model
-from minnet.model.overflow import OverflowWatch
-from minnet.model.results import Collector, is_last, whole_samples
+from minnet.model.results import Collector, check_finite, is_last, whole_samples
 from minnet.model.shapes import network_for
 from minnet.nets import Network, Position, Sequential, heads
 from minnet.nets.loss import Loss
@@ -181,7 +180,7 @@ class Model:
         return save_model(path, self._description, self.host_vector())
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an ONNX file that takes unscaled float32 inputs, and return its path."""
+        """Write an ONNX file that takes raw inputs, as `predict` does, and return its path."""
         return export_model(path, self._description, self.host_vector())
 
     def host_vector(self) -> Array:
@@ -258,14 +257,15 @@ class Model:
         backend, count = request.resources.backend, len(source)
         model = self if backend is self.backend else self.on(backend)
         with (
-            OverflowWatch() as watch,
             model._last_session.open(layout, model.slab) as session,
             session.feed(source, range(count)) as feed,
             progress_bar(count, "sample", request.resources.progress or False) as bar,
         ):
 
             def hand_on(start: int, out: Array, band: Band | None, **targets: Array) -> None:
-                receive(start, watch.checked(start, out), band, **targets)
+                if not targets:  # in scores, a sample that overflows counts as wrong
+                    check_finite(start, out)
+                receive(start, out, band, **targets)
                 bar.update(len(out) * is_last(band))
 
             session.run(request.purpose, Batch(count, count), feed=feed, receive=hand_on)

@@ -8,6 +8,7 @@ import numpy as np
 
 from minnet.backend import Array
 from minnet.data import Schema
+from minnet.data.scaling import Scaling
 from minnet.data.windows import Size
 from minnet.errors import UsageError, require
 from minnet.memory import format_size
@@ -15,11 +16,11 @@ from minnet.model.container import Stored
 from minnet.model.description import Description
 from minnet.model.files import as_path, replacing
 from minnet.model.onnx_layers import CHANNELS_FIRST, CHANNELS_LAST, Layers, Writer, takes_any_size
-from minnet.notices import listing, warn
 
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, the first that resizes as Pillow does
 MOST_BYTES = 2**31 - 2**24  # of weights: a protocol buffer holds 2 GiB, the graph included
 EXTREME = 3.4e38  # float32's ends mark no data, however a file's tag rounds them
+FLOAT, BOOL, DOUBLE = 1, 9, 11  # ONNX's numbers for these types
 COARSE = 0.01  # of a column's spread: rounding by more than this shows in the results
 
 
@@ -33,38 +34,31 @@ def export_model(path: Any, description: Description, vector: Array) -> Path:
             f"an ONNX file holds under 2 GiB, and the weights are {format_size(nbytes)}"
         )
     writer = Writer(require("onnx", "onnx", "exporting a model"))
-    _check_scaling(description.schema)
-    y = Layers(writer, network, vector).through(_scaled(writer, description.schema))
-    proto = _model(writer, description, _result(writer, description, y))
+    schema = description.schema
+    precise = schema.input_dtype == "float64" and not schema.resize_to  # Resize lacks float64
+    wide_input = precise and _needs_float64(schema.inputs)
+    wide_output = _needs_float64(schema.targets)
+    x = _scaled(writer, schema, wide_input)
+    wide = set(writer.constants) if wide_input else set()  # the constants to keep in float64
+    y = Layers(writer, network, vector).through(x)
+    of_the_net = set(writer.constants)
+    y = _result(writer, description, y, wide_output)
+    wide |= set(writer.constants) - of_the_net if wide_output else set()
+    proto = _model(writer, description, y, wide_input, wide_output)
     with replacing(target) as file:
-        _write(file, proto, writer)
+        _write(file, proto, writer, wide)
     return target
 
 
-def _check_scaling(schema: Schema) -> None:
-    """minnet scales float64 data in float64, and the file has only float32 to do it in."""
-    parts = [("target", schema.target_names, schema.targets)]
-    if schema.input_dtype == "float64":
-        parts.append(("input", schema.input_names, schema.inputs))
-    for what, names, scaling in parts:
-        with np.errstate(all="ignore"):
-            shift, scale = np.array([scaling.shift, scaling.scale], np.float32)
-            lost = np.spacing(np.abs(shift)) * scale  # as a share of the values' spread
-            beyond = ~np.isfinite(lost) | ((scaling.scale > 0) & ~np.isfinite(1 / scale))
-        for at in np.flatnonzero(beyond)[:1]:
-            raise UsageError(
-                f"the file computes in float32, whose range does not reach {what} "
-                f"{listing([names[at] if names else int(at)])}. Train with it in other units."
-            )
-        if coarse := [names[at] if names else int(at) for at in np.flatnonzero(lost > COARSE)]:
-            warn(
-                f"the file computes in float32, which has too few digits for {what} "
-                f"{listing(coarse)}, whose values lie close together and far from 0. Its results "
-                "will differ from minnet's. Subtract the offset, and train again."
-            )
+def _needs_float64(scaling: Scaling) -> bool:
+    """Whether float32 lacks the digits or the range for these values, as for timestamps."""
+    with np.errstate(all="ignore"):
+        shift, scale = np.array([scaling.shift, scaling.scale], np.float32)
+        lost = np.spacing(np.abs(shift)) * scale  # as a share of the values' spread
+        return not ((lost <= COARSE) & ((scaling.scale == 0) | np.isfinite(1 / scale))).all()
 
 
-def _write(file: BinaryIO, model: Any, writer: Writer) -> None:
+def _write(file: BinaryIO, model: Any, writer: Writer, wide: set[str]) -> None:
     """Write the model, and then the constants of its graph a piece at a time.
 
     The onnx package would hold five copies of the weights. A field of a protocol buffer is its
@@ -73,7 +67,7 @@ def _write(file: BinaryIO, model: Any, writer: Writer) -> None:
     onnx, graph = writer.onnx, model.graph.SerializeToString()
     tensors, length = [], len(graph)
     for name, array in writer.constants.items():
-        dtype = np.dtype("<f4" if array.dtype.kind == "f" else "<i8")
+        dtype = np.dtype("<i8" if array.dtype.kind != "f" else "<f8" if name in wide else "<f4")
         code, nbytes = onnx.helper.np_dtype_to_tensor_dtype(dtype), array.size * dtype.itemsize
         head = onnx.TensorProto(name=name, dims=array.shape, data_type=code).SerializeToString()
         head += _opening(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, nbytes)
@@ -95,14 +89,15 @@ def _opening(field: int, length: int) -> bytes:
     return bytes([field << 3 | 2, *(digit | 128 for digit in digits[:-1]), digits[-1]])
 
 
-def _scaled(writer: Writer, schema: Schema) -> str:
+def _scaled(writer: Writer, schema: Schema, wide: bool) -> str:
     """The net's input: raw values, resized, with their gaps filled, and scaled."""
     op, x = writer.op, "input"
     missing = _missing(writer, schema, x)
     if schema.resize_to:
         x, missing = _resized(writer, schema, schema.resize_to, x, missing)
     x = op("Where", missing, schema.input_fill, x)
-    return op("Mul", op("Sub", x, schema.inputs.shift), schema.inputs.scale)
+    x = op("Mul", op("Sub", x, schema.inputs.shift), schema.inputs.scale)
+    return op("Cast", x, to=FLOAT) if wide else x
 
 
 def _missing(writer: Writer, schema: Schema, x: str) -> str:
@@ -115,8 +110,8 @@ def _missing(writer: Writer, schema: Schema, x: str) -> str:
         else:
             found = op("Equal", x, marker)
         if schema.details.get("bits") == 8:  # one dark band is a colour; all of them, no data
-            every = op("ReduceMin", op("Cast", found, to=writer.onnx.TensorProto.FLOAT), [-1])
-            found = op("Cast", every, to=writer.onnx.TensorProto.BOOL)
+            every = op("ReduceMin", op("Cast", found, to=FLOAT), [-1])
+            found = op("Cast", every, to=BOOL)
         missing = op("Or", missing, found)
     return missing
 
@@ -143,20 +138,23 @@ def _resized(writer: Writer, schema: Schema, size: Size, x: str, missing: str) -
     return op("Round", x) if whole_numbers else x, op("LessOrEqual", weight, zero)
 
 
-def _result(writer: Writer, description: Description, y: str) -> str:
+def _result(writer: Writer, description: Description, y: str, wide: bool) -> str:
     """What `predict_proba` gives, or for regression `predict`."""
     schema = description.schema
     if description.loss.yes_no:
         return writer.op("Sigmoid", y, name="probabilities")
     if schema.classes is not None:
         return writer.op("Softmax", y, axis=-1, name="probabilities")
+    y = writer.op("Cast", y, to=DOUBLE) if wide else y
     y = writer.op("Add", writer.op("Div", y, schema.targets.scale), schema.targets.shift)
     if schema.target_form == "flat":
         return writer.op("Squeeze", y, [-1], name="values")
     return writer.op("Identity", y, name="values")
 
 
-def _model(writer: Writer, description: Description, output: str) -> Any:
+def _model(
+    writer: Writer, description: Description, output: str, wide_input: bool, wide_output: bool
+) -> Any:
     network, schema, helper = description.network, description.schema, writer.onnx.helper
     given: list[int | str] = ["batch", *network.input_shape]
     made: list[int | str] = ["batch", *network.output_shape]
@@ -167,8 +165,8 @@ def _model(writer: Writer, description: Description, output: str) -> Any:
         if len(network.output_shape) == 3 and not schema.resize_to:
             made[1:3] = "output_height", "output_width"
     ends = [
-        [helper.make_tensor_value_info(name, writer.onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("input", given), (output, made))
+        [helper.make_tensor_value_info(name, DOUBLE if wide else FLOAT, shape)]
+        for name, shape, wide in (("input", given, wide_input), (output, made, wide_output))
     ]
     model = helper.make_model(
         helper.make_graph(writer.nodes, "minnet", *ends),

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from minnet.advice import advice
 from minnet.backend import Array, Shape, system
 from minnet.engine import Band
-from minnet.errors import OutOfMemoryError, UsageError
+from minnet.errors import DataError, OutOfMemoryError, UsageError
 from minnet.memory import format_size
 
 SURELY_FITS = 2**24  # bytes, for which it is not worth asking the system
@@ -71,6 +72,22 @@ def whole_samples(receive: Callable[[int, Array], None]) -> Receiver:
             sample = None
 
     return gather
+
+
+def check_finite(start: int, out: Array) -> None:
+    """Huge inputs can overflow. Values then show NaN or infinity, and labels -1."""
+
+    def sound(values: Array) -> bool:
+        if values.dtype.kind == "i":
+            return bool(values.min() >= 0)
+        return math.isfinite(values.min()) and math.isfinite(values.max())
+
+    if not sound(out):
+        sample = start + list(map(sound, out)).index(False)
+        raise DataError(
+            f"the net's outputs are not finite for sample {sample}. Look for huge values in it. "
+            "If they are right, train with " + advice("dtype", "float64") + "."
+        )
 
 
 def is_last(band: Band | None) -> bool:

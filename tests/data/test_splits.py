@@ -43,6 +43,11 @@ def test_repeated_samples_stay_on_one_side(x):
     assert apart(original, *folds(data, 5))
 
 
+def test_the_repeated_rows_of_an_object_stay_on_one_side():
+    original = np.arange(120).repeat(3)
+    assert apart(original, *split(list(zip(X[original], LABELS[original], strict=True)), 0.2))
+
+
 def test_random_labels_on_repeated_rows_score_as_chance():
     x, y = RANDOM.normal(size=(100, 20)).repeat(4, 0), RANDOM.integers(0, 2, 100).repeat(4)
     run = minnet.train(minnet.feedforward(32), (x, y), validation=0.3, patience=None, epochs=40)

@@ -93,20 +93,22 @@ def test_a_name_that_is_not_utf_8_is_kept(tmp_path):
     assert assert_exports(model, model.predict_proba, [TABLE], tmp_path)["classes"] == model.classes
 
 
-def test_values_that_float32_cannot_hold_are_named(tmp_path):
-    extra("onnx")
-
-    def export(x, y):
-        minnet.build(minnet.feedforward(4), (x, y)).export(tmp_path / "model.onnx")
-
-    with pytest.raises(UsageError, match="range does not reach target 0"):
-        export(TABLE, 1e40 * TABLE[:, 0] ** 0.01)
-    with pytest.raises(UsageError, match="range does not reach input 2"):
-        export(TABLE * [1, 1, 1e-42], LABELS)
-    with pytest.warns(minnet.MinnetWarning, match="too few digits for input 1,"):
-        export(TABLE + np.array([0, 1.7e9, 0]), LABELS)
-    with warnings.catch_warnings(action="error"):
-        export(TABLE * [1e9, 0, 1e-9] + 2000 * np.arange(3) % 4000, TABLE[:, 0])
+@pytest.mark.parametrize(
+    ("x", "y", "types"),
+    [
+        (TABLE, 1e40 * TABLE[:, 0] ** 0.01, ["float", "double"]),
+        (TABLE * [1, 1, 1e-42], TABLE[:, 0], ["double", "float"]),
+        (TABLE + np.array([0, 1.7e9, 0]), TABLE[:, 0] + 1e9, ["double", "double"]),
+        (TABLE * [1e9, 0, 1e-9] + [0, 2000, 0], TABLE[:, 0], ["float", "float"]),
+    ],
+)
+def test_values_that_float32_cannot_hold_go_in_float64(x, y, types, tmp_path):
+    model = minnet.build(minnet.feedforward(4), (x, y))
+    session = session_of(model.export(tmp_path / "model.onnx"))
+    ends = session.get_inputs() + session.get_outputs()
+    assert [end.type for end in ends] == [f"tensor({name})" for name in types]
+    found = session.run(None, {"input": x.astype("f4" if types[0] == "float" else "f8")})[0]
+    np.testing.assert_allclose(found, model.predict(x), rtol=0, atol=1e-4 * y.std())
 
 
 class Leaky(ReLU):

@@ -64,12 +64,9 @@ def test_a_sample_that_overflows_is_named(loss, method, minnet_backend):
     weights = {"0.weight": np.ones((3, 3)), "0.bias": np.zeros(3)}
     net, x = minnet.Sequential(layers.Dense()), X.copy()
     model = minnet.build(net, (X, targets), 0, weights, loss=loss, scale=None)
-    usual = getattr(model, method)(x, backend=minnet_backend, chunk_size=8)
     x[[21, 40]] = 3e38
-    with pytest.warns(minnet.MinnetWarning, match="not finite for sample 21") as caught:
-        out = getattr(model, method)(x, backend=minnet_backend, chunk_size=8)
-    assert len(caught) == 1
-    np.testing.assert_equal(out[:21], usual[:21])
+    with pytest.raises(minnet.DataError, match="not finite for sample 21"):
+        getattr(model, method)(x, backend=minnet_backend, chunk_size=8)
 
 
 def test_the_plan_of_an_evaluation_counts_the_confusion_matrix():
