@@ -27,6 +27,10 @@ class TableFlags(Group):
     ] = None
     labels: Annotated[str | None, table("FILE", "The targets, if they are kept apart.")] = None
     drop: Annotated[list[str] | None, table("COLUMNS", "Columns to leave out.")] = None
+    keep: Annotated[list[str] | None, table("COLUMNS", "Identifiers to use as inputs.")] = None
+    keep_together: Annotated[
+        str | None, table("COLUMN", "Rows that share it stay on one side of every split.")
+    ] = None
     categorical: Annotated[
         list[str] | None, table("COLUMNS", "Columns of numbers that are categories.")
     ] = None
@@ -48,7 +52,7 @@ class TableFlags(Group):
     def options(self) -> dict[str, Any]:
         """For `read_table`."""
         options = self.given()
-        for name in ("target", "drop", "categorical", "missing"):
+        for name in ("target", "drop", "keep", "categorical", "missing"):
             if name in options:
                 options[name] = tuple(values.items(options[name]))
         if self.target == ["none"]:
@@ -68,9 +72,13 @@ class ImageFlags(Group):
     channels: Annotated[int | None, image("N", "1 for grey, 3 for colour, or so many bands.")] = (
         None
     )
-    bits: Annotated[int | None, image("8|16|32|64", "The depth of a pixel; from 32, floats.")] = (
+    bits: Annotated[int | None, image("8|12|16|32|64", "The depth of a pixel; from 32, floats.")] = (
         None
     )
+    no_data: Annotated[
+        str | None,
+        image("VALUE|none", "The pixel value that means no data. Default: as the files say."),
+    ] = None
     pages: Pages = None
     background: Background = None
 

@@ -94,6 +94,7 @@ class Reader:
         """With the training table's columns and categories; they do not depend on its scaling."""
         schema = fit_schema(data, scale=None, dtype="float64")
         file_options = replace(self.table, target=None, drop=None, categorical=None)
+        file_options = replace(file_options, keep=None, keep_together=None)
         flags = file_options if "table" in schema.details else self.table
         return table_for_model(path, schema, replace(flags, labels=labels), targets=True)
 

@@ -1,8 +1,10 @@
 """A file's bytes as text: unpacked, decoded, and cut into chunks of whole lines."""
 
 import bz2
+import codecs
 import gzip
 import io
+import json
 import lzma
 import re
 import zipfile
@@ -11,21 +13,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import chardetng_py
+
 from minnet.advice import advice
 from minnet.data.foreign import reading
 from minnet.errors import DataError
-from minnet.notices import listing
+from minnet.notices import announce, listing
 
 CHUNK = 1 << 16  # characters
 MAX_LINE = 8 << 20  # characters
 MAX_EMPTY_LINES = 1 << 21  # twice the rows of a sheet, which may all be exported
 
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh.1AY&SY": bz2, b"\xfd7zXZ": lzma}
-_ENCODINGS = (  # Unicode, and what Windows saves text in
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
-    *("gb18030", "big5", "euc-jp", "koi8-r"),
-)
 
 
 class Chunk(NamedTuple):
@@ -59,15 +58,24 @@ def telling_bytes(path: Path) -> bytes:
 
 
 def guess_encoding(sample: bytes) -> str:
-    """chardet's guess. It knows prose, so it gets the rows' words, and each such row once."""
-    import chardet
+    """The form of Unicode that the first bytes declare, or else chardetng's guess."""
+    declared = json.detect_encoding(sample)
+    guess = chardetng_py.detect(sample, allow_utf8=True) if declared == "utf-8" else declared
+    return codecs.lookup(guess).name
 
-    rows = (tuple(re.findall(rb"[^\d.,;\t]+", line)) for line in sample.lower().split(b"\n"))
-    words = b"\n".join(word for row in dict.fromkeys(rows) for word in row)
-    guess = chardet.detect(
-        words, max_bytes=len(words) + 1, include_encodings=_ENCODINGS, compat_names=False
-    )
-    return guess["encoding"] or "utf-8"  # None for what is not text
+
+def read_text(path: Path) -> str:
+    """A small text file. A guess of its encoding is announced."""
+    encoding = guess_encoding(sample := telling_bytes(path))
+    if not encoding.startswith("utf"):
+        announce(f"{path.name}: {describe_guess(sample, encoding)}.")
+    return "".join(chunk.text for chunk in read_chunks(path, encoding))
+
+
+def describe_guess(sample: bytes, encoding: str) -> str:
+    cells = re.split("[,;\t\n]", sample.decode(encoding, "replace"))
+    shown = listing([cell for cell in cells if not cell.isascii()][:1])
+    return f"Not UTF-8, so read as {encoding} ({shown})"
 
 
 def read_chunks(path: Path, encoding: str, size: int = CHUNK) -> Iterator[Chunk]:

@@ -1,5 +1,6 @@
 """What a model remembers of a table's columns."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -7,6 +8,8 @@ from minnet.errors import DataError
 
 MAX_COLUMNS = 250_000  # in a file, and again once categories are one-hot
 KINDS = ("number", "flag", "date", "time", "category")
+# A date's day, month and year; a time that is minutes:seconds; a number with K for thousands.
+ORDERS = ("", "dmy", "mdy", "ymd", "ms", "K")
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +18,7 @@ class Column:
     kind: str = "number"  # one of KINDS; or "empty", while a file is being read
     decimal: str = "."
     unit: str = ""
-    order: str = ""  # of a date's day, month and year
+    order: str = ""  # one of ORDERS
     categories: tuple[str, ...] = ()
     literal: bool = False  # named by `categorical`, so that "NA" is a category like any other
 
@@ -42,7 +45,7 @@ class Column:
         column = Column(**{**saved, "categories": _texts(saved.get("categories", []))})
         _texts([column.name, column.kind, column.decimal, column.unit, column.order])
         _require(column.kind in KINDS and column.decimal in (".", ","))
-        _require(column.order in ("", "dmy", "mdy", "ymd") and isinstance(column.literal, bool))
+        _require(column.order in ORDERS and isinstance(column.literal, bool))
         _require(bool(column.categories) == (column.kind == "category"))
         _require(len(set(column.categories)) == len(column.categories))
         return column
@@ -60,6 +63,8 @@ class Layout:
     targets: tuple[int, ...]
     missing: tuple[str, ...]
     target_units: tuple[str, ...] = ()  # empty if no target has one
+    identifiers: tuple[str, ...] = ()  # the columns that name the rows, and so are no inputs
+    options: tuple[tuple[str, str | int], ...] = ()  # of `read_table`, as given or detected
 
     @property
     def width(self) -> int:
@@ -67,11 +72,11 @@ class Layout:
         return sum(len(column.categories) or 1 for column in self.columns)
 
     @staticmethod
-    def of_numbers(width: int, targets: int) -> "Layout":
-        """For a model trained on arrays: a file must hold its inputs, then its targets."""
-        columns = tuple(Column(f"column {position}") for position in range(width))
-        positions = tuple(range(width + targets))
-        return Layout(columns, False, len(positions), positions[:width], positions[width:], ())
+    def of_numbers(width: int, targets: int, names: tuple[str, ...] | None = None) -> "Layout":
+        """For a model trained on arrays: a file holds these `names`, or inputs and then targets."""
+        columns = tuple(map(Column, names or (f"column {at}" for at in range(width))))
+        at = tuple(range(width + targets))
+        return Layout(columns, bool(names), len(at), at[:width], at[width:], ())
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -81,12 +86,15 @@ class Layout:
             "inputs": list(self.inputs),
             "targets": list(self.targets),
             "missing": list(self.missing),
-        } | ({"target_units": list(self.target_units)} if self.target_units else {})
+            "target_units": list(self.target_units),
+            "identifiers": list(self.identifiers),
+            "options": dict(self.options),
+        }
 
     @staticmethod
     def from_json(saved: Any) -> "Layout":
         _require(isinstance(saved, dict))
-        saved = {"target_units": [], **saved}
+        saved = {"target_units": [], "identifiers": [], "options": {}, **saved}
         _require(set(saved) == {field.name for field in fields(Layout)})
         count = saved["count"]
         _require(type(count) is int and 0 < count <= MAX_COLUMNS)
@@ -99,7 +107,18 @@ class Layout:
         inputs, targets = tuple(saved["inputs"]), tuple(saved["targets"])
         missing, units = _texts(saved["missing"]), _texts(saved["target_units"])
         _require(len(units) in (0, len(targets)))
-        return Layout(columns, saved["named"], count, inputs, targets, missing, units)
+        _require(isinstance(saved["options"], dict))
+        rest = (missing, units, _texts(saved["identifiers"]), tuple(saved["options"].items()))
+        return Layout(columns, saved["named"], count, inputs, targets, *rest)
+
+
+def numbers_in(texts: tuple[str, ...]) -> tuple[float, ...]:
+    """Those of the marks for a missing cell that are numbers."""
+    numbers = []
+    for text in texts:
+        with suppress(ValueError):
+            numbers.append(float(text.replace(",", ".")))
+    return tuple(numbers)
 
 
 def _texts(saved: Any) -> tuple[str, ...]:

@@ -149,13 +149,13 @@ def test_a_label_column_that_is_not_last_is_pointed_out(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("names", "row", "empty"), [("a", "5", ""), ("a,b", "5,6", ",")])
-def test_empty_rows_do_not_shift_predictions_unannounced(names, row, empty, tmp_path):
+def test_empty_rows_do_not_shift_predictions_unannounced(names, row, empty, tmp_path, capsys):
     path = tmp_path / "t.csv"
     path.write_text(f"{names},y\n{row},u\n1{row},v\n")
     model = minnet.build(minnet.feedforward(2), minnet.read_table(path))
     path.write_text(f"{names}\n{row}\n{empty}\n{row}\n")
-    with pytest.warns(MinnetWarning, match="from line 3 on"):
-        assert len(model.predict(path)) == 2
+    assert model.schema.source(path, targets=False).dataset.row_numbers().tolist() == [2, 4]
+    assert "empty rows amid the data, from line 3" in capsys.readouterr().err
     path.write_text(f"{names}\n{row}\n{empty.replace(',', 'NA,')}NA\n{row}\n{empty}\n")
     with warnings.catch_warnings():
         warnings.simplefilter("error")

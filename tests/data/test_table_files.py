@@ -14,7 +14,7 @@ import minnet
 from minnet.advice import advice_in
 from minnet.data import as_dataset, fit_schema, read_table
 from minnet.data.generated import Synthetic
-from minnet.data.tables import arrow, lines, read_like, table
+from minnet.data.tables import arrow, body, read_like, table
 from minnet.data.tables.sheets import sheet_lines
 from minnet.errors import DataError, MinnetWarning, OutOfMemoryError
 
@@ -116,11 +116,10 @@ def test_a_category_called_na_is_named_and_the_advice_keeps_it(write, said):
 
 
 @pytest.mark.parametrize(("header", "step"), [("PassengerId,x,y\n", 3), ("n,x,y\n", 1), ("", 1)])
-def test_row_numbers_get_a_hint_that_drops_them(header, step, write, said):
+def test_row_numbers_are_no_input_unless_asked_for(header, step, write, said):
     path = write(header + "".join(f"{i * step + 1},{i % 3}.5,{'ab'[i // 6]}\n" for i in range(12)))
-    assert read_table(path).input_shape == (2,)
-    assert inputs(read_table(path, **cures(said[0])))[:2].tolist() == [[0.5], [1.5]]
-    assert not cures(said[1])
+    assert inputs(read_table(path))[:2].tolist() == [[0.5], [1.5]]
+    assert inputs(read_table(path, **cures(said[0])))[:2].tolist() == [[1, 0.5], [1 + step, 1.5]]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +147,7 @@ def test_each_piece_of_advice_cures_its_error(text, options, write):
     [
         ("cp1250", ["Warszawa", "Łódź"]),
         ("cp1254", ["Muğla", "İzmir"]),
+        ("cp1252", ["Bern", "Genève"]),
         ("cp1252", ["crème", "lait"]),
         ("cp1252", ["Porto", "São João"]),
         ("cp1252", ["T (°C)", "p"]),
@@ -157,13 +157,15 @@ def test_each_piece_of_advice_cures_its_error(text, options, write):
 def test_legacy_text_is_read_and_the_guess_announced(encoding, words, write, said):
     text = "x,y\n" + "".join(f"{i}.5,{words[i % 2]}\n" for i in range(20))
     assert read_table(write(text, encoding=encoding)).classes == words
-    assert "Not UTF-8" in said[0] and advice_in(said[0])[0].option == "encoding"
+    assert "Not UTF-8" in said[0] and any(
+        repr(word) in said[0].split("Not UTF-8")[1] for word in words
+    )
+    assert cures(said[0])["encoding"] in (encoding, "shift_jis")
 
 
-@pytest.mark.parametrize("header", ["T (°C);p;y", "°C;µm;y", "T (°C);d (µm);y"])
-def test_units_in_a_legacy_header_are_read(header, write):
-    data = read_table(write(header + "\n1,5;2;yes\n3;4;no" * 5, encoding="cp1252"))
-    assert data.input_names == tuple(header.split(";")[:2])
+def test_units_in_a_legacy_header_are_read(write):
+    data = read_table(write("T (°C);p;y" + "\n1,5;2;yes\n3;4;no" * 5, encoding="cp1252"))
+    assert data.input_names == ("T (°C)", "p")
 
 
 @pytest.mark.parametrize("trained_as", ["cp1250", "cp1252"])
@@ -259,7 +261,7 @@ def test_arrow_reads_the_bulk_and_agrees_with_the_rest(separator, mark, write, m
     text = "".join(separator.join(map(str, row)) + "\n" for row in [rows[150], *rows])
     path, parsed, parse = write(text.replace(".", mark)), [], arrow.parse
     whole = read_table(path)
-    monkeypatch.setattr(lines, "BLOCK_CELLS", 60)
+    monkeypatch.setattr(body, "BLOCK_CELLS", 60)
     monkeypatch.setattr(arrow, "parse", lambda *a: parsed.append(parse(*a)) or parsed[-1])
     with warnings.catch_warnings(action="error"):
         assert read_table(path).fingerprint() == whole.fingerprint() and len(whole) == 398

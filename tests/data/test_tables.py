@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from support import extra
 
 from minnet.data import Schema, as_dataset, fit_schema, read_table, split
-from minnet.data.tables import lines, read_like, store
+from minnet.data.tables import body, read_like, store
 from minnet.errors import DataError, MinnetError, MinnetWarning, StorageError, UsageError
 
 ROWS = [
@@ -275,7 +275,7 @@ def test_matching_by_position_says_what_it_leaves_out(write, capsys):
 
 
 def test_late_rows_settle_what_early_ones_leave_open(write, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_CELLS", 16)
+    monkeypatch.setattr(body, "BLOCK_CELLS", 16)
     text = "a;b;c;y\n" + "1;;01/02/1970;0\n" * 30 + "1,5;x;01/13/1970;1\n"
     np.testing.assert_array_equal(
         inputs(read_table(write(text)))[[0, -1]], [[1, np.nan, 1], [1.5, 1, 12]]
@@ -290,7 +290,7 @@ def test_long_files_give_the_same_in_blocks_of_any_size(separator, write, monkey
         rows[70] = '"two\nlines",2,0\n'
     text = ("c,x,y\n" + "".join(rows) + "Total,5,1\n").replace(",", separator)
     whole = read_table(write(text))
-    monkeypatch.setattr(lines, "BLOCK_CELLS", 16)
+    monkeypatch.setattr(body, "BLOCK_CELLS", 16)
     assert len(whole) == 88 and read_table(write(text)).fingerprint() == whole.fingerprint()
     for wrong in ("inf", "1_0", "0x1"):
         with pytest.raises(DataError, match="line 65"):
@@ -300,7 +300,7 @@ def test_long_files_give_the_same_in_blocks_of_any_size(separator, write, monkey
 @pytest.fixture
 def small_limits(monkeypatch):
     monkeypatch.setattr(store, "MEMORY_LIMIT", 1000)
-    monkeypatch.setattr(lines, "BLOCK_CELLS", 400)
+    monkeypatch.setattr(body, "BLOCK_CELLS", 400)
 
 
 @pytest.mark.parametrize("by_position", [True, False])

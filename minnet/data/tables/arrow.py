@@ -12,7 +12,7 @@ import pyarrow.csv
 from minnet.data.foreign import reading
 from minnet.data.tables.cells import MISSING_NUMBERS, MISSING_WORDS
 from minnet.data.tables.frames import array_cells
-from minnet.data.tables.grid import BLOCK_CELLS, Block, Cells, Grid, Needs
+from minnet.data.tables.grid import BLOCK_CELLS, Block, Cells, Coded, Grid, Needs
 from minnet.notices import listing
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())  # each different cell is decoded once
@@ -59,8 +59,7 @@ def _columns(batch: Any, positions: Sequence[int], width: int) -> list[Cells]:
 
 def _cells(column: Any) -> Cells:
     if column.type == _TEXT and not column.null_count:
-        texts = np.array(column.dictionary.to_pylist(), object)
-        return list(texts[np.from_dlpack(column.indices).astype(np.intp)].tolist())
+        return Coded(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
     if pa.types.is_decimal(column.type):
         return _cells(column.cast(pa.float64()))
     if pa.types.is_primitive(column.type) and column.type != pa.bool_():

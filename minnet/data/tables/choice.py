@@ -10,9 +10,6 @@ from minnet.data.tables.options import Options, advising
 from minnet.errors import DataError
 from minnet.notices import counted, listing, plural
 
-_CODE_PAGES = [f"cp{n}" for n in (*range(1250, 1259), 874, 932, 936, 949, 950)]
-_CODE_PAGES += ["latin-1", "macroman"]
-
 
 @dataclass(frozen=True)
 class Wanted:
@@ -27,7 +24,7 @@ class Wanted:
 class Choice:
     inputs: list[int]  # positions in the file
     targets: list[int]
-    expected: dict[int, Column]  # the columns whose kind is not left to the survey
+    expected: dict[int, Column]  # the columns whose kind is not left to detection
     note: str = ""  # on how columns were matched
     warning: str = ""
 
@@ -44,6 +41,20 @@ def choose_columns(grid: Grid, options: Options) -> Choice:
     expected = {at: Column(grid.names[at], "category", literal=True) for at in literal - dropped}
     taken = {*targets, *(grid.targets or ())}
     return Choice([position for position in kept if position not in taken], targets, expected)
+
+
+def choose_as_recorded(grid: Grid, options: Options, recorded: Wanted) -> Choice:
+    """For a training file that is read again: what the options leave open is as it was."""
+    choice, layout = choose_columns(grid, options), recorded.layout
+    if (grid.width, tuple(choice.targets)) != (layout.count, layout.targets):
+        return choice
+    expected = dict(zip(layout.inputs, layout.columns, strict=True))
+    for at, unit in zip(layout.targets, layout.target_units, strict=False):
+        expected |= {at: Column(grid.names[at], unit=unit)} if unit in ("K", "M", "k") else {}
+    if recorded.classes:
+        expected[layout.targets[0]] = Column(grid.names[layout.targets[0]], "category")
+    inputs = [at for at in choice.inputs if at in expected]
+    return Choice(inputs, choice.targets, expected | choice.expected)
 
 
 def _given_targets(grid: Grid, options: Options) -> list[int]:
@@ -76,18 +87,12 @@ def choose_like(grid: Grid, options: Options, wanted: Wanted) -> Choice:
     if wanted.classes and len(targets) == 1 and targets[0] not in expected:
         literal = not MISSING_WORDS.isdisjoint(wanted.classes)  # the model has a class such as NA
         expected[targets[0]] = Column(grid.names[targets[0]], "category", literal=literal)
-    expected = {at: replace(column, name=grid.names[at]) for at, column in expected.items()}
+    if not layout.named:
+        expected = {at: replace(column, name=grid.names[at]) for at, column in expected.items()}
     choice = Choice(inputs, targets, expected)
     if by_name or options.target is not False:
         return choice
     return _naming_unread(choice, grid, options, layout)
-
-
-def spelling_words(words: tuple[str, ...], sample: bytes, encoding: str) -> str:
-    """The code page in which a file spells a model's names and categories as training did."""
-    wanted = [word for word in words if not word.isascii()][:500]
-    texts = {page: sample.decode(page, "replace") for page in (encoding, *_CODE_PAGES)}
-    return max(texts, key=lambda page: sum(word in texts[page] for word in wanted))
 
 
 def _naming_unread(choice: Choice, grid: Grid, options: Options, layout: Layout) -> Choice:

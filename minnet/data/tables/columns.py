@@ -1,4 +1,4 @@
-"""Turning one column's cells into numbers, a block at a time."""
+"""Reading one column in a known notation. Nothing is guessed: a cell that breaks it is refused."""
 
 import math
 import re
@@ -8,20 +8,17 @@ from typing import Any
 import numpy as np
 
 from minnet.data.dataset import Array
-from minnet.data.layout import Column
+from minnet.data.layout import Column, numbers_in
 from minnet.data.tables.cells import (
-    DATE_ORDERS,
     FLAGS,
     MISSING_WORDS,
-    Quantity,
     clean,
     is_missing,
-    parse_date,
     parse_number,
-    parse_time,
-    spell,
+    same_unit,
 )
-from minnet.data.tables.grid import Block, Cells, Grid
+from minnet.data.tables.dates import Duration, parse_date, parse_time
+from minnet.data.tables.grid import Block, Cells, Coded, Grid
 from minnet.data.tables.options import Options, refusal
 from minnet.errors import DataError
 
@@ -42,6 +39,25 @@ def plain_numbers(cells: Sequence[str], decimal: str) -> Array | None:
         return None
 
 
+def read_cell(column: Column, text: str) -> float | None:
+    """The value of clean text that is no gap, or None if it is not written as the column is."""
+    if column.kind == "date":
+        readings = {parse_date(text, order) for order in ({column.order} - {""} or ("dmy", "mdy"))}
+        return readings.pop() if len(readings) == 1 else None
+    if column.kind == "time":
+        return parse_time(text, column.order, lone=True)
+    if isinstance(text, Duration):  # among numbers it counts days, as a sheet stores it
+        return text.seconds / 86_400
+    if text.lower() in FLAGS:
+        return FLAGS[text.lower()]
+    quantity = parse_number(text, column.decimal, column.order == "K")
+    if not quantity or (quantity.unit and not same_unit(quantity.unit, column.unit)):
+        return None
+    if column.unit in _SHARES and not quantity.unit and 0 < abs(quantity.value) <= 1:
+        return None  # among percentages, a bare 0.02 may be a spreadsheet's 2%
+    return None if column.kind == "flag" and quantity.value not in (0, 1) else quantity.value
+
+
 class ColumnReader:
     """Gives float64 values, NaN where missing. Categories are numbered as they first appear."""
 
@@ -53,8 +69,7 @@ class ColumnReader:
     ) -> None:
         self.grid, self.position, self.column = grid, position, column
         self.options, self.missing = options, options.missing
-        parsed = (parse_number(text, ".") or parse_number(text, ",") for text in self.missing)
-        self.missing_values = tuple(quantity.value for quantity in parsed if quantity)
+        self.missing_values = numbers_in(self.missing)
         self.most = most  # categories; counting stops one beyond
         self.categories = {name: code for code, name in enumerate(column.categories)}
 
@@ -62,13 +77,13 @@ class ColumnReader:
         cells = block.columns[self.position]
         values = self._quickly(cells)
         if values is None:
-            texts = list(map(spell, cells.tolist())) if isinstance(cells, np.ndarray) else cells
+            coded = Coded.of(cells)
             parse = self._category if self.column.kind == "category" else self._value
-            parsed = {cell: parse(clean(cell)) for cell in dict.fromkeys(texts)}
-            for cell, value in parsed.items():
-                if value is None:
-                    raise self._unreadable(clean(cell), block.lines[texts.index(cell)])
-            values = np.fromiter(map(parsed.__getitem__, texts), np.float64, len(texts))
+            parsed = [parse(clean(text)) for text in coded.texts]
+            if None in parsed:
+                row = int((coded.codes == parsed.index(None)).argmax())
+                raise self._unreadable(clean(coded[row]), block.lines[row])
+            values = np.array(parsed, np.float64)[coded.codes]
         if self.column.kind == "number":
             if self.missing_values:
                 values = np.where(np.isin(values, self.missing_values), np.nan, values)
@@ -83,29 +98,17 @@ class ColumnReader:
     def _quickly(self, cells: Cells) -> Array | None:
         if self.column.kind != "number" or self.column.unit in _SHARES:
             return None
+        if isinstance(cells, Coded):
+            values = plain_numbers(cells.texts, self.column.decimal)
+            return None if values is None else values[cells.codes]
         return cells if isinstance(cells, np.ndarray) else plain_numbers(cells, self.column.decimal)
 
     def _value(self, text: str) -> float | None:
-        column = self.column
         if is_missing(text) or text in self.missing:
             return math.nan
-        if column.kind == "date":
-            orders = [column.order] if column.order else DATE_ORDERS
-            readings = {parse_date(text, order) for order in orders}
-            return readings.pop() if len(readings) == 1 else None
-        if column.kind == "time":
-            return parse_time(text)
-        if text.lower() in FLAGS:
-            return FLAGS[text.lower()]
-        quantity = parse_number(text, column.decimal)
-        if not quantity or quantity.unit not in ("", column.unit) or self._is_fraction(quantity):
-            return None
-        return None if column.kind == "flag" and quantity.value not in (0, 1) else quantity.value
-
-    def _is_fraction(self, quantity: Quantity) -> bool:
-        """Among percentages, a bare 0.02 may be a spreadsheet's 2%."""
-        bare = not quantity.unit and quantity.value not in self.missing_values
-        return self.column.unit in _SHARES and bare and 0 < abs(quantity.value) <= 1
+        value = read_cell(self.column, text)
+        marks_a_gap = value is None and any(n in self.missing_values for n in numbers_in((text,)))
+        return math.nan if marks_a_gap else value
 
     def _category(self, text: str) -> float:
         whole = _WHOLE.fullmatch(text)
@@ -125,7 +128,7 @@ class ColumnReader:
 
     def _unreadable(self, text: str, line: int) -> DataError:
         column, quantity = self.column, parse_number(text, self.column.decimal)
-        if quantity and self._is_fraction(quantity):
+        if quantity and not quantity.unit and column.unit in _SHARES:
             scaled = quantity.value * _SHARES[column.unit]
             return DataError(
                 f"{self.grid.place(line, self.position)}: {text!r} could mean "

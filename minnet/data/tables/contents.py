@@ -1,8 +1,7 @@
 """Reading every row of a grid, and deciding which columns are of use."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import repeat
 
@@ -12,19 +11,19 @@ from minnet.advice import advice, joined
 from minnet.data.dataset import MAX_CLASSES, Array, Label
 from minnet.data.layout import Column, Layout
 from minnet.data.rows import ArrayRows, Rows
-from minnet.data.tables.cells import loosely
+from minnet.data.tables.cells import is_missing, loosely
 from minnet.data.tables.choice import Choice, Wanted
-from minnet.data.tables.columns import ColumnReader
-from minnet.data.tables.grid import Block, Grid, check_width
+from minnet.data.tables.columns import ColumnReader, plain_numbers
+from minnet.data.tables.grid import Block, Cells, Grid, check_width
+from minnet.data.tables.notation import Detection
 from minnet.data.tables.options import MAX_CATEGORIES, USUAL_CATEGORIES, Options, advising, refusal
+from minnet.data.tables.roles import Roles, find_clock
 from minnet.data.tables.store import SampleRows, Span, Store
-from minnet.data.tables.survey import survey_grid
 from minnet.errors import DataError
 from minnet.notices import counted, listing
 
 _SENTINELS = (-99, -200, -999, -9999, -99999)  # often written where a measurement is missing
 _TARGET_NAMES = ("label", "labels", "target", "class", "outcome", "diagnosis", "species", "y")
-_ID_NAME = re.compile(r"(?i:id|index|rowid|sampleid|no\.?|#|.*[ _.]id)|.*[a-z]I[dD]")
 
 
 class Contents:
@@ -34,13 +33,22 @@ class Contents:
         self.grid, self.options, self.wanted = grid, options, wanted
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        columns, blocks = survey_grid(grid, choice, options)
+        blocks = grid.blocks(None)
+        if (first := next(blocks, None)) is None:
+            raise DataError(f"{grid.title} has no rows of data")
+        more = next(blocks, None) is not None
+        del blocks
+        self.roles = Roles(grid, choice, options, wanted, first)
+        self.notes += self.roles.notes
+        chosen = [at for at in choice.inputs if at not in self.roles.left_out]
+        detection = Detection(grid, choice.expected, options)
+        columns = detection.columns(chosen + choice.targets, first, more)
         empty = {position for position, column in columns.items() if column.kind == "empty"}
         for position in empty.intersection(choice.targets):
             problem = f"{grid.title}: the target, {grid.names[position]!r}, has no values."
             raise refusal(f"{problem} Choose another with", target=...)
         self._note_dropped("empty", [at for at in sorted(empty) if grid.given_name(at)])
-        self.inputs = [self._reader(at, columns[at]) for at in choice.inputs if at not in empty]
+        self.inputs = [self._reader(at, columns[at]) for at in chosen if at not in empty]
         if wanted:  # a target must be in the unit that the model learnt
             units = wanted.layout.target_units or repeat("")
             for at, unit in zip(choice.targets, units, strict=False):
@@ -49,13 +57,12 @@ class Contents:
         self._require_inputs(bool(self.inputs))
         self.gaps = np.zeros(len(self.inputs), np.int64)  # missing cells of each input
         self.lowest = np.full(len(self.inputs), np.nan)
-        self.counts_rows = np.ones(len(self.inputs), bool)  # whether it rises by one in each row
-        stored, self.y = self._store(blocks)
-        if wanted and not self.targets and grid.empty_rows:
-            self.warnings.append(
-                f"empty rows get no prediction, so from {grid.line_word} {grid.empty_rows[0]} on "
-                "the predictions do not line up with the file. Write NA in the cells to get one."
-            )
+        self.new_categories: set[str] = set()  # the columns that have any that a model lacks
+        clock = find_clock(grid, choice, options, columns, first)
+        self.clock = self._reader(*clock) if clock else None
+        needs = {at: _bare_mark(columns[at], first.columns[at]) for at in columns}
+        needs = ({clock[0]: ""} if clock else {}) | needs
+        stored, self.y, self.places = self._store(grid.blocks(needs) if more else [first])
         if options.target is None and not (wanted or grid.targets):
             self._note_other_target()
         self.labels = self._labels(len(stored))
@@ -69,35 +76,37 @@ class Contents:
             reader.ways_out = ("categorical",) if most == MAX_CLASSES else ("categorical", "drop")
         return reader
 
-    def _store(self, blocks: Iterator[Block]) -> tuple[Rows, Rows | None]:
+    def _store(self, blocks: Iterable[Block]) -> tuple[Rows, Rows | None, Rows]:
+        """The inputs, the targets, and each row's number in the file with its date, if any."""
         view = self.grid.view
         as_given = [reader.position for reader in self.inputs if reader.column.kind == "number"]
         if as_given != list(range(self.grid.width)) or self.options.missing:
             view = None
         inputs = Store(len(self.inputs), self.options.cache)
         targets = Store(len(self.targets), self.options.cache)
+        places = Store(2 if self.clock else 1, self.options.cache)
         unlabelled, first_line = 0, 0
         try:
             for block in blocks:
                 x, y = _numbers(self.inputs, block), _numbers(self.targets, block)
-                steps = np.diff(x[:, self.counts_rows], axis=0)
-                self.counts_rows[self.counts_rows] = (steps == 1).all(axis=0)
+                place = self._place(block, x)
                 lacking = np.isnan(y).any(axis=1)
                 if lacking.any():
                     first_line = first_line if unlabelled else block.lines[int(lacking.argmax())]
                     unlabelled += int(lacking.sum())
-                    x, y = x[~lacking], y[~lacking]
+                    x, y, place = x[~lacking], y[~lacking], place[~lacking]
                 self.gaps += np.isnan(x).sum(axis=0)
                 self.lowest = np.fmin(self.lowest, np.fmin.reduce(x, initial=np.nan))
                 targets.add(y)
+                places.add(place)
                 if view is None:
                     inputs.add(x)
                 del block  # before the next is made
             if not targets.rows:
                 raise DataError(f"{self.grid.title} has no rows with a target")
         except BaseException:
-            inputs.discard()
-            targets.discard()
+            for store in (inputs, targets, places):
+                store.discard()
             raise
         if unlabelled:
             self.warnings.append(
@@ -105,7 +114,22 @@ class Contents:
                 f"{self.grid.line_word} {first_line}." + self._on_gap_words(self.targets)
             )
         stored = inputs.finish() if view is None else ArrayRows(view)
-        return stored, targets.finish() if self.targets else None
+        return stored, targets.finish() if self.targets else None, places.finish()
+
+    def _place(self, block: Block, x: Array) -> Array:
+        lines = block.lines
+        numbers = (
+            np.arange(lines.start, lines.stop) if isinstance(lines, range) else np.array(lines)
+        )
+        if self.clock is None:
+            return numbers.astype(np.float64)[:, None]
+        positions = [reader.position for reader in self.inputs]
+        if self.clock.position in positions:
+            return np.column_stack([numbers, x[:, positions.index(self.clock.position)]])
+        try:
+            return np.column_stack([numbers, self.clock.read(block)])
+        except DataError:  # a dropped column may hold anything
+            return np.column_stack([numbers, np.full(len(numbers), np.nan)])
 
     def _on_gap_words(self, readers: list[ColumnReader]) -> str:
         """NA may be North America."""
@@ -165,20 +189,34 @@ class Contents:
         units = tuple(r.column.unit if r.column.kind == "number" else "" for r in self.targets)
         units = units if any(units) else ()
         columns = tuple(kept.values())
-        layout = Layout(columns, named, self.grid.width, tuple(kept), targets, missing, units)
+        identifiers = tuple(self.grid.names[at] for at in sorted(self.roles.identifiers))
+        rest = (missing, units, identifiers, tuple(self._options(columns).items()))
+        layout = Layout(columns, named, self.grid.width, tuple(kept), targets, *rest)
         check_width(f"{self.grid.title}, with its categories one-hot,", layout.width)
         if not self.wanted:
-            self._note_inputs(useful, len(stored))
+            self._note_inputs(useful)
         unchanged = spans[0].lookup is None and spans[0].width == stored.shape[1]
         return (stored if unchanged else SampleRows(stored, spans)), layout
 
+    def _options(self, inputs: tuple[Column, ...]) -> dict[str, str | int]:
+        """What was given or detected, as the options that would leave nothing to detect."""
+        columns, options = [*inputs, *(r.column for r in self.targets)], dict(self.grid.options)
+        marks = {column.decimal for column in columns if column.kind == "number"}
+        orders = {column.order for column in columns if column.kind == "date"} - {""}
+        if len(marks) == 1 and options:
+            options["decimal"] = marks.pop()
+        if len(orders) == 1:
+            options["dates"] = orders.pop()
+        if self.roles.together is not None:
+            options["keep_together"] = self.grid.key(self.roles.together)
+        return options
+
     def _useful(self, rows: int) -> list[int]:
-        """The inputs to keep: not names, free text, or the row numbers that pandas and R add."""
+        """The inputs to keep: not names or free text."""
         useful = []
         for index, reader in enumerate(self.inputs):
             column, count = reader.column, len(reader.categories)
-            unnamed = self.grid.given_name(0) in ("", "Unnamed: 0") and bool(self.grid.header)
-            if self.wanted:
+            if self.wanted or column.categories:
                 useful.append(index)
             elif column.literal and count > reader.most:
                 text = f"{column.name!r} is past the limit of {MAX_CATEGORIES:,} categories. Group"
@@ -191,8 +229,8 @@ class Contents:
                     advice("categorical", *reader.naming("categorical").values()) + " keeps it"
                 )
                 self._note_dropped(reason, [reader.position])
-            elif unnamed and reader.position == 0 and not count and self.counts_rows[index]:
-                self._note_dropped("row numbers", [0])
+                if count >= min(rows, reader.most) and max(map(len, reader.categories)) <= 60:
+                    self.roles.identifiers.add(reader.position)
             else:
                 useful.append(index)
         return useful
@@ -205,6 +243,7 @@ class Contents:
             return tuple(sorted(reader.categories, key=int if numeric else str))
         new = list(reader.categories)[len(known) :]
         if new:
+            self.new_categories.add(reader.column.name)
             self.warnings.append(
                 f"training never had the category {listing(new)} in column "
                 f"{reader.column.name!r}; such cells are treated as missing."
@@ -223,26 +262,22 @@ class Contents:
                 f"period: {listing(alike)}. They are kept apart; if they are one, spell them alike."
             )
 
-    def _note_inputs(self, useful: list[int], rows: int) -> None:
+    def _note_inputs(self, useful: list[int]) -> None:
         columns = [self.inputs[index].column for index in useful]
         kinds = {"category": "One-hot", "date": "Days since 1970", "time": "Hours"}
         for kind, title in kinds.items():
             if names := [column.name for column in columns if column.kind == kind]:
                 self.notes.append(f"{title}: {listing(names, 5)}.")
-        if any(column.decimal == "," for column in columns):
-            self.notes.append("Decimal commas.")
+        if names := [column.name for column in columns if column.order == "K"]:
+            self.notes.append(f"K is a thousand and M a million in {listing(names, 5)}.")
+        if units := [f"{column.name} ({column.unit})" for column in columns if column.unit]:
+            self.notes.append(f"Every number is taken to be in one unit in {listing(units, 5)}.")
         if gaps := int(self.gaps[useful].sum()):
             names = [self.inputs[index].column.name for index in useful if self.gaps[index]]
             self.notes.append(
                 f"The mean fills {counted(gaps, 'missing cell')}, in {listing(names, 5)}."
                 + self._on_gap_words([self.inputs[index] for index in useful])
             )
-        for index, column in zip(useful, columns, strict=True):
-            counts = self.counts_rows[index] and column.kind == "number" and rows >= 8
-            if (counts or _ID_NAME.fullmatch(column.name)) and len(useful) > 1:
-                text = f"{column.name!r} is an input; if it only names rows, pass"
-                self.notes.append(advising(text, **self.inputs[index].naming("drop")))
-                break
         for value in _SENTINELS:
             times = int((self.lowest[useful] == value).sum())
             if times >= (1 if value <= -999 else 2) and 50 * times > len(useful):
@@ -274,6 +309,14 @@ def _numbers(readers: list[ColumnReader], block: Block) -> Array:
     for index, reader in enumerate(readers):
         numbers[:, index] = reader.read(block)
     return numbers
+
+
+def _bare_mark(column: Column, cells: Cells) -> str:
+    """The decimal mark, if these cells hold nothing but bare numbers and gaps."""
+    if column.kind not in ("number", "empty") or column.unit or isinstance(cells, np.ndarray):
+        return ""
+    filled = [cell for cell in cells[:2000] if not is_missing(cell)]
+    return column.decimal if plain_numbers(filled or ["0"], column.decimal) is not None else ""
 
 
 def _is_free_text(different: int, rows: int) -> bool:

@@ -3,19 +3,21 @@
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from minnet.advice import advice, phrase
+from minnet.advice import advice, joined, phrase
 from minnet.data.foreign import reading
 from minnet.data.tables import variables
-from minnet.data.tables.cells import is_missing, is_value
+from minnet.data.tables.cells import clean, is_missing, is_value, spell
+from minnet.data.tables.dialect import text_lines
 from minnet.data.tables.grid import Grid
 from minnet.data.tables.heading import find_table
 from minnet.data.tables.labels import as_variable
 from minnet.data.tables.matrices import Matrices, choose_matrices, matrix_grid
 from minnet.data.tables.options import Hints, Options, refusal
 from minnet.data.tables.sheets import sheet_lines
-from minnet.data.tables.text import text_lines
 from minnet.errors import DataError
+from minnet.notices import announce
 
 _ARRAY_READERS = {
     "npy": variables.npy_variables,
@@ -30,7 +32,8 @@ def open_file(path: Path, options: Options, hints: Hints) -> Grid | Matrices:
     if kind == "text":
         return find_table(text_lines(path, options, hints), options, hints)
     if kind in ("xlsx", "workbook"):
-        return find_table(sheet_lines(path, options.sheet, kind == "xlsx"), options, hints)
+        lines = sheet_lines(path, options.sheet, kind == "xlsx", hints.merges)
+        return find_table(lines, options, hints)
     if kind == "parquet":
         from minnet.data.tables.arrow import parquet_grid
 
@@ -48,6 +51,17 @@ def open_file(path: Path, options: Options, hints: Hints) -> Grid | Matrices:
         problem += advice("target", False) + "; otherwise say where they are, with"
         raise refusal(problem, labels=..., **cures)
     return matrices
+
+
+def text_rows(path: Path, **options: Any) -> list[list[str]]:
+    """Every cell of a small table as text, with its header but without titles or notes."""
+    grid = open_file(path, Options(target=False, header=False, **options), Hints())
+    if not isinstance(grid, Grid):
+        raise DataError(f"{path.name} holds arrays, not a table of text")
+    if grid.notes:
+        announce(joined(" ", [f"{path.name}:", *grid.notes]))
+    rows = [[clean(spell(cell)) for cell in row] for row in grid.rows()]
+    return [grid.header, *rows] if grid.header else rows
 
 
 def _open_labels(options: Options, hints: Hints, decimal: str | None) -> Grid | Matrices:

@@ -41,8 +41,6 @@ def _view(frame: Any) -> Array | None:
 def _series_cells(series: Any) -> Cells:
     if series.dtype.kind in "iuf":
         return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
-    if series.dtype.kind == "m":
-        return np.asarray(series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan) / 86_400)
     if series.dtype.kind == "c":
         raise DataError(f"column {series.name!r} holds complex numbers. Split it into two.")
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)
@@ -53,7 +51,7 @@ def array_cells(column: Array) -> Cells:
     if column.dtype.kind in "biuf":
         return column.astype(np.float64, copy=False)
     if column.dtype.kind == "m":
-        return np.asarray(column / np.timedelta64(1, "D"))
+        column = column.astype("m8[us]")  # which become Python's own durations
     if column.dtype.kind == "M":
         return [str(text) for text in np.datetime_as_string(column)]
     return [spell(value) for value in column.tolist()]

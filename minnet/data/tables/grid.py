@@ -7,15 +7,40 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from minnet.advice import advice
 from minnet.data.dataset import Array
 from minnet.data.layout import MAX_COLUMNS
-from minnet.data.tables.cells import clean, loosely
+from minnet.data.tables.cells import clean, loosely, spell
 from minnet.data.tables.options import Key, refusal
 from minnet.errors import DataError
 from minnet.notices import listing
 
 BLOCK_CELLS = 200_000  # of text; as Python strings they take about 15 MB
+
+
+@dataclass(frozen=True)
+class Coded(Sequence[str]):
+    """Cells as their different `texts`, and each cell's position among those."""
+
+    texts: list[str]
+    codes: Array
+
+    @staticmethod
+    def of(cells: "Cells") -> "Coded":
+        if isinstance(cells, Coded):
+            return cells
+        texts = list(map(spell, cells.tolist())) if isinstance(cells, np.ndarray) else cells
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        return Coded(list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts)))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.texts[int(self.codes[row])]
+
 
 Cells = Sequence[str] | Array  # text, or float64 where the format holds numbers
 # The columns that will be looked at, each with its decimal mark if it holds bare numbers, else "".
@@ -35,39 +60,37 @@ class Grid:
     width: int
     blocks: Callable[[Needs | None], Iterator[Block]]  # from the top; None is every cell as it is
     line_word: str = "row"
-    separator: str | None = None
     targets: list[int] | None = None  # where the format itself says which they are
     target_names: list[str] | None = None
     categorical: frozenset[int] = frozenset()  # likewise
     view: Array | None = None  # all of it as numbers, if that needs no copy
     notes: list[str] = field(default_factory=list)  # what was understood, for the summary
-    empty_rows: list[int] = field(default_factory=list)  # the first one skipped amid the data
+    options: dict[str, Any] = field(default_factory=dict)  # that would read it so again
+    header_rows: Sequence[list[str]] = ()  # a column also answers to its name in any of these
 
     def __post_init__(self) -> None:
         check_width(self.title, self.width)
 
+    @property
+    def separator(self) -> str | None:
+        return self.options.get("separator")
+
     @cached_property
     def names(self) -> list[str]:
-        """A different name for each column. One that has none is called after its position."""
-        names: dict[str, None] = {}
-        repeats: Counter[str] = Counter()
-        for position in range(self.width):
-            name = base = self.given_name(position) or f"column {position}"
-            while name in names:
-                repeats[base] += 1
-                name = f"{base} ({repeats[base] + 1})"
-            names[name] = None
-        return list(names)
+        return _distinct(self.header or [], self.width)
 
     def given_name(self, position: int) -> str:
-        return " ".join(clean(self.header[position]).split()) if self.header else ""
+        return clean(self.header[position]) if self.header else ""
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        loose = [loosely(name) for name in self.names]
-        times = Counter(loose)
-        positions = {name: at for at, name in enumerate(loose) if times[name] == 1}
-        return positions | {name: at for at, name in enumerate(self.names)}
+        positions: dict[str, int] = {}
+        for names in (*(_distinct(row, self.width) for row in self.header_rows), self.names):
+            loose = [loosely(name) for name in names]
+            times = Counter(loose)
+            positions |= {name: at for at, name in enumerate(loose) if times[name] == 1}
+            positions |= {name: at for at, name in enumerate(names)}
+        return positions
 
     def find(self, name: str) -> int | None:
         """The column of this name, or else the only one that differs just in case or blanks."""
@@ -100,6 +123,19 @@ class Grid:
     def place(self, line: int, position: int) -> str:
         column = f"column {self.names[position]!r}" if self.header else self.names[position]
         return f"{self.title}, {self.line_word} {line}, {column}"
+
+
+def _distinct(header: list[str], width: int) -> list[str]:
+    """A different name for each column. One that has none is called after its position."""
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, cell in enumerate((header + [""] * width)[:width]):
+        name = base = " ".join(clean(cell).split()) or f"column {position}"
+        while name in names:
+            repeats[base] += 1
+            name = f"{base} ({repeats[base] + 1})"
+        names[name] = None
+    return list(names)
 
 
 def check_width(title: str, width: int) -> None:

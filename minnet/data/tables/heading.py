@@ -3,37 +3,19 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
 
-from minnet.data.tables.cells import clean, is_missing, is_value, loosely, parse_number
-from minnet.data.tables.grid import BLOCK_CELLS, Grid, check_width
-from minnet.data.tables.lines import Body, Line, Lines
+from minnet.data.tables.body import Body
+from minnet.data.tables.cells import UNIT, is_missing, is_value, loosely, parse_number
+from minnet.data.tables.grid import Grid, check_width
+from minnet.data.tables.lines import Line, Lines, head_of, usual_length
 from minnet.data.tables.options import Hints, Options, refusal
 from minnet.errors import DataError
 from minnet.notices import listing, plural
 
-_HEAD_ROWS = 200  # looked at to find the header
-_HEAD_COLUMNS = 60  # likewise: this many from each end
-_RULE = re.compile(r"[-=:+| ]*(---|===)[-=:+| ]*")
-
-
-def head_of(lines: Iterator[Line]) -> list[Line]:
-    """The first rows that hold anything, cleaned."""
-    head: list[Line] = []
-    cells = 0
-    for line in lines:
-        if line.filled and not _RULE.fullmatch("".join(line.cells[:20])[:200]):
-            head.append(Line(line.number, [clean(cell) for cell in line.cells]))
-            cells += len(line.cells)
-        if len(head) >= _HEAD_ROWS or (cells > BLOCK_CELLS and len(head) >= 4):
-            break
-    return head
-
-
-def usual_length(head: list[Line]) -> int:
-    lengths = Counter(len(line.cells) for line in head if not line.is_remark)
-    lengths = lengths or Counter(len(line.cells) for line in head)
-    return max(lengths, key=lambda length: (lengths[length], length))
+_HEAD_COLUMNS = 60  # looked at to find the header: this many from each end
+_HEADER_ROWS = 3  # at most so many make up the names
+_YEAR = re.compile(r"(19|20)\d\d")
+_DESCRIBES = re.compile(rf"{UNIT.pattern}|[\[(].*[\])]|-|[KNVAW]|\w+/\w+|(?i:int|float|str)\w*")
 
 
 def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
@@ -42,44 +24,84 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
     if not head:
         raise DataError(f"{lines.title} is empty")
     check_width(lines.title, max(len(line.cells) for line in head))
-    if lines.separator is None:
+    if lines.dialect is None:
         longest = max(line.filled for line in head)
         head = [Line(line.number, (line.cells + [""] * longest)[:longest]) for line in head]
     top = _Top(head)
-    header: Line | None
-    if given is not None:
-        header, start = head[0], 1
-    else:
-        header, start = top.divide(options.header, {loosely(name) for name in hints.names})
+    at, start = top.divide(options.header, {loosely(name) for name in hints.names})
     if start >= len(head):
         raise DataError(f"{lines.title} has a header but no rows of data")
     data = [line for line in head[start:] if top.fits(line)] or head[start:]
-    if header is None and start and options.header is None and lines.separator:
-        header = _split_otherwise(head[start - 1], lines.separator, top.used)
-    names = None if header is None else _names(lines, header, data)
-    used = max(len(names or ()), *(line.filled for line in data))
-    if names is None and top.length in hints.widths:  # its last cells are blank, not absent
-        used = max(used, top.length)
-    if names is not None:
-        names += [""] * (used - len(names))
-    notes = lines.notes
-    if names is None and used < top.length:
-        notes.append("Empty columns at the end are not counted.")
-    skipped = [line.number for line in head[:start] if not header or line.number != header.number]
-    if skipped:
+    above = [] if at is None else _header_rows(head[:start], at)
+    if not above and start and options.header is None and lines.dialect:
+        above = _split_otherwise(head[start - 1], lines.dialect.separator, top.used)
+    names, width = None, max(line.filled for line in data)
+    if above:
+        names = _names(lines, Line(above[0].number, _joined(above)), data)
+        # Beyond the names, a column that is mostly empty holds remarks.
+        width = max(len(names), sorted(line.filled for line in data)[len(data) // 2])
+        names += [""] * (width - len(names))
+    elif top.length in hints.widths:  # its last cells are blank, not absent
+        width = max(width, top.length)
+    elif width < top.length:
+        lines.notes.append("Empty columns at the end are not counted.")
+    numbers = [line.number for line in above]
+    if skipped := [line.number for line in head[:start] if line.number not in numbers]:
         word = plural(len(skipped), lines.word)
-        notes.append(f"Skipped {word} {listing(skipped)} above the data.")
-    body = Body(lines, head[start].number, used, header, data)
-    grid = Grid(lines.title, names, used, body.blocks, lines.word, lines.separator, notes=notes)
-    grid.empty_rows = body.empty_rows
+        lines.notes.append(f"Skipped {word} {listing(skipped)} (above the data).")
+    labels = [line for line in head[:start] if above and top.fits(line)]
+    body = Body(lines, head[start].number, width, above + labels, data, hints.words)
+    grid = Grid(lines.title, names, width, body.blocks, lines.word, notes=lines.notes)
+    grid.options = lines.options | {"header": numbers[0] - 1 if above else False}
+    grid.header_rows = [line.cells for line in labels if len(labels) > 1]
     return grid
 
 
-def _split_otherwise(line: Line, separator: str, width: int) -> Line | None:
+def _header_rows(above: list[Line], at: int) -> list[Line]:
+    """The fewest rows around the header at `at` that tell the most columns apart."""
+
+    def belongs(position: int) -> bool:
+        line = above[position]
+        if position > at:
+            return not _is_units(line)
+        return position == at or (len(line.cells) >= above[at].filled and line.filled > 1)
+
+    runs = [
+        above[first : first + size]
+        for size in range(1, _HEADER_ROWS + 1)
+        for first in range(max(0, at - size + 1), min(at, len(above) - size) + 1)
+        if all(map(belongs, range(first, first + size)))
+        and (size == 1 or above[first + size - 1].number - above[first].number < size)
+    ]
+    return max(runs, key=lambda rows: len({*_joined(rows)} - {""}))
+
+
+def _joined(rows: list[Line]) -> list[str]:
+    """Each column's lowest name. If those repeat, the groups above them come first: "left x"."""
+    if len(rows) == 1:
+        return rows[0].cells
+    columns = [list(c) for c in itertools.zip_longest(*(r.cells for r in rows), fillvalue="")]
+    lowest = [next(filter(None, reversed(column)), "") for column in columns]
+    repeated = {name for name, times in Counter(lowest).items() if name and times > 1}
+    if not repeated:
+        return lowest
+    for (left, column), name in zip(itertools.pairwise(columns), lowest[1:], strict=True):
+        for level in range(len(rows) - 1):  # a group is written once, above its first column
+            if name in repeated and not column[level] and any(column[level + 1 :]):
+                column[level] = left[level] if column[:level] == left[:level] else ""
+    return [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
+
+
+def _is_units(line: Line) -> bool:
+    cells = [cell for cell in line.cells[:_HEAD_COLUMNS] if cell]
+    return 2 * sum(bool(_DESCRIBES.fullmatch(cell)) for cell in cells) > len(cells)
+
+
+def _split_otherwise(line: Line, separator: str, width: int) -> list[Line]:
     """What seemed a title is the header, if another separator gives a name for each column."""
     splits = (separator.join(line.cells).split(other) for other in "\t;,|")
     names = next((names for names in splits if len(names) == width > 1 and all(names)), None)
-    return Line(line.number, [name.strip(' "') for name in names]) if names else None
+    return [Line(line.number, [name.strip(' "') for name in names])] if names else []
 
 
 def _names(lines: Lines, header: Line, data: list[Line]) -> list[str]:
@@ -123,8 +145,10 @@ class _Top:
     def fits(self, line: Line) -> bool:
         return line.filled <= self.length and len(line.cells) >= self.used
 
-    def divide(self, has_header: bool | int | None, known: set[str]) -> tuple[Line | None, int]:
-        """The header, if any, and the position in `head` of the first row of data."""
+    def divide(self, has_header: bool | int | None, known: set[str]) -> tuple[int | None, int]:
+        """The positions in `head` of the header, if any, and of the first row of data."""
+        if not isinstance(has_header, bool | None):  # `head` starts with it
+            return 0, 1 + len(list(itertools.takewhile(self._is_label, self.head[1:])))
         labels: list[int] = []  # positions of the rows that could be the header
         first = None  # of the first row that could be data
         for position, line in enumerate(self.head):
@@ -137,7 +161,7 @@ class _Top:
                     labels.append(position)
                 continue
             sparse = cells <= min(2, self.used // 2) and cells < len(self.valued + self.worded)
-            if words > values and not (sparse and not labels) and not self._is_sample(line):
+            if self._is_label(line) and not (sparse and not labels):
                 labels.append(position)
                 first = None
             elif sparse and not labels:
@@ -151,12 +175,26 @@ class _Top:
             fitting = [position for position in labels if self.fits(self.head[position])]
             return None, fitting[0] if fitting else first
         if labels:
-            best = max(labels, key=lambda position: self._merit(self.head[position], known))
+            best = max(labels, key=lambda at: self._merit(at, labels, known))
             if self.fits(self.head[best]) or not self._is_header(first, known):
-                return self.head[best], first
+                return best, max(first, best + 1)
         if has_header or self._is_header(first, known):
-            return self.head[first], first + 1
+            return first, first + 1
         return None, first
+
+    def _is_label(self, line: Line) -> bool:
+        """Whether it has words where the data has values, or years where the data has none."""
+        values, words = self._count(line)
+        if not self.fits(line):
+            return False
+        if words > values:
+            return not self._is_sample(line)
+        years = [at for at in self.valued if _YEAR.fullmatch(line.cells[at])]
+        below = [row.cells[at] for row in self.rows[-20:] if row is not line for at in years]
+        cells = {line.cells[at] for at in years}
+        if len(years) < values or len(cells) < 2 or len(below) < 4 * len(years):
+            return False
+        return not any(re.match(r"[12]\W?\d{3}\b", cell) for cell in below)
 
     def _count(self, line: Line) -> tuple[int, int]:
         """How many values, and how many words, the row has in the columns of values."""
@@ -165,9 +203,12 @@ class _Top:
         values = sum(map(is_value, cells))
         return values, len(cells) - values
 
-    def _merit(self, line: Line, known: set[str]) -> tuple[bool, int, int]:
+    def _merit(self, at: int, labels: list[int], known: set[str]) -> tuple[int, ...]:
+        line = self.head[at]
         names = {loosely(cell) for cell in line.cells if cell}
-        return self.fits(line), len(names & known), len(names)
+        units = at != labels[0] and _is_units(line)
+        apart = self.head[labels[-1]].number - line.number > labels[-1] - at  # by a blank line
+        return self.fits(line), len(names & known), not units, len(names), not apart
 
     def _is_sample(self, line: Line) -> bool:
         """Whether its words are those that other rows have in the same columns."""

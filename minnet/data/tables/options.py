@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -34,6 +34,8 @@ class Options:
     transpose: bool | None = None
     cache: str | os.PathLike[str] | None = None
     labels: str | os.PathLike[str] | None = None
+    keep: tuple[Key, ...] | Literal[True] = True  # True is every column
+    keep_together: Key | None = None
 
     def __post_init__(self) -> None:
         header, separator, path = self.header, self.separator, str | os.PathLike
@@ -44,6 +46,7 @@ class Options:
             "decimal": (self.decimal in (".", ","), '"." or ","'),
             "dates": (self.dates in ("dmy", "mdy", "ymd"), '"dmy", "mdy" or "ymd"'),
             "sheet": (isinstance(self.sheet, Key), "a name or a position"),
+            "keep_together": (isinstance(self.keep_together, Key), "one column"),
             "variable": (isinstance(self.variable, str), "a name"),
             "encoding": (_is_encoding(self.encoding), 'a text encoding, such as "cp1252"'),
             "cache": (isinstance(self.cache, path), "a folder"),
@@ -70,6 +73,8 @@ class Hints:
     names: frozenset[str] = frozenset()  # in the header
     widths: frozenset[int] = frozenset()
     words: tuple[str, ...] = ()  # names, and a model's categories and classes
+    trained: dict[str, Any] = field(default_factory=dict)  # the options of the model's own file
+    merges: bool = True  # whether a merged cell fills all that it covers
 
 
 def advising(text: str, **cures: Any) -> str:

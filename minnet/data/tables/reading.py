@@ -17,7 +17,7 @@ from minnet.data.schema import Schema
 from minnet.data.tables.cells import loosely, spell
 from minnet.data.tables.choice import Wanted
 from minnet.data.tables.options import Key, Options, keys, refusal, several
-from minnet.data.tables.table import Request, Table, read
+from minnet.data.tables.table import Request, Table, read, words_of
 from minnet.data.targets import check_task
 from minnet.errors import DataError, UsageError
 
@@ -40,6 +40,8 @@ def read_table(
     transpose: bool | None = None,
     cache: str | os.PathLike[str] | None = None,
     labels: str | os.PathLike[str] | None = None,
+    keep: Key | Iterable[Key] = (),
+    keep_together: Key | None = None,
 ) -> ArrayDataset:
     """Read a text table, workbook, Parquet, NumPy or MATLAB file or a DataFrame, and describe it.
 
@@ -55,6 +57,8 @@ def read_table(
     transpose: whether the samples are the columns of an array.
     cache: the folder for the temporary file of a table too large for memory.
     labels: another file, which holds the targets row by row. `target` names its columns.
+    keep: columns to use as inputs though they look like identifiers, such as `patient_id`.
+    keep_together: a column; rows that share its value stay on one side of every split.
     """
     options = Options(
         target=target if target is None or target is False else keys(target, "target") or False,
@@ -71,8 +75,12 @@ def read_table(
         transpose=transpose,
         cache=cache,
         labels=labels,
+        keep=keys(keep, "keep"),
+        keep_together=keep_together,
     )
-    return read(Request(_origin(path), options, task=check_task(task)))
+    table = read(Request(_origin(path), options, task=check_task(task)))
+    table.name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    return table
 
 
 def _origin(path: Any) -> Any:
@@ -89,7 +97,7 @@ def table_of_inputs(x: Any, y: Rows | None, task: Task | None, model: Schema | N
     """A DataFrame, or an array with text in it, as the x of (x, y)."""
     origin = x if is_pandas(x, "DataFrame") else np.array(x, object)
     wanted = None if model is None or len(model.input_shape) != 1 else _wanted(model, bare=True)
-    options = Options(target=False, missing=wanted.layout.missing if wanted else ())
+    options = Options(target=False, missing=wanted.layout.missing if wanted else (), keep=())
     return read(Request(origin, options, wanted, task, y))
 
 
@@ -151,6 +159,5 @@ def _wanted(model: Schema, bare: bool = False) -> Wanted:
     else:
         one_column = model.classes is not None and model.target_form != "one-hot"
         targets = 1 if one_column else model.outputs
-        layout = Layout.of_numbers(model.input_shape[0], 0 if bare else targets)
-    words = tuple(label for label in model.classes or () if isinstance(label, str))
-    return Wanted(layout, model.target_names or (), words)
+        layout = Layout.of_numbers(model.input_shape[0], 0 if bare else targets, model.input_names)
+    return Wanted(layout, model.target_names or (), words_of(model.classes))

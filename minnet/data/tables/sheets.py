@@ -3,59 +3,76 @@
 import itertools
 import operator
 import re
-from collections.abc import Iterator
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from minnet.advice import advice
 from minnet.data.foreign import reading
 from minnet.data.tables.cells import Exact, is_value, spell
-from minnet.data.tables.heading import head_of
-from minnet.data.tables.lines import Line, Lines
+from minnet.data.tables.lines import Line, Lines, head_of
 from minnet.data.tables.options import Key
 from minnet.errors import DataError, require
 from minnet.notices import listing
 
 _MAX_ROWS = 1 << 20  # Excel's own limit
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
+Merge = tuple[tuple[int, int], tuple[int, int]]  # its first and last (row, column), from 0
+
+
+class _Sheet(NamedTuple):
+    visible: bool
+    rows: Iterator[list[str]]
+    merges: Iterator[Merge]
 
 
 @contextmanager
-def _workbook(path: Path, xlsx: bool) -> Iterator[dict[str, tuple[bool, Iterator[list[str]]]]]:
-    """Whether each sheet is visible, and its rows. Only openpyxl knows a cell's number format."""
+def _workbook(path: Path, xlsx: bool) -> Iterator[dict[str, _Sheet]]:
+    """Only openpyxl knows a cell's number format, and reads a sheet in parts."""
     library = require("openpyxl" if xlsx else "python_calamine", "xlsx", "Reading workbooks")
     cure = "Save it as .xlsx or CSV, without a password"
     with reading(path, "a workbook", cure), open(path, "rb") as file:
         if xlsx:
             with closing(library.load_workbook(file, read_only=True, data_only=True)) as book:
                 yield {
-                    p.title: (p.sheet_state == "visible", _xlsx_rows(p)) for p in book.worksheets
+                    p.title: _Sheet(p.sheet_state == "visible", _xlsx_rows(p), _xlsx_merges(p))
+                    for p in book.worksheets
                 }
         else:
             book, shown = library.load_workbook(file), library.SheetVisibleEnum.Visible
-            yield {p.name: (p.visible == shown, _rows(book, p.name)) for p in book.sheets_metadata}
+            yield {
+                p.name: _Sheet(p.visible == shown, _rows(book, p.name), _merges(path, book, p.name))
+                for p in book.sheets_metadata
+            }
 
 
-def sheet_lines(path: Path, sheet: Key | None, xlsx: bool) -> Lines:
+def sheet_lines(path: Path, sheet: Key | None, xlsx: bool, fill_merges: bool = True) -> Lines:
     """The given sheet, or else the first that holds a table."""
     notes: list[str] = []
     with _workbook(path, xlsx) as book:
         if sheet is None:
-            ranks = {title: _rank(rows) for title, (visible, rows) in book.items() if visible}
+            ranks = {title: _rank(page.rows) for title, page in book.items() if page.visible}
             name = max(ranks, key=lambda title: ranks[title])
             if others := [title for title, rank in ranks.items() if rank and title != name]:
                 text = f"Read sheet {name!r}, not {listing(others)}; "
                 notes.append(text + advice("sheet") + " overrides.")
         else:
             name = _named(path, list(book), sheet)
+        merges = list(book[name].merges) if fill_merges else []
 
     def read() -> Iterator[Line]:
         with _workbook(path, xlsx) as book:
-            yield from map(Line, itertools.count(1), book[name][1])
+            yield from map(Line, itertools.count(1), _filled(book[name].rows, merges))
 
-    return Lines(path.name, read, "row", None, notes)
+    return Lines(path.name, read, {"sheet": name}, notes)
 
 
 def _named(path: Path, names: list[str], sheet: Key) -> str:
@@ -67,9 +84,79 @@ def _named(path: Path, names: list[str], sheet: Key) -> str:
     raise DataError(f"{path.name} has no sheet {sheet!r}. Its sheets are {listing(names, 30)}.")
 
 
+def _rank(cells: Iterator[list[str]]) -> int:
+    """0 for an empty sheet, 1 for notes, 2 for a small table, 3 for a table of some length."""
+    head = head_of(Line(0, row) for row in cells)
+    rows = [line for line in head if sum(map(bool, line.cells)) > 1]
+    if len(rows) < 2:
+        return 1 if head else 0
+    with_values = sum(any(map(is_value, line.cells[:50])) for line in rows[:20])
+    return 3 if with_values >= 5 or len(rows) >= 20 else 2
+
+
+def _filled(rows: Iterable[list[str]], merges: list[Merge]) -> Iterator[list[str]]:
+    """A merged cell's text in all that it covers. One alone in its row is a title, and stays so."""
+    starting = defaultdict(list)
+    for (top, left), (bottom, right) in merges:
+        starting[top].append((bottom, left, right + 1))
+    covering: list[tuple[int, int, int, str]] = []
+    for number, row in enumerate(rows):
+        covering = [merge for merge in covering if merge[0] >= number]
+        for bottom, left, stop in starting.get(number, ()):
+            if left < len(row) and row[left] and sum(map(bool, row)) + len(covering) > 1:
+                covering.append((bottom, left, stop, row[left]))
+        for _, left, stop, text in covering if any(row) else ():
+            row += [""] * (stop - len(row))
+            row[left:stop] = [text] * (stop - left)
+        yield row
+
+
 def _rows(book: Any, name: str) -> Iterator[list[str]]:
     for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False):
         yield list(map(spell, row))
+
+
+def _merges(path: Path, book: Any, name: str) -> Iterator[Merge]:
+    """calamine knows those of Excel's formats, but not those of .ods."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if "content.xml" in archive.namelist():
+                yield from _ods_merges(archive.open("content.xml"), name)
+                return
+    yield from book.get_sheet_by_name(name).merged_cell_ranges or ()
+
+
+def _ods_merges(content: Any, name: str) -> Iterator[Merge]:
+    def count(element: Any, what: str) -> int:
+        return int(element.get(f"{_ODS}number-{what}", 1))
+
+    top, found = 0, []
+    for _, element in ElementTree.iterparse(content):
+        if element.tag == f"{_ODS}table-row":
+            left = 0
+            for cell in element:
+                rows, columns = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+                if rows * columns > 1:
+                    found.append(((top, left), (top + rows - 1, left + columns - 1)))
+                left += count(cell, "columns-repeated")
+            top += count(element, "rows-repeated")
+            element.clear()
+        elif element.tag == f"{_ODS}table":
+            yield from found if element.get(f"{_ODS}name") == name else ()
+            top, found = 0, []
+
+
+def _xlsx_merges(page: Any) -> Iterator[Merge]:
+    """They follow the cells in the sheet's XML, where openpyxl's reading in parts drops them."""
+    from openpyxl.utils import range_boundaries
+
+    with page._get_source() as source:
+        rest = b""
+        while piece := source.read(1 << 20):
+            tags, _, rest = (rest + piece).rpartition(b">")
+            for cells in re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", tags):
+                left, top, right, bottom = range_boundaries(cells.decode())
+                yield (top - 1, left - 1), (bottom - 1, right - 1)
 
 
 def _xlsx_rows(page: Any) -> Iterator[list[str]]:
@@ -84,23 +171,20 @@ def _xlsx_rows(page: Any) -> Iterator[list[str]]:
 
 
 def _shown(cell: Any) -> str:
-    """A cell that shows 45% holds 0.45. It is read as shown, as from an exported CSV."""
+    """A cell is read as shown, as from an exported CSV: 0.45 as 45%, and 1.5 days as 36 hours."""
     value = cell.value
-    if type(value) in (int, float) and _is_percent(cell.number_format):
+    if type(value) in (int, float) and "%" in _codes(cell.number_format):
         return Exact(f"{Decimal(repr(value)).scaleb(2):f}%")
+    if isinstance(value, datetime) and not re.search("[dy]|mmm", _codes(cell.number_format)):
+        from openpyxl.utils.datetime import to_excel
+
+        days = to_excel(value, cell.parent.parent.epoch)
+        if days < 366:  # later ones are moments, shown in part
+            return spell(timedelta(seconds=round(days * 86_400, 3)))
     return spell(value)
 
 
-def _is_percent(number_format: str) -> bool:
-    """A quoted or escaped % is only printed, and does not scale the number."""
-    return "%" in number_format and "%" in re.sub(r'"[^"]*"|[\\_*].', "", number_format)
-
-
-def _rank(cells: Iterator[list[str]]) -> int:
-    """0 for an empty sheet, 1 for notes, 2 for a small table, 3 for a table of some length."""
-    head = head_of(Line(0, row) for row in cells)
-    rows = [line for line in head if sum(map(bool, line.cells)) > 1]
-    if len(rows) < 2:
-        return 1 if head else 0
-    with_values = sum(any(map(is_value, line.cells[:50])) for line in rows[:20])
-    return 3 if with_values >= 5 or len(rows) >= 20 else 2
+@lru_cache(256)
+def _codes(number_format: str) -> str:
+    """A number format without what is only printed, such as a quoted or escaped %."""
+    return re.sub(r'"[^"]*"|[\\_*].|\[[^]]{3,}]', "", number_format).lower()

@@ -1,20 +1,23 @@
 """A table as a Dataset, and the steps from a file or DataFrame to one."""
 
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from minnet.advice import joined
+from minnet.advice import advice, joined
 from minnet.data.arrays import ArrayDataset, check_axes, input_rows, is_pandas, target_rows
-from minnet.data.dataset import Label, Task
+from minnet.data.dataset import Array, Label, Task
+from minnet.data.layout import Layout
 from minnet.data.rows import Rows
-from minnet.data.tables.choice import Wanted, choose_columns, choose_like
+from minnet.data.tables.cells import clean
+from minnet.data.tables.choice import Wanted, choose_as_recorded, choose_columns, choose_like
 from minnet.data.tables.contents import Contents
 from minnet.data.tables.files import labels_grid, open_file
 from minnet.data.tables.frames import array_grid, frame_grid
-from minnet.data.tables.grid import Grid
+from minnet.data.tables.grid import Coded, Grid
 from minnet.data.tables.labels import with_labels
 from minnet.data.tables.matrices import Matrices, matrix_grid
 from minnet.data.tables.options import Hints, Options
@@ -34,11 +37,16 @@ class Request:
     wanted: Wanted | None = None
     task: Task | None = None
     y: Rows | None = None  # targets given beside the table
-    words: tuple[str, ...] = ()  # that it is known to hold
+    recorded: Wanted | None = None  # what a stored run made of this same table
 
 
 class Table(ArrayDataset):
     """`input_names` and `target_names` say what each value of a sample is."""
+
+    places: Rows | None = None  # (samples, 1 or 2): each one's row in the file, and its date
+    group_keys: Array | None = None
+    identifier_columns: Sequence[int] = ()
+    new_categories: Set[str] = frozenset()  # the columns with a category that the model lacks
 
     def __init__(self, request: Request, contents: Contents) -> None:
         grid = contents.grid
@@ -53,7 +61,65 @@ class Table(ArrayDataset):
             names = grid.target_names or [reader.column.name for reader in contents.targets]
             self.target_names = tuple(names)
         self.incomplete = bool(contents.gaps.any() or request.wanted)  # a new category is a gap
+        self.new_categories = contents.new_categories
+        self.places = contents.places
+        self.identifier_columns = sorted(contents.roles.identifiers)
+        if (together := contents.roles.together) is not None:
+            self.group_keys = _group_keys(self._cells(grid, together), len(contents.x))
         super().__init__(contents.x, contents.y if request.y is None else request.y, request.task)
+
+    def groups(self) -> Array | None:
+        return self.group_keys
+
+    def time_order(self) -> Array | None:
+        if self.places is None or self.places.shape[1] == 1:
+            return None
+        dates = np.concatenate([piece[:, 1] for piece in self.places.pieces()])
+        known = ~np.isnan(dates)
+        steps = np.diff(dates[known])
+        if not steps.any() or 2 * known.sum() < len(dates) or steps.min() < 0 < steps.max():
+            return None
+        changes = np.zeros(len(dates), np.int32)  # a row with no date goes with the one before
+        changes[np.flatnonzero(known)[1:]] = np.sign(steps)
+        ranks: Array = np.cumsum(changes, dtype=np.int32)
+        return ranks - int(ranks.min())
+
+    def row_numbers(self) -> Array:
+        has_lines = "header" in dict(self.layout.options)  # arrays count their rows from 0
+        return self._lines() + (not has_lines)
+
+    def identifiers(self) -> dict[str, Sequence[str]]:
+        """They are read from the file again, so that training does not hold them."""
+        if not self.identifier_columns:
+            return {}
+        self._require_unchanged()
+        grid = _open(self.request, _hints(self.request))
+        assert isinstance(grid, Grid)
+        return {grid.names[at]: list(self._cells(grid, at)) for at in self.identifier_columns}
+
+    def _lines(self) -> Array:
+        if self.places is None:
+            return np.arange(len(self))
+        return np.concatenate([piece[:, 0] for piece in self.places.pieces()]).astype(np.int64)
+
+    def _cells(self, grid: Grid, position: int) -> Iterator[str]:
+        """Each sample's cell in a column, as it is written."""
+        lines = self._lines()
+        for block in grid.blocks({position: ""}):
+            cells, numbers = Coded.of(block.columns[position]), np.asarray(block.lines)
+            kept = lines[np.searchsorted(lines, numbers).clip(max=len(lines) - 1)] == numbers
+            yield from (str(clean(cells.texts[code])) for code in cells.codes[kept].tolist())
+
+    def as_recorded(self, details: Mapping[str, Any], classes: Any) -> ArrayDataset:
+        """This table as a stored run read it, given that run's `details` and `classes`."""
+        if "table" not in details or self.request.wanted:
+            return self
+        layout, words = Layout.from_json(details["table"]), words_of(classes)
+        ours = (self.layout.columns, self.layout.target_units, words_of(self.classes))
+        is_sheet = "sheet" in dict(self.layout.options) and not layout.options  # see `_hints`
+        if ours == (layout.columns, layout.target_units, words) and not is_sheet:
+            return self
+        return self.read_again(replace(self.request, recorded=Wanted(layout, (), words)))
 
     def _find_missing(self) -> bool:
         return self.incomplete
@@ -91,12 +157,19 @@ class Table(ArrayDataset):
         """What the reader has freed may stay resident, so it is allowed for too."""
         columns, file_size = len(self.column_names), self.stamp[0] if self.stamp else 0
         reader = min(READER_BYTES, 32 * file_size) + 800 * columns  # a few cells of each, as text
-        return {**super().outside(), "column names": 400 * columns, "table reader": reader}
+        keys = 0 if self.group_keys is None else self.group_keys.nbytes
+        rows = {"row numbers": keys + (self.places.held() if self.places else 0)}
+        return super().outside() | rows | {"column names": 400 * columns, "table reader": reader}
 
-    def read_again(self, request: Request) -> ArrayDataset:
+    def _require_unchanged(self) -> None:
         if _stamp(self.request.origin) != self.stamp:
             raise _changed(self.request.origin)
-        return read(request, summary=False)
+
+    def read_again(self, request: Request) -> ArrayDataset:
+        self._require_unchanged()
+        table = read(request, summary=False)
+        table.name = getattr(self, "name", "")
+        return table
 
     def __copy__(self) -> "Table":
         other = Table.__new__(Table)
@@ -137,6 +210,17 @@ def _stamp(origin: Any) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
+def words_of(classes: Any) -> tuple[str, ...]:
+    return tuple(label for label in classes or () if isinstance(label, str))
+
+
+def _group_keys(cells: Iterator[str], rows: int) -> Array:
+    """A number for each different cell. A row whose cell is empty is a group of its own."""
+    first: dict[str | int, int] = {}
+    keys = (first.setdefault(cell or row, len(first)) for row, cell in enumerate(cells))
+    return np.fromiter(keys, np.int32, rows)
+
+
 def _label(value: float, names: list[Label] | None) -> Label:
     if names is not None:
         return names[int(value)]
@@ -155,7 +239,12 @@ def read(request: Request, summary: bool = True, warnings: bool = True) -> Array
     elif options.labels is not None:
         learnt = wanted.target_names if wanted else ()
         grid = with_labels(grid, labels_grid(grid, options, hints), options, learnt)
-    choice = choose_like(grid, options, wanted) if wanted else choose_columns(grid, options)
+    if wanted:
+        choice = choose_like(grid, options, wanted)
+    elif request.recorded:
+        choice = choose_as_recorded(grid, options, request.recorded)
+    else:
+        choice = choose_columns(grid, options)
     contents = Contents(grid, choice, options, wanted)
     table = Table(request, contents)
     if summary and not wanted:
@@ -171,17 +260,19 @@ def read(request: Request, summary: bool = True, warnings: bool = True) -> Array
 
 
 def _hints(request: Request) -> Hints:
-    options, wanted = request.options, request.wanted
+    options, wanted = request.options, request.wanted or request.recorded
     if wanted is None:
         keys = map(str, (*(options.target or ()), *options.drop, *options.categorical))
         named = tuple(key for key in keys if not key.lstrip("-").isdecimal())
-        return Hints(frozenset(named), words=named + request.words)
+        return Hints(frozenset(named), words=named)
     layout = wanted.layout
     names = [column.name for column in layout.columns] if layout.named else []
     widths = {layout.count, layout.count - len(layout.targets), len(layout.inputs)}
     cells = (word for column in layout.columns for word in (column.unit, *column.categories))
     words = (*wanted.target_names, *wanted.classes, *names, *filter(None, cells))
-    return Hints(frozenset(names), frozenset(widths), words)
+    merges = bool(request.wanted or layout.options)  # a run with no options on record left them
+    trained = dict(layout.options)
+    return Hints(frozenset(names), frozenset(widths), words + layout.target_units, trained, merges)
 
 
 def _open(request: Request, hints: Hints) -> Grid | Matrices:
@@ -218,12 +309,12 @@ def _summary(table: Table, contents: Contents) -> str:
     grid, columns = contents.grid, table.layout.columns
     names = [column.name for column in columns]
     shown = listing(names) if len(names) <= 3 else f"{names[0]!r} ... {names[-1]!r}"
-    header = ", no header" if grid.separator and grid.header is None else ""
     rows, inputs = counted(len(table), "row"), counted(len(columns), "input")
-    line = f"{grid.title}: {rows}{header}; {inputs} ({shown})"
+    line = f"{grid.title}: {rows}; {inputs} ({shown})"
     if table.coding is not None and table.request.y is None:
         guessed = table.request.task is None and table.stored_labels is None
         task = table.coding.describe_guess() if guessed else table.coding.describe()
         line += f"; target {listing(table.target_names or (), 4)}: " + task
+    options = joined(", ", (advice(*option) for option in table.layout.options))
     notes = joined(" ", grid.notes + contents.notes)
-    return line + ".\n" + notes if notes else line + "."
+    return joined("\n", filter(None, [line + ".", options and "Read with " + options + ".", notes]))

@@ -1,0 +1,137 @@
+"""Detecting how a text table is written: each dialect is tried on the first lines."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from minnet.advice import advice
+from minnet.data.decoding import (
+    CHUNK,
+    Chunk,
+    describe_guess,
+    guess_encoding,
+    read_chunks,
+    telling_bytes,
+)
+from minnet.data.tables.cells import is_missing, is_value
+from minnet.data.tables.lines import Dialect, Line, Lines, head_of, usual_length
+from minnet.data.tables.options import Hints, Options, refusal
+from minnet.errors import DataError
+
+_SEPARATORS = "\t;|, "  # the later, the likelier to be part of a cell
+_SAMPLE_LINES = 300
+_DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;]*\s*', re.IGNORECASE)  # as Excel understands
+_CODE_PAGES = [f"cp{n}" for n in (*range(1250, 1259), 874, 932, 936, 949, 950)]
+_CODE_PAGES += ["latin-1", "macroman"]
+
+
+def text_lines(path: Path, options: Options, hints: Hints) -> Lines:
+    notes: list[str] = []
+    encoding = options.encoding or guess_encoding(sample := telling_bytes(path))
+    if not (options.encoding or encoding.startswith("utf")):
+        encoding = _as_known(hints, sample, encoding)
+        notes.append(f"{describe_guess(sample, encoding)}; " + advice("encoding") + " overrides.")
+    top = ""
+    for chunk in read_chunks(path, encoding):
+        top += chunk.text
+        if top.count("\n") >= (_SAMPLE_LINES if len(top) < 4 * CHUNK else 4):
+            break
+    _refuse_other_formats(path, top[:4096])
+    first = list(itertools.islice(io.StringIO(top), _SAMPLE_LINES))
+    declared = _DECLARED.fullmatch(first[0]) if first else None
+    given = options.separator or (declared[1] if declared else None)
+    dialect = _detect(path.name, first[bool(declared) :], given, options, hints)
+
+    def read() -> Iterator[Line]:
+        rows = dialect.split(read_chunks(path, encoding), path.name)
+        return itertools.islice(rows, bool(declared), None)
+
+    found = {"encoding": encoding, "separator": dialect.separator}
+    return Lines(path.name, read, found, notes, dialect, lambda n: read_chunks(path, encoding, n))
+
+
+def _as_known(hints: Hints, sample: bytes, guess: str) -> str:
+    """The code page in which the file spells a model's names and categories as training did."""
+    words = [word for word in hints.words if not word.isascii()][:500]
+    pages = (guess, *_CODE_PAGES) if words else (guess,)
+    texts = {page: sample.decode(page, "replace") for page in pages}
+    return max(texts, key=lambda page: sum(word in texts[page] for word in words))
+
+
+def _refuse_other_formats(path: Path, start: str) -> None:
+    controls = len(re.findall(r"[\x01-\x08\x0e-\x19]", start)) + start.count("\0") / 8
+    binary = controls > max(2, len(start) / 50)
+    arff = re.search(r"^@attribute\s", start, re.IGNORECASE | re.MULTILINE)
+    libsvm = re.match(r"[-+]?[\d.]+( +[1-9]\d*:[-+]?[\d.]+(e[-+]?\d+)?){3,} *\r?\n", start)
+    if arff or libsvm:
+        kind = "an ARFF" if arff else "a LIBSVM"
+        raise DataError(f"{path.name} is {kind} file, which minnet does not read. Save it as CSV.")
+    markup = r'<(\?xml|!doctype|!--|html|table|head|body|meta|div|svg)[\s>]|\{\s*"|\[\s*[\[{]|%PDF'
+    if binary or re.match(markup, start.lstrip(), re.IGNORECASE):
+        raise DataError(
+            f"{path.name} is not a table that minnet reads: it starts with {start[:12]!r}. "
+            "Save it as CSV, Parquet, .xlsx, .npy, .npz or .mat."
+        )
+
+
+def _detect(
+    title: str, first: list[str], given: str | None, options: Options, hints: Hints
+) -> Dialect:
+    """The dialect that explains the lines best. Of one separator's, a tie goes to the plainest."""
+    text = "".join(first)
+    quotings = [('"', None), *[('"', "\\")] * ("\\" in text), *[("'", None)] * ("'" in text)]
+    ends = [line.endswith(",\n") for line in first] or [False]
+    padded = (ends[0] or 2 * sum(ends) > len(ends)) and not any(w[-1:] == "," for w in hints.words)
+    scores = {
+        dialect: _score(dialect, text)
+        for separator in given or _SEPARATORS
+        for quote, escape in quotings + [("", None)] * (separator == "\t" and '"' in text)
+        for dialect in [Dialect(separator, quote, escape, padded and separator in ";\t")]
+    }
+    best = max(scores, key=scores.__getitem__)
+    if given:
+        return best
+    # One column may have decimal commas, or blanks in its dates, but then its name has none.
+    named = bool(first) and not re.search(f"[{_SEPARATORS}]", first[0].strip())
+    values = all(is_value(line.strip()) or is_missing(line.strip()) for line in first[1:])
+    if len(first) > 1 and values and (named or options.decimal == ","):
+        return Dialect(";")
+    if not scores[best]:
+        return Dialect(next((mark for mark in "\t;," if first and mark in first[0]), ";"))
+    rivals = {d.separator: d for d in reversed(scores) if scores[d] == scores[best]}
+    if len(rivals) > 1 and hints.trained.get("separator") not in rivals:
+        one, other = list(rivals)[:2]
+        problem = f"{title} can be split at {one!r} or at {other!r}. Pass "
+        raise refusal(problem + advice("separator", one) + " or", separator=other)
+    return rivals.get(hints.trained.get("separator", ""), best)
+
+
+def _score(dialect: Dialect, text: str) -> float:
+    """Most for rows of one length; then for a header of that length, and for clean cells."""
+    rows: list[Line] = []
+    with suppress(DataError):  # the sample may end inside a quoted cell
+        for row in dialect.split([Chunk(1, text)], ""):
+            rows.append(row)
+    head = head_of(iter(rows))
+    if not head or (length := usual_length(head)) < 2:
+        return 0
+    regular = [line for line in head if len(line.cells) == length]
+    cells = [cell for line in regular[-10:] for cell in line.cells[:30] + line.cells[30:][-5:]]
+    words = [cell for cell in cells if cell and not is_value(cell)]
+    rarer = _SEPARATORS[:-1].partition(dialect.separator)[0]
+    unsplit = sum(
+        any(mark in word for mark in rarer) + any(mark in word for mark in _SEPARATORS[:-1]) / 4
+        for word in words
+    )
+    unsplit += sum(word.startswith('"') or '\\"' in word for word in words)
+    unread = text.count("\n") - rows[-1].number - sum(c.count("\n") for c in rows[-1].cells)
+    score = 2 + len(regular) / (len(head) + max(0, unread))
+    score -= (len(words) + 2 * unsplit) / len(cells) / 4
+    # A line of words, just above rows that have values, is their header under the right dialect.
+    above = list(itertools.takewhile(lambda line: not any(map(is_value, line.cells[:50])), head))
+    if len(above) < len(head) and any(len(line.cells) == length for line in above[-3:]):
+        score += 0.4
+    return score - 0.1 if dialect.separator == " " else score  # words and dates hold blanks too

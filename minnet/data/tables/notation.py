@@ -1,0 +1,248 @@
+"""Detecting how each column is written.
+
+A notation is a Column: a kind with its unit, and a decimal mark or the order of a date's parts.
+Every notation of the column's kind is tried on its cells, and one that fails where another does not
+is ruled out. If two are left that read a cell differently, the user is asked.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from minnet.advice import advice
+from minnet.data.layout import Column
+from minnet.data.tables.cells import FLAGS, UNIT, clean, is_missing, is_value, parse_number
+from minnet.data.tables.columns import plain_numbers, read_cell
+from minnet.data.tables.dates import parse_date, parse_time
+from minnet.data.tables.grid import Block, Coded, Grid
+from minnet.data.tables.options import Options, refusal
+from minnet.errors import DataError
+
+_SAMPLE = 2000  # different cells of a column that are looked at in each block
+_DATE_NAME = re.compile(r"(?i)date|datum|(\b|_)(day|dt)(\b|_)")
+_K_OR_M_IS_A_UNIT = re.compile(r"(?i)temp|kelvin|conc|molar|^t$")
+_AMOUNT = re.compile(r"[<>≤≥~≈]=? ?-?[\d.,]+|-?[\d.,]+ ?(\*+|±.*|[-–/] ?[\d.,]+)|\d+ \d/\d+")
+_LIST = re.compile(
+    r"[\[({] *N([,; ]+N)+,? *[\])}]|N([,;|]? +N|[,;|]N){3,}".replace("N", r"[-+.\de]+")
+)
+
+
+@dataclass(slots=True)
+class _Notations:
+    """Those that still fit a column; none while it is empty."""
+
+    left: list[Column] = field(default_factory=list)
+    doubt: str = ""  # a cell that they read differently
+    line: int = 0  # of that cell
+
+    def narrow(self, texts: list[str]) -> None:
+        for text in texts:
+            if len(self.left) == 1:
+                break
+            self.left = [c for c in self.left if read_cell(c, text) is not None] or self.left
+        doubts = (t for t in [self.doubt, *texts] if len({read_cell(c, t) for c in self.left}) > 1)
+        self.doubt = next(doubts, "") if len(self.left) > 1 else ""
+
+
+class Detection:
+    """`expected` holds the columns whose kind a model or the `categorical` option has fixed."""
+
+    def __init__(self, grid: Grid, expected: Mapping[int, Column], options: Options) -> None:
+        self.grid, self.expected, self.options = grid, expected, options
+        self.found: dict[int, _Notations] = {}
+        self.marks: set[str] = set()  # the decimal marks that some column leaves no doubt about
+
+    def columns(self, positions: Iterable[int], first: Block, more: bool) -> dict[int, Column]:
+        """Blocks after the `first` are read only while some column is in doubt."""
+        for position in positions:
+            self.see(position, first)
+        if more and (unsettled := self._unsettled(positions)):
+            for block in self.grid.blocks(dict.fromkeys(unsettled, "")):
+                for position in unsettled:
+                    self.see(position, block)
+                if not (unsettled := self._unsettled(unsettled)):
+                    break
+        return {position: self._choose(position) for position in positions}
+
+    def see(self, position: int, block: Block) -> list[Column]:
+        """The notations that are left after these rows."""
+        found, cells = self.found.setdefault(position, _Notations()), block.columns[position]
+        expected, name = self.expected.get(position), self.grid.names[position]
+        if expected and expected.kind in ("category", "flag"):
+            found.left = [expected]
+        elif isinstance(cells, np.ndarray) and not _DATE_NAME.search(name):
+            found.left = [replace(expected or Column(name), decimal=".")]
+        else:
+            coded, counts = Coded.of(cells), Counter[str]()
+            for text, times in zip(coded.texts[:_SAMPLE], np.bincount(coded.codes), strict=False):
+                if not (is_missing(text := clean(text)) or text in self.options.missing):
+                    counts[text] += int(times)
+            if not found.left and (counts or expected or isinstance(cells, np.ndarray)):
+                found.left = self._spellings(expected or self._kind(position, counts), counts)
+            numbers, doubt = len(found.left) > 1 and found.left[0].kind == "number", found.doubt
+            found.narrow([text for text in counts if not numbers or "." in text or "," in text])
+            if numbers and len(found.left) == 1:
+                self.marks.add(found.left[0].decimal)
+            if found.doubt and found.doubt != doubt:
+                found.line = block.lines[[*map(clean, coded)].index(found.doubt)]
+        return found.left
+
+    def _kind(self, position: int, counts: Counter[str]) -> Column:
+        """A few odd cells among values do not make a category: reading them will name them."""
+        name, total = self.grid.names[position], counts.total()
+        compact = all(len(text) == 8 and parse_date(text, "ymd") is not None for text in counts)
+        if counts and compact and _DATE_NAME.search(name):
+            return Column(name, "date")
+        if not counts or plain_numbers(list(counts), ".") is not None:
+            return Column(name)
+        if all(text.lower() in FLAGS for text in counts):
+            return Column(name, "flag")
+        orders = [self.options.dates] if self.options.dates else ["dmy", "mdy", "ymd"]
+        dated = [
+            t
+            for t in counts
+            if not t.isdecimal() and any(parse_date(t, o) is not None for o in orders)
+        ]
+        timed = [t for t in counts if (parse_time(t) or parse_time(t, "ms")) is not None]
+        timed += [
+            t for t in counts.keys() - timed if timed and parse_time(t, lone=True) is not None
+        ]
+        dates, times = (sum(counts[text] for text in texts) for texts in (dated, timed))
+        if max(dates, times) > (0.5 if all(map(is_value, counts)) else 0.8) * total:
+            return Column(name, "date" if dates >= times else "time")
+        if 2 * sum(bool(_LIST.fullmatch(t)) and not is_value(t) for t in counts) > len(counts) > 1:
+            both = {
+                o: self.options.plus(o, self.grid.key(position)) for o in ("drop", "categorical")
+            }
+            problem = f"{self.grid.title}: each cell of {name!r} holds a list of numbers"
+            example = f" ({next(iter(counts))[:30]!r}). Give each number a column, or pass"
+            if not any(re.search(r"(^|\s)0\d", text) for text in counts):  # a telephone's, or so
+                raise refusal(problem + example, **both)
+        return _number_or_category(name, counts)
+
+    def _spellings(self, column: Column, counts: Counter[str]) -> list[Column]:
+        if column.kind == "number":
+            return [replace(column, decimal=mark) for mark in self.options.decimal or ".,"]
+        if column.kind == "date":
+            year_first = column.order == "ymd" or all(
+                re.match(r"\d\d-\d\d-\d\d\b", t) for t in counts
+            )
+            orders = ["dmy", "mdy", *["ymd"] * year_first]
+            orders = [self.options.dates] if self.options.dates else orders
+            return [replace(column, order=order) for order in orders]
+        if column.kind == "time" and not column.order:
+            # Beside 1:02:10, 45:30 may be in minutes. Among times of day, 13:30 is not.
+            hours = [
+                text.split(":")[0] for text in counts if re.fullmatch(r"\d+:\d\d:[\d.,]+", text)
+            ]
+            past_a_day = any(re.fullmatch(r"(2[5-9]|[3-5]\d):\d\d", text) for text in counts)
+            short = all(len(h.lstrip("0") if past_a_day else h) < 2 for h in hours)
+            if (hours and short) or any(read_cell(column, text) is None for text in counts):
+                return [column, replace(column, order="ms")]
+        return [column]
+
+    def _unsettled(self, positions: Iterable[int]) -> list[int]:
+        def settled(found: _Notations) -> bool:
+            if len(found.left) < 2 or found.left[0].kind != "number":
+                return bool(found.left) and not found.doubt
+            if not found.doubt:  # whole numbers so far; with semicolons, commas may yet come
+                return bool(self.marks) or self.grid.separator != ";"
+            return len(self.marks) == 1 or ("," not in found.doubt and self.grid.separator == ",")
+
+        return [position for position in positions if not settled(self.found[position])]
+
+    def _choose(self, position: int) -> Column:
+        found, expected = self.found[position], self.expected.get(position)
+        if len(found.left) < 2:
+            return found.left[0] if found.left else Column(self.grid.names[position], "empty")
+        column, doubt = found.left[0], found.doubt
+        problem = f"{self.grid.place(found.line, position)}: {doubt!r} could "
+        if column.kind == "number":
+            return replace(column, decimal=self._mark(found, expected, problem))
+        orders = [notation.order for notation in found.left]
+        if expected and expected.order in orders:
+            return expected
+        if not doubt:
+            return replace(column, order="")
+        if column.kind == "time":
+            raise DataError(problem + "be hours:minutes or minutes:seconds. Write it as h:mm:ss.")
+        if "." in doubt[:3]:  # nobody writes the month first with points
+            return column
+        problem += "have its day, month and year in more than one order. Pass "
+        drop = self.options.plus("drop", self.grid.key(position))
+        raise refusal(problem + advice("dates", orders[0]) + " or", dates=orders[-1], drop=drop)
+
+    def _mark(self, found: _Notations, expected: Column | None, problem: str) -> str:
+        """For a column that fits both: that of the other columns, the model, or the separator."""
+        doubt = found.doubt
+        if len(self.marks) == 1:
+            (mark,) = self.marks
+            if doubt and (mark == "," or "," in doubt) and len(self.grid.notes) < 4:
+                column = replace(found.left[0], decimal=mark)
+                self.grid.notes.append(
+                    f"{doubt!r} in {column.name!r} is read as {read_cell(column, doubt):g}, "
+                    "by the other columns' decimal mark."
+                )
+            return mark
+        points = "," not in doubt and "," not in self.marks
+        if not doubt or (points and self.grid.separator == ","):
+            return "."
+        if expected and (points or expected.decimal == ","):
+            return expected.decimal
+        if points and self.grid.separator != ";":
+            return "."
+        problem += "have a decimal mark or a thousands separator. Pass " + advice("decimal", ",")
+        raise refusal(problem + " or", decimal=".")
+
+
+def _number_or_category(name: str, counts: Counter[str]) -> Column:
+    order = "K" if _has_magnitudes(name, counts) else ""
+    parsed = {
+        t: parse_number(t, ".", bool(order)) or parse_number(t, ",", bool(order)) for t in counts
+    }
+    quantities = {text: quantity for text, quantity in parsed.items() if quantity}
+    units = Counter(quantity.unit for quantity in quantities.values())
+    if not units:
+        return Column(name, "category")
+    unit, *others = (unit for unit, _ in units.most_common())
+    if not unit and len(others) == 1 and others[0] in ("$", "€", "£"):
+        unit = others[0]
+    number = Column(name, unit=unit, order=order)
+    values = {t: q.value for t, q in quantities.items() if q.unit in ("", unit)}
+    words = [text for text in counts if text not in values]
+    # Amounts in other units or notations are no categories either.
+    amounts = [t for t in words if t in quantities and UNIT.fullmatch(quantities[t].unit)]
+    if len(amounts) == len(words) and (not words or not unit or UNIT.fullmatch(unit)):
+        return number
+    share = sum(counts[text] for text in values) / counts.total()
+    if len(values) <= 10 and all(value.is_integer() for value in values.values()):  # codes, perhaps
+        rare = sum(counts[word] for word in words) < 3
+        strays = share > 0.5 and rare and (not unit or bool(UNIT.fullmatch(unit)))
+    elif len(words) <= 20:
+        strays = share > 0.5 or len(values) > 3 * len(words) or _are_amounts(words)
+    else:
+        strays = share > 0.9 or _are_amounts(words)
+    return number if strays else Column(name, "category")
+
+
+def _are_amounts(texts: list[str]) -> bool:
+    return all(is_value(text) or _AMOUNT.fullmatch(text) for text in texts)
+
+
+def _has_magnitudes(name: str, texts: Iterable[str]) -> bool:
+    """Whether K and M are thousands and millions here, rather than kelvins or moles per litre."""
+    suffixes, attached, money = set(), False, False
+    for text in texts:
+        plain, scaled = (
+            parse_number(text, ".", k) or parse_number(text, ",", k) for k in (False, True)
+        )
+        if scaled and scaled != plain and (suffix := re.search(r"\d( ?)([A-Za-z]+)", text)):
+            suffixes.add(suffix[2])
+            attached, money = attached or not suffix[1], money or bool(scaled.unit)
+    if money or suffixes & {"k", "bn", "mn", "Mio", "Mrd"}:
+        return True
+    alone = attached and not _K_OR_M_IS_A_UNIT.search(name)
+    return bool(suffixes & {"K", "M"}) and (len(suffixes) > 1 or alone)

@@ -1,0 +1,159 @@
+"""Dialects, and the ways to write a number, a date or a length of time."""
+
+from datetime import date, datetime, time, timedelta
+
+import numpy as np
+import pytest
+from support import extra
+
+from minnet.data import Schema, fit_schema, read_table
+from minnet.errors import DataError
+
+
+def days(*dates):
+    return [(date(*parts) - date(1970, 1, 1)).days for parts in dates]
+
+
+def first_column(table):
+    return [x[0] for x, _ in table]
+
+
+@pytest.fixture
+def column(write):
+    def column(cells, name="v"):
+        return write(f"{name}\ty", *(f"{cell}\t{'ab'[n % 2]}" for n, cell in enumerate(cells)))
+
+    return column
+
+
+QUARTERS = days((2020, 1, 1), (2020, 4, 1))
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["20.5K", "950", "1.2M"], [20_500, 950, 1_200_000]),
+        (["20.5K", "950"], [20_500, 950]),
+        (["$1.5bn", "$300m", "$20k"], [1.5e9, 3e8, 2e4]),
+        (["300 K", "295.5 K"], [300, 295.5]),
+        (["5m", "7.5m"], [5, 7.5]),
+        (["1 day", "3 days"], [1, 3]),
+        (["USD 5", "USD 7.5"], [5, 7.5]),
+        *((cells, QUARTERS) for cells in (["2020-01", "2020-04"], ["2020Q1", "2020Q2"])),
+        *((cells, QUARTERS) for cells in (["Jan-20", "Apr-20"], ["Q1 2020", "Q2 2020"])),
+        *((cells, QUARTERS) for cells in (["1/2020", "4/2020"], ["01JAN2020", "01APR2020"])),
+        (["January 1st, 2020", "Wed, 1 Apr 2020"], QUARTERS),
+        (["1. Januar 2020", "2020年4月1日"], QUARTERS),
+        (["2020-W01", "2020-W02"], days((2019, 12, 30), (2020, 1, 6))),
+        (["13/01/1970 14:00 +02:00", "1970-01-02 06:00:00 UTC"], [12.5, 1.25]),
+        (["125:30:00", "-0:30:00", "1 day, 2:00:00", "0 days 01:30:00"], [125.5, -0.5, 26, 1.5]),
+        (["1h 30m", "PT45M", "2d 3h"], [1.5, 0.75, 51]),
+        (["1h 30m", "45m", "2h", "3h 15m"], [1.5, 0.75, 2, 3.25]),
+        (["9 AM", "12:30 a.m.", "6:15 PM"], [9, 0.5, 18.25]),
+        (["1:30.0", "2:24.0"], [0.025, 0.04]),
+        (["23:30:00", "1899-12-30 00:00:00", "1900-01-01 02:00:00"], [23.5, 0, 26]),
+    ],
+)
+def test_cells_are_read_as_meant(cells, values, column):
+    table = read_table(column(cells))
+    np.testing.assert_allclose(first_column(table), values)
+    schema = Schema.from_saved(*fit_schema(table).to_saved())
+    alone = schema.source(column(cells[-1:]), targets=False).dataset
+    np.testing.assert_allclose(first_column(alone), values[-1:])
+
+
+def test_a_heading_tells_kelvins_from_thousands_and_dates_from_numbers(column):
+    assert first_column(read_table(column(["300K", "295K"], "temperature"))) == [300, 295]
+    assert first_column(read_table(column(["20200101", "20200401"], "date"))) == QUARTERS
+    assert first_column(read_table(column(["20200101", "20200401"], "cost")))[0] == 20200101
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["500 g", "1 kg"] * 3, "line 3, column 'v': '1 kg' is not a number in g"),
+        (["16GB", "1TB", "16GB"], "'1TB' is not a number in GB"),
+        (["$5", "€7", "$9"], "'€7' is not a number in"),
+        (["1.5", "2,5", "3.5"], "'2,5' is not a number"),
+        (["0.7", "<0.5", "<0.1", "<0.5"], "'<0.5' is not a number"),
+        (["13/01/2020", "01/13/2020"], "'01/13/2020' is not a date"),
+        (["2020-01-05", "43836", "2020-01-07"], "'43836' is not a date"),
+        (["20-01-05", "21-02-07"], 'dates="ymd"'),
+        (["45:30", "1:02:10"], "hours:minutes or minutes:seconds"),
+        (["[1, 2]", "[3, 4]"], "'v' holds a list of numbers"),
+    ],
+)
+def test_mixed_or_doubtful_notations_are_refused(cells, cause, column):
+    with pytest.raises(DataError, match=cause):
+        read_table(column(cells))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["1st", "2nd", "3rd"], ["12A", "14B", "12B"], ["2018-19", "2019-20"]],
+)
+def test_codes_that_start_with_a_number_are_categories(cells, column):
+    assert read_table(column(cells * 2)).input_names == tuple(f"v={cell}" for cell in sorted(cells))
+
+
+def test_a_cell_of_many_numbers_is_refused_by_name(write):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 2304))
+    rows = (f"{n % 3},{' '.join(map(str, row))},Training" for n, row in enumerate(pixels))
+    path = write("emotion,pixels,Usage", *rows)
+    with pytest.raises(DataError, match="'pixels' holds a list of numbers"):
+        read_table(path, "emotion")
+    assert read_table(path, "emotion", drop="pixels").classes == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("lines", "names"),
+    [
+        (["<b>age</b>,y", "3,a", "5,b"], ("<b>age</b>",)),
+        (["h (cm, net);w (g, net);y", "1,5;2,5;a", "2,5;3,5;b"], ("h (cm, net)", "w (g, net)")),
+        (["a b y", "1,5 2,5 0", "2,5 3,5 1"], ("a", "b")),
+        (["who,y", "Al B C,1", "Al B C,0"], ("who=Al B C",)),
+        (["tags,y", "a|b|c,1", "a|b|c,0"], ("tags=a|b|c",)),
+        (["n,who,y", "1,'Lee, K',0", "2,'Lee, K',1"], ("n", "who=Lee, K")),
+        (["n,q,y", r'1,"a \"b\", c",0', r'2,"a \"b\", c",1'], ("n", 'q=a "b", c')),
+        (["p,y", r"C:\new,0", r"C:\new,1"], (r"p=C:\new",)),
+        (["n\tq\ty", '1\t"big" one\t0', '2\t"big" one\t1'], ("n", 'q="big" one')),
+    ],
+)
+def test_the_dialect_that_explains_every_line_is_chosen(lines, names, write):
+    assert read_table(write(*lines)).input_names == names
+
+
+def test_points_among_semicolons_may_group_thousands(write):
+    path = write("x;y", "1.250;a", "980;b")
+    with pytest.raises(DataError, match='line 2.*decimal=","'):
+        read_table(path)
+    assert first_column(read_table(path, decimal=",")) == [1250, 980]
+
+
+def test_what_was_detected_is_printed_and_stored(write, capsys):
+    table = read_table(write("Sales", "day;x;y", "31.01.2024;1,5;a", "01.02.2024;2;b"))
+    line = 'Read with encoding="utf-8", separator=";", header=1, decimal=",", dates="dmy".'
+    assert line in capsys.readouterr().err.splitlines()
+    assert fit_schema(table).details["table"]["options"]["separator"] == ";"
+
+
+@pytest.mark.parametrize("number_format", ["[h]:mm", "h:mm", "mm:ss"])
+def test_lengths_of_time_are_hours_in_a_sheet_and_in_a_frame(number_format, tmp_path):
+    book, hours = extra("openpyxl").Workbook(), [0, 1.5, 24, 26, 230]
+    book.active.append(["took", "y"])
+    for row, value in enumerate(hours, 2):
+        book.active.append([value / 24, row % 2])
+        book.active.cell(row, 1).number_format = number_format
+    book.save(tmp_path / "a.xlsx")
+    frame = extra("pandas").DataFrame({"took": [timedelta(hours=n) for n in hours], "y": 1})
+    for source in (tmp_path / "a.xlsx", frame):
+        np.testing.assert_allclose(first_column(read_table(source)), hours)
+
+
+def test_a_sheet_may_hold_dates_and_times_as_text_too(tmp_path):
+    book = extra("openpyxl").Workbook()
+    rows = [[datetime(1970, 1, 20, 12), time(6), "a"], ["13/01/1970", "18:30", "b"]]
+    for row in [["day", "at", "y"], *rows]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert [x.tolist() for x, _ in read_table(tmp_path / "a.xlsx")] == [[19.5, 6], [12, 18.5]]

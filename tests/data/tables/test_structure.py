@@ -1,0 +1,80 @@
+"""Merged cells, headers of several rows, totals and notes."""
+
+import pytest
+from support import extra
+
+from minnet.data import fit_schema, read_table
+
+ROWS = [f"{n}.5,{n * n}.25,{n % 3}.5,{9 - n}.5,{'ab'[n % 2]}" for n in range(8)]
+SIDES = ("left x", "left y", "right x", "right y")
+
+
+@pytest.mark.parametrize("header", [None, 0])
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        (["left,,right,,", "x,y,x,y,kind"], SIDES),
+        (["left,,right,,kind", "x,y,x,y,"], SIDES),
+        (["left,left,right,right,kind", "x,y,x,y,", "m,m,m,m,"], SIDES),
+        (["in,,out,,kind", "2019,2020,2019,2020,"], ("in 2019", "in 2020", "out 2019", "out 2020")),
+        (["a,size,,,kind", ",w,h,d,"], tuple("awhd")),
+        (["a,b,c,d,kind", "m/s,kg,-,°C,"], tuple("abcd")),
+        (["a,a,c,d,kind", "m/s,kg,s,mm,-"], ("a", "a (2)", "c", "d")),
+    ],
+)
+def test_the_rows_of_a_header_make_its_names(top, names, header, write):
+    table = read_table(write(*top, *ROWS), header=header)
+    assert (table.input_names, table.target_names, len(table)) == (names, ("kind",), 8)
+
+
+def test_a_model_that_knows_only_the_lower_names_finds_them(write):
+    schema = fit_schema(read_table(write("x,y,x,y,kind", *ROWS)))
+    new = schema.source(write("left,,right,,", "x,y,x,y,kind", *ROWS)).dataset
+    assert new[1][0].tolist() == [1.5, 1.25, 1.5, 8.5]
+
+
+@pytest.mark.parametrize(
+    "below",
+    [
+        ["32,142,11,48,"],
+        ["Yhteensä,142,11,48,"],
+        ["Mean,1,2,3,", "Min,1,2,3,", "Max,1,2,3,"],
+        [",,,,", "Source:,our own,,,", "* provisional,,,,"],
+        ["", "Notes", "1. Measured twice, by hand"],
+    ],
+)
+def test_totals_and_notes_below_the_data_are_skipped(below, write, capsys):
+    assert len(read_table(write("a,b,c,d,kind", *ROWS, *below))) == 8
+    assert "Skipped line" in capsys.readouterr().err
+
+
+def test_subtotals_are_skipped_but_a_category_called_average_is_not(write):
+    rows = ["Good,1.5,3", "Good,2.5,4", "Good total,4,7", "Average,1.5,2", "Poor,3.5,9"]
+    table = read_table(write("rating,x,y", *rows, "Average,0.5,1", "Total,9.5,19"))
+    assert [x[-1] for x, _ in table] == [1.5, 2.5, 1.5, 3.5, 0.5]
+    assert len(fit_schema(table).source(write("rating,x", "Average,1"), targets=False)) == 1
+
+
+def test_a_remark_beside_the_table_is_not_the_target(write):
+    rows = [row + (",,checked twice" if n == 2 else ",,") for n, row in enumerate(ROWS)]
+    table = read_table(write("a,b,c,d,kind,,", *rows))
+    assert (table.target_names, len(table)) == (("kind",), 8)
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "xls", "ods"])
+def test_a_merged_cell_fills_all_that_it_covers(suffix, tmp_path):
+    extra("python_calamine"), extra("odf")
+    path, kinds, values = tmp_path / f"a.{suffix}", ["ash"] * 4 + ["elm"] * 4, [0.5, 1.5] * 4
+    if suffix == "xls":
+        sheet = (book := extra("xlwt").Workbook()).add_sheet("data")
+        sheet.write_merge(0, 0, 0, 1, "A title")
+        sheet.write(1, 0, "kind"), sheet.write(1, 1, "x")
+        sheet.write_merge(2, 5, 0, 0, "ash"), sheet.write_merge(6, 9, 0, 0, "elm")
+        for row, value in enumerate(values, 2):
+            sheet.write(row, 1, value)
+        book.save(path)
+    else:
+        frame = extra("pandas").DataFrame({"kind": kinds, "x": values, "z": 1})
+        frame.set_index(["kind", "x"]).to_excel(path)
+    table = read_table(path, target="kind")
+    assert [table.classes[y] for _, y in table] == kinds and [x[0] for x, _ in table] == values
