@@ -4,8 +4,7 @@ import execnet
 import pytest
 
 import minnet
-from minnet.advice import Advice, advice, advice_in, joined, phrase
-from minnet.cli.wording import for_the_shell
+from minnet.advice import Advice, advice, advice_in, for_the_shell, joined, phrase
 from minnet.notices import warn
 
 

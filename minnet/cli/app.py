@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import minnet
-from minnet.cli import demo, evaluating, exporting, machine, predicting, training
+from minnet.cli import demo, evaluating, exporting, machine, predicting, reporting, training
 from minnet.cli.groups import with_groups
 from minnet.cli.terminal import Result, Terminal
 from minnet.errors import MinnetError, OutOfMemoryError, WorkerError
@@ -41,7 +41,7 @@ COMMANDS = (
     predicting.predict,
     evaluating.evaluate,
     exporting.export,
-    training.report,
+    reporting.report,
     machine.devices,
     machine.selftest,
 )

@@ -6,10 +6,12 @@ import numpy as np
 import typer
 
 import minnet
+from minnet.advice import for_the_shell
 from minnet.backend import using
+from minnet.cli.outputs import Overwrite
+from minnet.cli.reporting import report_path
 from minnet.cli.terminal import Result, Terminal
-from minnet.cli.training import model_scores, report_path, run_figures
-from minnet.cli.wording import for_the_shell
+from minnet.cli.training import model_scores, run_figures
 from minnet.data import Dataset, as_dataset
 from minnet.memory import format_size
 from minnet.training import Run
@@ -24,9 +26,10 @@ def demo(
         str,
         typer.Option("--out", "-o", metavar="FILE", help="The report: an .html file or a folder."),
     ] = "minnet-demo.html",
+    overwrite: Overwrite = False,
 ) -> Result:
     """Plan and train two small nets, and write a report. It needs no files."""
-    page = report_path(out, "minnet-demo.html")
+    page = report_path(out, "minnet-demo.html", overwrite)
     with using("numpy"):  # the budgets are chosen for the CPU
         runs = {"segnet": _segnet(terminal), "scg": _scg(terminal)}
     terminal.say("\n3. Each arena recorded the peak that its plan gave beforehand.\n")

@@ -62,9 +62,9 @@ class RunFolder:
     def can_resume(self) -> bool:
         return os.path.isfile(self.path / CHECKPOINT_FILE)
 
-    def save(self, run: Run) -> dict[str, str]:
+    def save(self, run: Run, rows: bool) -> dict[str, str]:
         """Write the results, the most precious first. Returns their paths."""
-        from minnet.report import save_record
+        from minnet.report import report_from_record, save_record
 
         run.model.save(self.path / MODEL_FILE)
         with replacing(self.path / HISTORY_FILE) as file:
@@ -72,9 +72,9 @@ class RunFolder:
             for epoch, scores in enumerate(zip(*run.history.values(), strict=True), start=1):
                 file.write(csv_line([epoch, *scores]).encode())
         # A run that had finished already has no timings to give, so the first report stands.
-        if run.usage or not self._report_is_current():
-            save_record(run, self.path / RECORD_FILE)
-            self.write_report(self.path / REPORT_FILE)
+        if run.usage or rows or not self._report_is_current():
+            save_record(run, self.path / RECORD_FILE, rows=rows)
+            report_from_record(self.path / RECORD_FILE, self.path / REPORT_FILE, rows=rows)
         names = {"model": MODEL_FILE, "checkpoint": CHECKPOINT_FILE, "history": HISTORY_FILE}
         return {
             key: str(self.path / name) for key, name in (names | {"report": REPORT_FILE}).items()
@@ -86,16 +86,6 @@ class RunFolder:
             return min(times) >= (self.path / CHECKPOINT_FILE).stat().st_mtime_ns
         except OSError:
             return False
-
-    def write_report(self, path: Path) -> None:
-        from minnet.report import report_from_record
-
-        if not (self.path / RECORD_FILE).is_file():
-            raise UsageError(
-                f"{self.path} has no {RECORD_FILE}, which minnet train writes when it finishes. "
-                "If it was interrupted, run the same command again"
-            )
-        report_from_record(self.path / RECORD_FILE, path)
 
 
 def is_run_folder(path: str) -> bool:

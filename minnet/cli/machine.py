@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from minnet.advice import for_the_shell
 from minnet.cli.terminal import Result, Terminal, plain
-from minnet.cli.wording import for_the_shell
 from minnet.errors import UsageError
 from minnet.memory import format_size
 from minnet.model.files import as_path, replacing

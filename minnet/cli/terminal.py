@@ -13,8 +13,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from minnet.advice import message_of
-from minnet.cli.wording import for_the_shell
+from minnet.advice import for_the_shell, message_of
 from minnet.errors import MinnetWarning
 
 Result = dict[str, Any]

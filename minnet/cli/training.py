@@ -1,4 +1,4 @@
-"""`minnet plan`, `minnet train` and `minnet report`."""
+"""`minnet plan` and `minnet train`."""
 
 import shlex
 from dataclasses import dataclass, field
@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 import minnet
-from minnet.cli.folder import REPORT_FILE, RunFolder, is_run_folder
+from minnet.advice import for_the_shell
+from minnet.cli.folder import RunFolder
 from minnet.cli.job import JobFlags
+from minnet.cli.reporting import ReportRows
 from minnet.cli.terminal import Result, Terminal
-from minnet.cli.wording import for_the_shell
 from minnet.errors import UsageError
 from minnet.memory import format_size
-from minnet.model.files import as_path
 from minnet.notices import counted
 from minnet.planning.summary import frozen_text
 from minnet.training import Epoch, Run
@@ -23,7 +23,6 @@ from minnet.training.hints import cure_for_divergence
 from minnet.training.request import training_of
 from minnet.training.run import score_lines
 
-PLAN_FILE = "plan.html"
 LOG_SECONDS = 5.0  # between the lines that a log gets instead of a progress bar
 
 Data = Annotated[
@@ -69,6 +68,7 @@ def train(
         ),
     ] = None,
     no_save: Annotated[bool, typer.Option("--no-save", help="Write no files.")] = False,
+    report_rows: ReportRows = False,
 ) -> Result:
     """Train a net within a memory budget. The same command with the same --out resumes."""
     from minnet.workers import job_to_join
@@ -97,7 +97,7 @@ def train(
         diverged = run.stop_reason.startswith("diverged")
         if run.rank:
             return {}
-        files = folder.save(run) if folder and (run.epochs or not diverged) else {}
+        files = folder.save(run, report_rows) if folder and (run.epochs or not diverged) else {}
     except BaseException as error:
         if folder and folder.can_resume and (out is None or isinstance(error, KeyboardInterrupt)):
             again = "" if out else f" with --out {shlex.quote(str(folder.path))}"
@@ -121,49 +121,6 @@ def _after_divergence(run: Run, folder: RunFolder | None, saved: bool) -> str:
     elsewhere = ", and another --out" if folder and folder.can_resume else ""
     cure = cure_for_divergence(training_of(run.plan))
     return f"training {run.stop_reason}. {kept}. Try again with " + cure + elsewhere
-
-
-def report(
-    terminal: Terminal,
-    flags: JobFlags,
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="RUN|DATA",
-            show_default=False,
-            help="The --out folder of a finished run, or data to plan with the flags of plan.",
-        ),
-    ] = None,
-    out: Annotated[
-        str | None,
-        typer.Option(
-            "--out",
-            "-o",
-            metavar="FILE",
-            help=f"An .html file, or a folder. Default: {REPORT_FILE} for a run, else {PLAN_FILE}.",
-        ),
-    ] = None,
-) -> Result:
-    """Write a run or a plan as one HTML page that works offline."""
-    if source is not None and is_run_folder(source):
-        flags.refuse(f"{source} is a run, and its settings stand. To plan anew, give its data")
-        folder = RunFolder(as_path(source, "the run"))
-        page = report_path(out or str(folder.path), REPORT_FILE)
-        folder.write_report(page)
-    else:
-        page = report_path(out or PLAN_FILE, PLAN_FILE)
-        flags.job(source, terminal.quiet).plan().report(page)
-    terminal.say(f"Wrote {page}")
-    return {"report": page}
-
-
-def report_path(out: str, usual_name: str) -> Path:
-    path = as_path(out, "--out")
-    if path.is_dir() or not (path.suffix or path.exists()):
-        return path / usual_name
-    if path.suffix.lower() not in (".html", ".htm"):  # so that it replaces no data and no model
-        raise UsageError(f"a report's name ends in .html, and --out is {out}")
-    return path
 
 
 @dataclass

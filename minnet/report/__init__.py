@@ -5,6 +5,7 @@ is imported only by what needs it.
 """
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,13 @@ from minnet.errors import UsageError
 from minnet.memory import Arena
 from minnet.model.files import as_path, replacing
 from minnet.model.model import Model
-from minnet.notices import counted
 from minnet.planning.plans import Plan
+from minnet.report.collect import record_of
+from minnet.report.comparison import MOST_RUNS, comparison_page
 from minnet.report.explanation import explain
-from minnet.report.notebook import arena_html, plan_html, run_html
+from minnet.report.page import arena_html, plan_html, report_page, run_html
+from minnet.report.quality import data_quality
+from minnet.report.record import load_record, to_json
 from minnet.training.run import Run
 
 if TYPE_CHECKING:
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "arena_html",
+    "compare_runs",
     "explain",
     "plan_html",
     "plot_arena",
@@ -38,59 +43,72 @@ __all__ = [
 PathLike = str | os.PathLike[str]
 
 
-def write_report(subject: Plan | Run, path: PathLike) -> Path:
-    """Write one HTML file that works offline."""
-    from minnet.report import collect, page
-
-    target = _page_path(path)
-    return _write(target, page.page_of(collect.record_of(subject)))
+def write_report(subject: Plan | Run, path: PathLike, *, rows: bool = False) -> Path:
+    """Write one HTML file that works offline. It holds rows of a table only with `rows`."""
+    return _write(_page_path(path), report_page(record_of(subject, rows), rows))
 
 
-def save_record(subject: Plan | Run, path: PathLike) -> Path:
+def save_record(subject: Plan | Run, path: PathLike, *, rows: bool = False) -> Path:
     """Write all that a report shows as JSON, so that it can be drawn without the data or model."""
-    from minnet.report import collect, record
-
-    target = as_path(path, "the record's file")
-    return _write(target, record.to_json(collect.record_of(subject)))
+    return _write(as_path(path, "the record's file"), to_json(record_of(subject, rows)))
 
 
-def report_from_record(record_path: PathLike, html_path: PathLike) -> Path:
+def report_from_record(record_path: PathLike, html_path: PathLike, *, rows: bool = False) -> Path:
     """Draw the report of a file that `save_record` wrote. A damaged one raises `DataError`."""
-    from minnet.report import page, record
+    return _write(_page_path(html_path), report_page(load_record(record_path), rows))
 
-    target = _page_path(html_path)
-    saved = record.load_record(as_path(record_path, "the record's file"))
-    return _write(target, page.page_of(saved))
+
+def compare_runs(runs: Mapping[str, Run | PathLike], path: PathLike) -> Path:
+    """Write a page that sets 2 to 8 runs side by side. Give each by name: a `Run` or its record."""
+    if not isinstance(runs, Mapping):
+        raise UsageError('give the runs by name, as in {"slow": one_run, "fast": another}')
+    if not 2 <= len(runs) <= MOST_RUNS:
+        raise UsageError(f"a page sets 2 to {MOST_RUNS} runs side by side, not {len(runs)}")
+    target = _page_path(path)
+    records = {
+        str(name): record_of(run) if isinstance(run, Run | Plan) else load_record(run)
+        for name, run in runs.items()
+    }
+    return _write(target, comparison_page(records))
+
+
+def is_report(path: Path) -> bool:
+    """Whether a file is a page that minnet wrote, in this release or an earlier one."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(1024)
+    return b"script-src 'sha256-" in head and b"<title>minnet: " in head
 
 
 def plot_plan(plan: Plan) -> "Figure":
-    from minnet.report import figures
+    """The figure of `plan.plot()`."""
+    from minnet.report.figures import plan_figure
 
-    return figures.plan_figure(plan)
+    return plan_figure(plan)
 
 
 def plot_run(run: Run) -> "Figure":
-    from minnet.report import figures
+    """The figure of `run.plot()`."""
+    from minnet.report.score_figures import run_figure
 
-    return figures.run_figure(run)
+    return run_figure(run)
 
 
 def plot_scores(
     model: Model, data: Any, scores: dict[str, Any] | None = None, **resources: Any
 ) -> "Figure":
     """The pictures that head `run.plot()`, for any data. `scores` spare a second `evaluate`."""
-    from minnet.report import figures, quality
+    from minnet.report.score_figures import scores_figure
 
-    dataset = model.schema.source(data).dataset
-    scores = scores or model.evaluate(dataset, **resources)
-    where = counted(len(dataset), "sample")
-    return figures.scores_figure(quality.quality_of(model, dataset, scores, where, "", resources))
+    return scores_figure(data_quality(model, data, scores, resources))
 
 
 def plot_arena(arena: Arena) -> "Figure":
-    from minnet.report import figures
+    """The figure of `arena.plot()`."""
+    from minnet.report.figures import arena_figure
 
-    return figures.arena_figure(arena)
+    return arena_figure(arena)
 
 
 def _page_path(path: PathLike) -> Path:

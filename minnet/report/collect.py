@@ -1,17 +1,23 @@
 """From a plan or a run to its record."""
 
+import json
 import math
+import platform
 from statistics import fmean
 
+import numpy as np
+
+import minnet
+from minnet.advice import for_the_shell
 from minnet.data.dataset import shape_text
+from minnet.data.subset import whole_of
 from minnet.errors import UsageError
 from minnet.memory import format_size
 from minnet.notices import counted
 from minnet.planning.plans import Plan
-from minnet.planning.request import Request
 from minnet.planning.summary import FATES, chunks_text, feature_notes, layer_rows
-from minnet.report.explanation import Accountant
-from minnet.report.quality import run_quality
+from minnet.report.explanation import arithmetic, reasons
+from minnet.report.quality import fingerprint, run_quality
 from minnet.report.record import (
     LayerRecord,
     Placement,
@@ -22,14 +28,13 @@ from minnet.report.record import (
     TensorRecord,
 )
 from minnet.report.samples import sample_predictions
-from minnet.report.stages import stage_names
 from minnet.report.stops import BOUNDLESS, slider_stops
-from minnet.training.request import Training
+from minnet.training.request import Training, training_of
 from minnet.training.run import Run, Usage, seconds_by_use
 from minnet.training.scores import scaled_note, shortened
 
 
-def record_of(subject: Plan | Run) -> Record:
+def record_of(subject: Plan | Run, rows: bool = False) -> Record:
     if not isinstance(subject, Plan | Run):
         raise UsageError(f"a report is of a plan or a run, not of a {type(subject).__name__}")
     plan = subject.plan if isinstance(subject, Run) else subject
@@ -41,7 +46,7 @@ def record_of(subject: Plan | Run) -> Record:
     return Record(
         format="minnet report 1",
         purpose=plan.request.purpose,
-        subject=_subject(plan.request),
+        subject=_subject(plan),
         facts=_facts(plan),
         batch_size=plan.batch_size,
         minimum=plan.minimum,
@@ -49,15 +54,22 @@ def record_of(subject: Plan | Run) -> Record:
         tensors=list(tensors),
         plans=plans,
         chosen=stops.index(plan),
-        run=_run_record(subject) if isinstance(subject, Run) else None,
+        run=_run_record(subject, rows) if isinstance(subject, Run) else None,
         frozen_from=network.trained * network.dtype.itemsize,
         frozen_bytes=frozen * network.dtype.itemsize,
+        recipe=_recipe(plan.request) if isinstance(plan.request, Training) else {},
+        versions={
+            "minnet": minnet.__version__,
+            "NumPy": np.__version__,
+            "Python": platform.python_version(),
+            "system": f"{platform.system()} {platform.machine()}",
+        },
     )
 
 
 def _plan_record(plan: Plan, needs_spill: bool, tensors: dict[TensorRecord, int]) -> PlanRecord:
     """Adds to `tensors` those that no earlier plan had."""
-    accountant, buffers = Accountant(plan), []
+    choices, buffers = plan.choices, []
     for buffer in plan.buffers:
         tensor = TensorRecord(
             name=buffer.name,
@@ -65,7 +77,10 @@ def _plan_record(plan: Plan, needs_spill: bool, tensors: dict[TensorRecord, int]
             shape=f"{shape_text(buffer.shape)} {buffer.dtype}",
             size=buffer.size,
             resident=buffer.scope == "run",
-            **vars(accountant.account(buffer)),
+            arithmetic=arithmetic(plan, buffer),
+            why=reasons(plan, buffer, choices),
+            writer=buffer.writer,
+            last_reader=buffer.last_reader,
         )
         number = tensors.setdefault(tensor, len(tensors))
         buffers.append(
@@ -82,18 +97,57 @@ def _plan_record(plan: Plan, needs_spill: bool, tensors: dict[TensorRecord, int]
         extra_work=plan.extra_work,
         spill_bytes=plan.spill_bytes,
         spill_traffic=plan.spill_traffic,
-        fates={name: FATES[choice] for name, choice in plan.choices.items()},
+        fates={name: FATES[choice] for name, choice in choices.items()},
         layers=[LayerRecord(**vars(row)) for row in layer_rows(plan)],
-        steps=[
-            StepRecord(name=step.name, stage=stage, pass_number=step.pass_number, role=step.role)
-            for step, stage in zip(plan.steps, stage_names(plan), strict=True)
-        ],
+        steps=step_records(plan),
         buffers=buffers,
         notes=chunks_text(plan) + feature_notes(plan),
     )
 
 
-def _subject(request: Request) -> str:
+def step_records(plan: Plan) -> list[StepRecord]:
+    records, turned = [], False
+    for step in plan.steps:
+        turned = turned or step.backward  # what is recomputed after the turn belongs to backward
+        direction = "backward" if turned else "forward"
+        record = StepRecord(
+            name=step.name,
+            stage=direction if step.phase == "training" else step.phase,
+            pass_number=step.pass_number,
+            role=step.role,
+            block="" if step.layer is None else str(step.layer).partition(".")[0],
+        )
+        records.append(record)
+    return records
+
+
+def _recipe(request: Training) -> dict[str, str]:
+    """All that decides the result, as text."""
+    data, _ = whole_of(request.source.dataset)
+    options = request.recipe.plain()
+    settings = options.pop("optimizer")
+    found = {
+        "data": data.name or "given in Python",
+        "data fingerprint": fingerprint(data),
+        "net": repr(request.network.net),
+        "first weights": "a model's" if request.start else "random",
+        "optimizer": settings.pop("name"),
+        **settings,
+        **options,
+        "backend": request.resources.backend.name,
+        **request.resources.that_round(),
+    }
+    return {name: _text(value) for name, value in found.items()}
+
+
+def _text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or "none"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _subject(plan: Plan) -> str:
+    request = plan.request
     network, shape = request.network, request.source.x_shape
     sample = shape_text(shape) if len(shape) > 1 else counted(shape[0], "input")
     net = f"{counted(len(network.sites), 'layer')} with {counted(network.weight_count, 'weight')}"
@@ -115,7 +169,7 @@ def _facts(plan: Plan) -> dict[str, str]:
     return facts
 
 
-def _run_record(run: Run) -> RunRecord:
+def _run_record(run: Run, rows: bool) -> RunRecord:
     return RunRecord(
         epochs=run.epochs,
         stop_reason=str(run.stop_reason),
@@ -129,9 +183,19 @@ def _run_record(run: Run) -> RunRecord:
         seconds=seconds_by_use(run),
         timed_epochs=len(run.usage),
         readings=_readings(run.usage),
-        samples=sample_predictions(run),
+        samples=sample_predictions(run, rows),
         quality=run_quality(run),
+        repeat=run.command or run.call,
+        advice=[for_the_shell(hint) if run.command else hint for hint in run.hints],
+        labels=curve_labels(run),
     )
+
+
+def curve_labels(run: Run) -> dict[str, str]:
+    """For the curves that "training" and "validation" alone would not describe."""
+    if training_of(run.plan).class_weights is None:
+        return {}
+    return {"loss": "training, class-weighted", "val_loss": "validation, unweighted"}
 
 
 def _readings(usage: list[Usage]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Matplotlib figures. None is registered with pyplot, and none changes Matplotlib's settings."""
+"""Memory in Matplotlib. No figure is registered with pyplot, or changes Matplotlib's settings."""
 
 import io
 import re
@@ -17,17 +17,11 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator
 from minnet.memory import Arena, format_size
 from minnet.planning.plans import Plan
 from minnet.planning.summary import feature_notes, short_name
-from minnet.report.legend import CURVES, INK, KINDS, MUTED, RULE, TRAINING, VALIDATION
-from minnet.report.quality import run_quality
-from minnet.report.record import Quality
-from minnet.report.score_figures import draw_quality, height_for
-from minnet.report.stages import stage_names
-from minnet.training.run import Run, format_seconds, seconds_by_use
-from minnet.training.scores import scaled_note
+from minnet.report.collect import step_records
+from minnet.report.legend import INK, KINDS, MUTED, RULE
 
 LETTER = 0.0078  # the width of a small label's letter, as a share of a plot's width
 LINE = 0.04  # its height, as a share of the map's
-WIDTH, CURVES_HEIGHT = 12, 3.4  # inches, in a run's figure
 NOTE_LETTERS = 130  # in a line under the map
 NEAR = 1.5  # a budget is drawn if it is within this many times the peak
 
@@ -42,13 +36,13 @@ class NotebookFigure(Figure):
 
 
 def plan_figure(plan: Plan) -> Figure:
-    figure = _figure(10, 7.2)
+    figure = new_figure(10, 7.2)
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     top = 1.08 * (plan.budget if plan.budget <= NEAR * plan.peak else plan.peak)
     for axes in (above, below):
         axes.set(xlim=(0, len(plan.steps)), ylim=(0, top))
         _in_bytes(axes.yaxis, top)
-        _plain(axes)
+        plain(axes)
     _draw_map(above, plan, top)
     _draw_live(below, plan, top)
     present = {buffer.kind for buffer in plan.buffers}
@@ -69,7 +63,7 @@ def _draw_map(axes: Axes, plan: Plan, top: float) -> None:
             _label(axes, x, y, name, KINDS[buffer.kind].ink)
     _mark_frozen(axes, plan, top)
     start = 0
-    for stage, members in groupby(stage_names(plan)):
+    for stage, members in groupby(step.stage for step in step_records(plan)):
         length = len(list(members))
         if start:
             axes.axvline(start, color=MUTED, linewidth=0.7, linestyle=":")
@@ -113,56 +107,8 @@ def _draw_live(axes: Axes, plan: Plan, top: float) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def run_figure(run: Run) -> Figure:
-    scores = [name for name in CURVES if {name, f"val_{name}"} & set(run.history)]
-    quality = run_quality(run)
-    heights = (height_for(quality), CURVES_HEIGHT)
-    figure = _figure(WIDTH, sum(heights))
-    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
-    *curves, time = below.subplots(1, len(scores) + 1)
-    for axes, score in zip(curves, scores, strict=True):
-        _draw_curves(axes, run, score)
-    seconds = seconds_by_use(run)
-    bars = time.barh(list(seconds), list(seconds.values()), color=TRAINING, height=0.6)
-    time.bar_label(bars, [format_seconds(spent) for spent in seconds.values()], padding=4)
-    time.set_title("Where the time went", loc="left")
-    time.set_xlabel("seconds")
-    time.margins(x=0.4)
-    time.invert_yaxis()
-    _plain(time)
-    draw_quality(above, quality)
-    return figure
-
-
-def scores_figure(quality: Quality) -> Figure:
-    figure = _figure(WIDTH, height_for(quality))
-    draw_quality(figure.add_subfigure(figure.add_gridspec()[0]), quality)
-    return figure
-
-
-def _draw_curves(axes: Axes, run: Run, score: str) -> None:
-    epochs, marker = range(1, run.epochs + 1), "o" if run.epochs <= 30 else ""
-    if values := run.history.get(score, []):
-        axes.plot(epochs, values, color=TRAINING, marker=marker, markersize=4, label="training")
-    if held_out := run.history.get(f"val_{score}", []):
-        marker = marker and "s"
-        axes.plot(epochs, held_out, "--", color=VALIDATION, marker=marker, ms=4, label="validation")
-    if run.best_epoch:
-        axes.axvline(run.best_epoch, color=MUTED, linestyle=":", label="best epoch")
-    finite = [value for value in values + held_out if np.isfinite(value)]
-    if score == "loss" and finite and 0 < 30 * min(finite) < max(finite):
-        axes.set_yscale("log")
-    axes.set_title(CURVES[score] + scaled_note(run.model.schema) * (score == "loss"), loc="left")
-    axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.grid(axis="y", color=RULE)
-    if axes.lines:
-        axes.legend(frameon=False)
-    _plain(axes)
-
-
 def arena_figure(arena: Arena) -> Figure:
-    figure, end = _figure(10, 2.2), max(arena.capacity, 1)
+    figure, end = new_figure(10, 2.2), max(arena.capacity, 1)
     axes = figure.subplots()
     for gap in arena.gaps:
         axes.barh(0, len(gap), 1, gap.start, color="w", edgecolor=RULE, hatch="//")
@@ -178,7 +124,7 @@ def arena_figure(arena: Arena) -> Figure:
     axes.set_title(f"peak {format_size(arena.peak)} (dashed)", loc="right", size=9, color=MUTED)
     axes.set(xlim=(0, end), ylim=(-0.6, 0.6), yticks=[], xlabel="address")
     _in_bytes(axes.xaxis, end)
-    _plain(axes)
+    plain(axes)
     axes.spines["left"].set_visible(False)
     return figure
 
@@ -191,7 +137,7 @@ def _label_stretch(axes: Axes, offset: int, size: int, end: int, name: str, ink:
         _label(axes, offset + size / 2, 0, name, ink, rotation=90)
 
 
-def _figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> Figure:
     figure = NotebookFigure(figsize=(width, height), layout="constrained")
     FigureCanvasAgg(figure)
     return figure
@@ -222,5 +168,5 @@ def _in_bytes(axis: Axis, top: float) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: format_size(int(value))))
 
 
-def _plain(axes: Axes) -> None:
+def plain(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,4 +1,4 @@
-"""The colour and the meaning of each kind of buffer, shared by every view."""
+"""The colours and the words that every view shares."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,29 @@ KINDS = {
     "scratch": Kind("#c3c8cf", INK, "kernels' working space, statistics and constant tables"),
 }
 
+# What a buffer is, by its name; or after a dot, by the last word of its name
+MEANINGS = {
+    "weights": "every layer's weights, in one flat vector",
+    "best weights": "a copy of the best epoch's weights",
+    "gradients": "one slope for each trained weight, to which every chunk adds its share",
+    "mean": "Adam's running mean of each weight's gradient",
+    "square": "Adam's running mean of each weight's squared gradient",
+    "velocity": "SGD's momentum for each weight",
+    "downhill": "SCG's copy of the negated gradient",
+    "direction": "SCG's search direction",
+    "origin": "SCG's copy of the weights, to return to after a trial step",
+    "jacobian": "LM's J: the slope of each error by each weight, for one chunk at a time",
+    "hessian": "J'J, LM's estimate of the curvature, which grows with the weights and not the data",
+    "inverse cholesky": "a factor of the damped hessian's inverse, which solves for LM's step",
+    "prefetch": "room for samples that are decoded ahead, while the arithmetic goes on",
+    "exchange": "room for sums on their way between workers",
+    ".gradients": "one layer's slopes, which go to the spill store as soon as they are complete",
+    ".scratch": "working space, a row for each thread, in which no step leaves anything",
+    ".carried": "an image's last rows, kept from one band for the next",
+    ".cache": "the keys and values of the tokens so far, kept so that none is computed twice",
+    **{f".{ending}": meaning for ending, meaning in ENDINGS.items()},
+}
+
 GLOSSARY = {
     "arena": "the one block of memory that a run takes; every buffer has a planned place in it",
     "peak": "the size of the arena: the most bytes alive at once, plus the gaps between them",
@@ -42,5 +65,4 @@ GLOSSARY = {
     "frozen": "left as it is by training, and so with no gradient and no optimizer state",
     "branch": "layers inside a Skip or a Residual: 6.body.0 is the first in layer 6's body",
     ".out, .dout": "a layer's output, and the loss's gradient with respect to it",
-    **{f".{ending}": ENDINGS[ending] for ending in ("dnormal", "dx")},
 }

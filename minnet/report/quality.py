@@ -9,12 +9,13 @@ import numpy as np
 from minnet.backend import Array
 from minnet.data import Dataset, Schema
 from minnet.model.model import Model
-from minnet.notices import counted
+from minnet.notices import counted, some
 from minnet.report.record import ClassScore, Confusion, Quality, TargetScore
 from minnet.report.samples import MASKS, cut_down, evenly_spaced, reason
 from minnet.report.thinning import Thinned
 from minnet.training.run import Run
 from minnet.training.scores import (
+    MOST_NAMES,
     describe_part,
     missed_text,
     never_predicted,
@@ -22,11 +23,13 @@ from minnet.training.scores import (
     output_names,
     parts_of,
     scoring_resources,
+    shortened,
 )
 
 CLASSES_IN_ORDER = 20  # with more, the worst come first and the matrix keeps the most confused
 MOST_CONFUSED, MOST_IN_HEADER = 14, 3
 MOST_CLASSES, MOST_TARGETS, MOST_POINTS = 200, 6, 500
+WEAK_IOU = 0.1  # below this a class is flagged
 POINTS_SIDE = 64  # of the grid that an image's points are picked from
 # Input values that are read again, of training data and for the points. No epoch bounds these.
 MOST_VALUES = 2**25
@@ -42,18 +45,30 @@ def run_quality(run: Run) -> Quality:
         note += f" These scores are of {len(data):,} of them, evenly spaced."
     try:
         scores = run.scores.get(part) or run.model.evaluate(data, **resources)
-        return quality_of(run.model, data, scores, f"the {part} data", note, resources)
+        quality = _quality(run.model, data, scores, f"the {part} data", resources)
+        return replace(quality, note=note, fingerprint=fingerprint(data))
     except Exception as error:  # the data may be the user's own code, and may have gone since
         return Quality(note=f"The {part} data could not be scored. {reason(error)}")
 
 
-def quality_of(
-    model: Model,
-    data: Dataset,
-    scores: dict[str, Any],
-    where: str,
-    note: str,
-    resources: dict[str, Any],
+def data_quality(
+    model: Model, data: Any, scores: dict[str, Any] | None, resources: dict[str, Any]
+) -> Quality:
+    dataset = model.schema.source(data).dataset
+    scores = scores or model.evaluate(dataset, **resources)
+    return _quality(model, dataset, scores, counted(len(dataset), "sample"), resources)
+
+
+def fingerprint(data: Dataset) -> str:
+    """Enough of it to tell two sets of samples apart."""
+    try:
+        return data.fingerprint()[:12]
+    except Exception:  # as in `run_quality`
+        return "unknown"
+
+
+def _quality(
+    model: Model, data: Dataset, scores: dict[str, Any], where: str, resources: dict[str, Any]
 ) -> Quality:
     """`scores` are what `evaluate` gave for the data, and `where` names it."""
     if "rmse" in scores:
@@ -61,7 +76,7 @@ def quality_of(
     else:
         quality = _of_guesses(model.schema, scores)
     title, figure = next(iter(quality.figures.items()))
-    return replace(quality, headline=f"{title} {figure} on {where}", note=note)
+    return replace(quality, headline=f"{title} {figure} on {where}")
 
 
 def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
@@ -73,6 +88,11 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     if matrix is not None and not by_pixel:
         figures["Guessing the commonest class"] = f"{matrix.sum(axis=1).max() / matrix.sum():.1%}"
 
+    weak = (scores["iou"] < WEAK_IOU) & ~np.isnan(scores["recall"])
+    warnings = [missed_text(schema, missed)] if missed else []
+    if seldom := [shortened(names[at], 30) for at in np.flatnonzero(weak) if at not in missed]:
+        warnings.append(f"Seldom right, with an IoU under {WEAK_IOU}: {some(seldom, MOST_NAMES)}.")
+
     order, selection = list(range(len(names))), ""
     if len(names) > CLASSES_IN_ORDER:
         worst_first = np.lexsort((~np.isnan(scores["precision"]), scores["iou"]))  # NaN goes last
@@ -81,6 +101,7 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     classes = [
         ClassScore(
             name=names[at],
+            weak=bool(weak[at]),
             count=None if matrix is None else int(matrix[at].sum()),
             **{key: _finite(scores[key][at]) for key in ("recall", "precision", "iou")},
         )
@@ -89,7 +110,7 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     return Quality(
         note="",
         figures=figures,
-        warning=missed_text(schema, missed) if missed else "",
+        warning=" ".join(warnings),
         unit="pixels" if by_pixel else "samples",
         noun=noun,
         selection=selection,

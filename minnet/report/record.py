@@ -1,13 +1,14 @@
 """All that a report shows, as plain data that is checked when it is read."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Literal
 
 from minnet.checked import Rule, checked
 from minnet.errors import DataError
+from minnet.model.files import as_path
 from minnet.report.legend import KINDS
 
 Count = Annotated[int, Rule("0 or more", lambda number: 0 <= number < 2**70)]
@@ -19,6 +20,7 @@ Png = Annotated[str, Rule("in base 64", re.compile(r"[A-Za-z0-9+/]+=*").fullmatc
 Color = Annotated[str, Rule("a colour such as #00ff00", re.compile("#[0-9a-f]{6}").fullmatch)]
 Kind = Annotated[str, Rule(f"one of {', '.join(KINDS)}", KINDS.__contains__)]
 NOT_EMPTY = Rule("a list with something in it", len)
+NO_ROWS = "No rows of the table are shown. To see a few, ask with rows=True or --report-rows."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,7 @@ class StepRecord:
     stage: str  # "forward", "backward", "update", "validation", ...
     pass_number: Count
     role: str
+    block: str = ""  # the outermost part of its layer's position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +140,7 @@ class ClassScore:
     recall: Share | None
     precision: Share | None
     iou: Share | None
+    weak: bool = False  # in the data, and seldom or never right
 
     @property
     def never_predicted(self) -> bool:
@@ -164,6 +168,7 @@ class TargetScore:
     r2: float | None
     true: list[float]  # the points that are drawn
     predicted: list[float]
+    margin: Amount | None = None  # to each side of a prediction, for a 90% interval
 
     def __post_init__(self) -> None:
         if len(self.true) != len(self.predicted):
@@ -184,6 +189,8 @@ class Quality:
     classes: list[ClassScore] = field(default_factory=list)
     confusion: Confusion | None = None
     targets: list[TargetScore] = field(default_factory=list)
+    importance: dict[str, float] = field(default_factory=dict)  # by column, largest first
+    fingerprint: str = ""  # of the samples that were scored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +205,9 @@ class RunRecord:
     readings: dict[str, str]  # of the machine
     samples: Samples
     quality: Quality | None = None
+    repeat: str = ""  # the command or the call
+    advice: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)  # for curves, by history key
 
     def __post_init__(self) -> None:
         if any(len(values) != self.epochs for values in self.history.values()):
@@ -221,6 +231,8 @@ class Record:
     run: RunRecord | None
     frozen_from: Count = 0  # bytes into the weights
     frozen_bytes: Count = 0
+    recipe: dict[str, str] = field(default_factory=dict)  # the net, the data and the options
+    versions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.chosen >= len(self.plans):
@@ -242,7 +254,8 @@ def to_json(record: object) -> str:
     )
 
 
-def load_record(path: Path) -> Record:
+def load_record(file: str | os.PathLike[str]) -> Record:
+    path = as_path(file, "the record's file")
     try:
         return checked(Record, json.loads(path.read_bytes()))
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from minnet.data.subset import Middles
 from minnet.data.targets import class_positions
 from minnet.model.model import Model
 from minnet.notices import some
-from minnet.report.record import Picture, Samples, Swatch, TableRow, Verdict
+from minnet.report.record import NO_ROWS, Picture, Samples, Swatch, TableRow, Verdict
 from minnet.report.thinning import Thinned
 from minnet.training.run import Run
 from minnet.training.scores import number_text, output_names, parts_of, scoring_resources
@@ -24,10 +25,15 @@ MASKS, IMAGES, ROWS, COLUMNS, TARGETS = 4, 12, 8, 6, 4  # the most that are show
 LONGEST_SIDE = 384  # pixels
 LARGE_PIXELS = 2**22  # of a larger image only the middle is read
 RIGHT, WRONG, UNLABELLED = (255, 255, 255), (23, 32, 43), (170, 176, 184)
+SALIENCE = np.array([1.4, 2, 1.7])  # how much the eye makes of a change in red, green and blue
+LEAST_CONTRAST = 170  # between two classes' colours: about that of maroon and black
 
 
-def sample_predictions(run: Run) -> Samples:
+def sample_predictions(run: Run, rows: bool = False) -> Samples:
+    """Pictures if the data is images. A table's rows may be private, so they need `rows`."""
     part, source = next(iter(parts_of(run.plan).items()))
+    if len(source.dataset.input_shape) == 1 and not rows:
+        return Samples(note=NO_ROWS)
     try:
         return _samples(run, source.dataset, part)
     except Exception as error:  # the data may be the user's own code, and may have gone since
@@ -92,7 +98,9 @@ def _verdicts(model: Model, data: Dataset, target: Any, output: Array) -> list[V
         return [Verdict(true=true, predicted=predicted, right=wanted == found)]
     if classes is None or data.classes is None:
         pairs = zip(np.ravel(target)[:TARGETS], np.ravel(output), strict=False)
-        return [Verdict(true=_number(true), predicted=_number(guess)) for true, guess in pairs]
+        return [
+            Verdict(true=number_text(true), predicted=number_text(guess)) for true, guess in pairs
+        ]
     label = classes[int(output.argmax())]
     predicted = f"{label} ({output.max():.0%})"
     if target == IGNORED:
@@ -101,18 +109,12 @@ def _verdicts(model: Model, data: Dataset, target: Any, output: Array) -> list[V
     return [Verdict(true=str(own), predicted=predicted, right=bool(own == label))]
 
 
-def _number(value: float) -> str:
-    if np.isnan(value):
-        return "missing"
-    return number_text(value)
-
-
 def _table(model: Model, data: Dataset, verdicts: list[list[Verdict]], note: str) -> Samples:
     schema, width = model.schema, data.input_shape[0]
     names = schema.input_names or [f"input {column}" for column in range(min(width, COLUMNS))]
     rows = [
         TableRow(
-            inputs=[_number(value) for value in data[row][0][:COLUMNS]],
+            inputs=["missing" if np.isnan(x) else number_text(x) for x in data[row][0][:COLUMNS]],
             **vars(first),
             others=others,
         )
@@ -152,11 +154,15 @@ def _maps(model: Model, small: Thinned, resources: dict[str, Any], note: str) ->
 
 def _masks(model: Model, small: Thinned, resources: dict[str, Any], note: str) -> Samples:
     classes = model.schema.classes or []
-    colors = np.array([*class_colors(classes, model.schema.details), UNLABELLED], np.uint8)
     positions = np.array([*class_positions(small.data.classes or [], classes), IGNORED], np.int32)
-    pictures, seen = [], set()
-    for row, predicted in enumerate(small.predictions(model, np.asarray, **resources)):
-        true = positions[small.target(row)]  # (H, W), as is the prediction
+    predictions = small.predictions(model, np.asarray, **resources)  # each (H, W)
+    truths = [positions[small.target(row)] for row in range(len(predictions))]
+    seen = sorted({int(at) for mask in truths + predictions for at in np.unique(mask)})
+    colors = np.array([*class_colors(classes, model.schema.details), UNLABELLED], np.uint8)
+    shown = [at for at in seen if at != IGNORED]
+    colors[shown] = distinct_colors(colors[shown])
+    pictures = []
+    for row, (true, predicted) in enumerate(zip(truths, predictions, strict=True)):
         labelled = true != IGNORED
         outcome = np.where(labelled, true == predicted, 2)
         share = (outcome == 1).sum() / max(1, labelled.sum())
@@ -169,10 +175,22 @@ def _masks(model: Model, small: Thinned, resources: dict[str, Any], note: str) -
             predicted=right if labelled.any() else "no labelled pixels",
         )
         pictures.append(picture)
-        seen |= {*np.unique(true).tolist(), *np.unique(predicted).tolist()}
     names = [*map(str, classes), "unlabelled"]  # index -1 takes the last
-    swatches = [Swatch(name=names[i], color="#" + colors[i].tobytes().hex()) for i in sorted(seen)]
+    swatches = [Swatch(name=names[i], color="#" + colors[i].tobytes().hex()) for i in seen]
     return Samples(note=note, pictures=pictures, classes=swatches)
+
+
+def distinct_colors(usual: Array) -> Array:
+    """These (classes, 3) colours if no two are alike; or others, each furthest from the rest."""
+    gaps = (np.linalg.norm(one - other) for one, other in combinations(usual * SALIENCE, 2))
+    if all(gap >= LEAST_CONTRAST for gap in gaps):
+        return usual
+    levels = np.linspace(20, 240, 5 + round(len(usual) ** (1 / 3)), dtype=int)
+    grid, chosen, room = np.array([*product(levels, repeat=3)]), [UNLABELLED], np.inf
+    for _ in usual:
+        room = np.minimum(room, np.linalg.norm((grid - chosen[-1]) * SALIENCE, axis=1))
+        chosen.append(grid[np.argmax(room)])
+    return np.array(chosen[1:])
 
 
 def _photo(image: Array) -> str:

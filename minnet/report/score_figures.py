@@ -1,4 +1,4 @@
-"""How good a model is, in Matplotlib: predicted against true, confusions, scores by class."""
+"""A run in Matplotlib: its curves, predicted against true, confusions, scores by class."""
 
 import math
 import textwrap
@@ -6,28 +6,80 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import SubFigure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from minnet.report.legend import INK, KINDS, MUTED, RULE, TRAINING, VALIDATION
-from minnet.report.quality import CLASSES_IN_ORDER
+from minnet.report.collect import curve_labels
+from minnet.report.figures import new_figure, plain
+from minnet.report.legend import CURVES, INK, KINDS, MUTED, RULE, TRAINING, VALIDATION
+from minnet.report.quality import CLASSES_IN_ORDER, run_quality
 from minnet.report.record import Confusion, Quality, TargetScore
-from minnet.training.scores import number_text, shortened
+from minnet.training.run import Run, format_seconds, seconds_by_use
+from minnet.training.scores import number_text, scaled_note, shortened
 
+WIDTH, CURVES_HEIGHT = 12, 3.4  # inches
 TARGETS_ACROSS = 3
 LONGEST_NAME, LONGEST_LINE = 22, 135  # letters
 SHADES = LinearSegmentedColormap.from_list("share", ["#ffffff", TRAINING])
 
 
-def height_for(quality: Quality) -> float:
+def run_figure(run: Run) -> Figure:
+    scores = [name for name in CURVES if {name, f"val_{name}"} & set(run.history)]
+    quality = run_quality(run)
+    heights = (_height(quality), CURVES_HEIGHT)
+    figure = new_figure(WIDTH, sum(heights))
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
+    *curves, time = below.subplots(1, len(scores) + 1)
+    for axes, score in zip(curves, scores, strict=True):
+        _draw_curves(axes, run, score)
+    seconds = seconds_by_use(run)
+    bars = time.barh(list(seconds), list(seconds.values()), color=TRAINING, height=0.6)
+    time.bar_label(bars, [format_seconds(spent) for spent in seconds.values()], padding=4)
+    time.set_title("Where the time went", loc="left")
+    time.set_xlabel("seconds")
+    time.margins(x=0.4)
+    time.invert_yaxis()
+    plain(time)
+    _draw_quality(above, quality)
+    return figure
+
+
+def scores_figure(quality: Quality) -> Figure:
+    figure = new_figure(WIDTH, _height(quality))
+    _draw_quality(figure.add_subfigure(figure.add_gridspec()[0]), quality)
+    return figure
+
+
+def _draw_curves(axes: Axes, run: Run, score: str) -> None:
+    epochs, marker, labels = range(1, run.epochs + 1), "o" * (run.epochs <= 30), curve_labels(run)
+    lines = {score: ("training", "-", TRAINING), f"val_{score}": ("validation", "--", VALIDATION)}
+    finite = []
+    for key, (part, dashes, color) in lines.items():
+        if values := run.history.get(key):
+            axes.plot(epochs, values, marker + dashes, c=color, ms=4, label=labels.get(key, part))
+            finite += filter(math.isfinite, values)
+    if run.best_epoch:
+        axes.axvline(run.best_epoch, color=MUTED, linestyle=":", label="best epoch")
+    if score == "loss" and finite and 0 < 30 * min(finite) < max(finite):
+        axes.set_yscale("log")
+    axes.set_title(CURVES[score] + scaled_note(run.model.schema) * (score == "loss"), loc="left")
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.grid(axis="y", color=RULE)
+    if axes.lines:
+        axes.legend(frameon=False)
+    plain(axes)
+
+
+def _height(quality: Quality) -> float:
     """In inches."""
     if quality.targets:
         return 0.8 + 3.6 * math.ceil(len(quality.targets) / TARGETS_ACROSS)
     return 3.2 + 0.2 * min(len(quality.classes), CLASSES_IN_ORDER) if quality.classes else 0.6
 
 
-def draw_quality(figure: SubFigure, quality: Quality) -> None:
+def _draw_quality(figure: SubFigure, quality: Quality) -> None:
     note = shortened(f"{quality.note} {quality.warning}", 4 * LONGEST_LINE)
     lines = [quality.headline, *textwrap.wrap(note, LONGEST_LINE)]
     title = "\n".join(line.strip() for line in lines if line)
@@ -57,7 +109,7 @@ def _draw_points(axes: Axes, target: TargetScore) -> None:
     rmse, r2 = (math.nan if value is None else value for value in (target.rmse, target.r2))
     title = f"{_name(target.name)}\nRMSE {number_text(rmse)}, R² {r2:.3f}"
     axes.set_title(title, loc="left", parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
+    plain(axes)
 
 
 def _draw_classes(axes: Axes, quality: Quality) -> None:
@@ -72,19 +124,18 @@ def _draw_classes(axes: Axes, quality: Quality) -> None:
         widths = [share or 0 for share in shares]
         axes.barh(rows + 0.27 * (place - 1), widths, 0.27, color=color, label=label)
     for row, one in enumerate(shown):
-        if one.never_predicted:
-            axes.text(0.01, row, "never predicted", va="center", color=VALIDATION, weight="bold")
+        if one.weak:
+            flag = "never predicted" if one.never_predicted else "seldom right"
+            axes.text(0.99, row, flag, ha="right", va="center", color=VALIDATION, weight="bold")
         elif one.recall is None:
             axes.text(0.01, row, "not in the data", va="center", color=MUTED)
-        elif not one.recall:
-            axes.text(0.01, row, "never right", va="center", color=VALIDATION)
     axes.set_yticks(rows, [_name(one.name) for one in shown], parse_math=False)
     axes.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5), axisbelow=True)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x", color=RULE)
     axes.set_title(f"Scores by {quality.noun}\n{quality.selection}".strip(), loc="left", size=11)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=3, frameon=False)
-    axes.spines[["top", "right"]].set_visible(False)
+    plain(axes)
 
 
 def _draw_confusion(axes: Axes, confusion: Confusion, unit: str) -> None:

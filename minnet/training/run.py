@@ -128,11 +128,14 @@ class Run:
 
         return plot_run(self)
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file that works offline: scores, predictions, curves and the plan."""
+    def report(self, path: str | os.PathLike[str], *, rows: bool = False) -> Path:
+        """Write one HTML file that works offline: scores, predictions, curves, recipe and plan.
+
+        It shows a few of the data's images; of a table it shows rows only with `rows`.
+        """
         from minnet.report import write_report
 
-        return write_report(self, path)
+        return write_report(self, path, rows=rows)
 
     def _repr_html_(self) -> str:
         from minnet.report import run_html

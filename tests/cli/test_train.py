@@ -160,13 +160,6 @@ def test_the_flags_of_a_segmentation_recipe(cli, scenes):
     assert "mean Dice" in cli("evaluate r photos --masks masks").out
 
 
-def test_report_of_a_plan(cli):
-    assert cli("report --shape 8x8 --net cnn:4 --budget 8MiB --json").json["report"] == "plan.html"
-    data = minnet.synthetic(1000, (8, 8), 10)
-    minnet.plan(minnet.cnn(4), data, validation=0.15, budget="8MiB").report("python.html")
-    assert Path("plan.html").read_bytes() == Path("python.html").read_bytes()
-
-
 def test_demo(cli):
     shown = cli("demo --json").json
     for name in ("segnet", "scg"):

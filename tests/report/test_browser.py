@@ -11,7 +11,7 @@ from support import extra
 
 import minnet
 from minnet.memory import format_size, parse_size
-from minnet.report import report_from_record
+from minnet.report import compare_runs, report_from_record
 from minnet.report.collect import record_of
 from minnet.report.record import to_json
 from minnet.report.stops import slider_stops
@@ -39,14 +39,17 @@ def visit(tab, tmp_path):
         "request": lambda r: r.url.startswith((address, "data:")) or trouble.append(r.url),
     }
 
-    def visit(subject, width=1280):
-        if isinstance(subject, Path):
-            report_from_record(subject, tmp_path / "report.html")
+    def visit(subject, width=1280, **options):
+        if isinstance(subject, dict):
+            compare_runs(subject, tmp_path / "report.html")
+        elif isinstance(subject, Path):
+            report_from_record(subject, tmp_path / "report.html", **options)
         else:
-            subject.report(tmp_path / "report.html")
+            subject.report(tmp_path / "report.html", **options)
         tab.set_viewport_size({"width": width, "height": 720})
         tab.goto(address)
-        tab.wait_for_selector("#inspector h3", timeout=20_000)
+        tab.wait_for_selector(".more", state="attached", timeout=20_000)  # the last to be drawn
+        assert tab.evaluate("document.documentElement.scrollWidth") == width
         return tab
 
     for event, listener in listeners.items():
@@ -96,6 +99,9 @@ def test_the_slider_moves_through_real_plans_by_keyboard(visit, plan):
         summary = page.text_content("#stop-summary")
         assert f"peak {format_size(stop.peak)} · chunks of {stop.chunk_size} " in summary
         assert stop is plan or parse_size(re.search('budget="(.*)"', summary)[1]) == stop.budget
+        python, shell = page.locator("#stop-summary code").all_text_contents()
+        assert shell.split()[:2] == ["--budget", python.split('"')[1]]
+        assert ("--spill" in shell) == (stop.budget < plan.minimum)
         costs = page.text_content("#stop-costs")
         assert ("No extra arithmetic" in costs) == (not stop.extra_work)
         assert (f"{format_size(stop.spill_traffic)} goes to" in costs) == bool(stop.spill_bytes)
@@ -154,6 +160,84 @@ def test_zooming_by_button_leaves_the_keys_alive_and_the_addresses_apart(visit, 
     assert boxes.count() > near
 
 
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_buttons_zoom_on_from_a_drag_and_lead_back_to_the_peak(visit, plan, width):
+    page = visit(plan, width)
+    page.locator("#map").scroll_into_view_if_needed()
+    box = page.locator("#map").bounding_box()
+    page.mouse.move(box["x"] + 0.25 * box["width"], box["y"] + 0.4 * box["height"])
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.42 * box["width"], box["y"] + 0.85 * box["height"])
+    page.mouse.up()
+
+    def shown():
+        return set(page.locator("#map [data-name]").evaluate_all("a => a.map(b => b.dataset.name)"))
+
+    dragged = shown()
+    page.click("#zoom-in")
+    near = shown()
+    page.click("#zoom-out")
+    assert set() < near < dragged and near < shown() < {buffer.name for buffer in plan.buffers}
+    page.press("#live", "End")
+    assert f"step {len(plan.steps) - 1}" in page.text_content("#ranking-title")
+    page.click("#alive .to-peak")
+    assert "the peak" in page.text_content("#ranking-title")
+    assert selected(page) == plan.alive_at(plan.peak_step)[0].name
+
+
+def test_the_caption_on_time_for_memory_tells_what_the_charts_show(visit, plan):
+    page, (lean, *_, roomy) = visit(plan), slider_stops(plan)
+    story = page.text_content("#price-story")
+    assert f"falls from {format_size(roomy.peak)} to {format_size(lean.peak)}" in story
+    assert f"arithmetic goes from {roomy.extra_work:.0%} to {lean.extra_work:.0%}" in story
+    assert ("in a chunk" in story) == page.is_visible("#chunks")
+    assert f"traffic goes from 0 B to {format_size(lean.spill_traffic)}" in story
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_no_table_is_cut_off_without_saying_so(visit, width):
+    x, layers = np.eye(30), [minnet.layers.Tanh() for _ in range(20)]
+    net = minnet.Sequential(minnet.layers.Dense(2), *layers, minnet.layers.Dense())
+    page = visit(minnet.train(net, (x, np.arange(30)), epochs=0, task="classification"), width)
+    assert page.locator("#layers .scroll").evaluate("box => box.scrollHeight <= box.clientHeight")
+    hint, expect = page.locator("#quality .more").first, extra("playwright.sync_api").expect
+    expect(hint).to_contain_text("↓")
+    page.locator("#quality .scroll").first.evaluate("box => box.scrollTo(0, box.scrollHeight)")
+    expect(hint).not_to_contain_text("↓")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_runs_side_by_side(visit, table, width):
+    net, usual = minnet.feedforward(2), {"validation": 0.25, "optimizer": "adam"}
+    short = minnet.train(net, table, epochs=2, **usual)
+    weighted = minnet.train(net, table, epochs=4, class_weights=[1, 3], **usual)
+    page = visit({"short": short, HOSTILE: weighted}, width)
+    assert page.locator("#different thead th").all_text_contents() == ["short", HOSTILE]
+    assert page.locator("#different tbody tr > *").all_text_contents() == [
+        *("epochs", "2", "4"),
+        *("class_weights", "none", "[1.0, 3.0]"),
+    ]
+    for run in (short, weighted):
+        accuracy = run.history["val_accuracy"][run.best_epoch - 1]
+        assert f"{accuracy:.1%}" in page.text_content("#outcomes tbody tr")
+        assert format_size(run.memory.peak) in page.text_content("#outcomes")
+    page.press('[data-key="val_loss"]', "End")
+    readout = page.text_content('[data-key="val_loss"] + .readout')
+    assert readout == f"epoch 4 short ended {HOSTILE} {weighted.history['val_loss'][-1]:.4g}"
+    assert not page.locator(".warning").count()
+
+    old = Path(__file__).parents[1] / "storage/format1/runs/folder/run.json"
+    assert "different samples" in visit({"new": short, "old": old}, width).text_content(".warning")
+    readout = visit(weighted, width).text_content(".readout")
+    assert "training, class-weighted" in readout and "validation, unweighted" in readout
+
+
+def test_the_terminals_advice_is_on_the_page(visit, table):
+    run = minnet.train(minnet.feedforward(30), table, epochs=2, optimizer="scg")
+    assert visit(run).locator("#advice p").all_text_contents() == run.hints != []
+    assert "--validation" in visit(replace(run, command="minnet train")).text_content("#advice")
+
+
 def test_a_larger_budget_with_more_arithmetic_says_what_it_bought(visit, plan, tmp_path):
     record = record_of(plan)
     own = replace(record.plans[record.chosen], threads=2, extra_work=0.5)
@@ -166,13 +250,13 @@ def test_a_larger_budget_with_more_arithmetic_says_what_it_bought(visit, plan, t
 def test_masks_lead_with_scores_and_name_the_class_under_the_pointer(visit, masks):
     page = visit(masks[0])
     assert page.text_content("h1") == f"Mean IoU {35 / 48 / 3:.3f} on the validation data"
+    assert "pictures from the data" in page.text_content("#private")
     assert page.text_content(".warning") == "Never predicted: 2 of 3 classes (3, 9)."
     assert page.locator("#by-class .missed th").all_text_contents() == ["3", "9"]
     cells = page.locator("#confusion td[title]").all_text_contents()
     assert cells == ["", "24", "", "", "70", "", "", "2", ""]
     readout = page.text_content('[data-score="mean_iou"] + .readout')
     assert readout.endswith(f"validation {35 / 48 / 3:.3f}") and "training" not in readout
-    assert page.evaluate("document.documentElement.scrollWidth") == 1280
     mask = page.locator(".masks img").nth(1)
     box = mask.bounding_box()
     for across, down, name in (0.1, 0.5, 3), (0.3, 0.1, 9), (0.9, 0.9, 7):
@@ -181,11 +265,10 @@ def test_masks_lead_with_scores_and_name_the_class_under_the_pointer(visit, mask
 
 
 def test_a_regression_reads_well_on_a_phone(visit, values):
-    page = visit(values[0], width=390)
+    page = visit(values[0], width=390, rows=True)
     assert page.locator(".points").evaluate_all(
         "all => all.map(chart => chart.querySelectorAll('.dot').length)"
     ) == [500, 500]
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
     edge = page.locator(".points").first.bounding_box()["x"]
     assert page.locator(".points text").evaluate_all(
         "(all, edge) => all.every(text => text.getBoundingClientRect().left >= edge)", edge
@@ -203,17 +286,17 @@ def test_branches_frozen_layers_bands_and_spilled_state_are_shown(visit, tuning)
     for fact in ("in 4 bands of 16 rows", "Frozen: ", "In the spill store"):
         assert fact in page.text_content("#plan-notes")
     assert page.locator("#layer-rows .branch").all_text_contents() == ["in 6.body"]
+    assert page.locator('#map [data-block="6"]').count()
     assert page.locator("#map .frozen").count() == 1
     assert page.locator("#layers .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
     assert page.locator("#layer-rows .remarks").first.inner_text().endswith("rows, frozen")
     heights = page.locator("#terms dt").evaluate_all("all => all.map(term => term.clientHeight)")
     assert max(heights) < 1.5 * min(heights) < 40  # no term breaks across lines
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_records_of_the_first_release_are_drawn(visit):
     tests = Path(__file__).parents[1]
-    page = visit(tests / "storage/format1/runs/folder/run.json")
+    page = visit(tests / "storage/format1/runs/folder/run.json", rows=True)
     assert page.text_content("h1").startswith("Trained in")
     assert page.locator("#predictions tbody tr").count() == 8
     page = visit(tests / "report/format1/masks.json")
@@ -227,11 +310,11 @@ def test_hostile_names_stay_text(visit):
     frame = extra("pandas").DataFrame(np.c_[x, x], columns=columns)
     labels = np.where(x > 0, f"a{HOSTILE}", "plain")
     run = minnet.train(minnet.feedforward(2), (frame, labels), epochs=3)
-    page = visit(replace(run, stop_reason=HOSTILE))
+    page = visit(replace(run, stop_reason=HOSTILE, command=HOSTILE), rows=True)
     assert page.text_content("#predictions th.number") == HOSTILE
     assert page.text_content("#by-class tbody th") == f"a{HOSTILE}"
     assert page.text_content("#predictions tr:last-child b") == f"a{HOSTILE}"
-    assert HOSTILE in page.text_content("#training")
+    assert HOSTILE in page.text_content("#training") and HOSTILE in page.text_content("#recipe")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
 
     layer = type(HOSTILE, (minnet.layers.Tanh,), {})()

@@ -53,7 +53,8 @@ def test_a_run_figure_draws_the_history(run):
 
 def test_a_run_of_masks_has_a_curve_of_mean_iou(masks):
     (curve,) = [axes for axes in masks[0].plot().axes if axes.get_title("left") == "Mean IoU"]
-    assert [list(line.get_ydata()) for line in curve.lines] == [masks[0].history["val_mean_iou"]]
+    assert [line.get_label() for line in curve.lines] == ["validation", "best epoch"]
+    assert list(curve.lines[0].get_ydata()) == masks[0].history["val_mean_iou"]
 
 
 def test_a_plans_figure_and_notebook_view_tell_what_the_map_cannot_show(tuning):

@@ -8,7 +8,7 @@ from support import extra
 
 import minnet
 from minnet.model.model import Model
-from minnet.report.quality import run_quality
+from minnet.report.quality import data_quality, run_quality
 from minnet.report.samples import sample_predictions
 
 RANDOM = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def test_the_fairest_data_is_scored_and_named(table):
         assert best == "training" or first.split() == [best, f"{accuracy:.1%}"]
         for text in (lead, quality.note):
             assert ("No data was held out" in text) == (best == "training")
-        assert f"of the {best} data" in sample_predictions(run).note
+        assert f"of the {best} data" in sample_predictions(run, rows=True).note
         parts.pop(best, None)
 
 
@@ -36,6 +36,15 @@ def test_the_summary_names_the_classes_that_are_never_predicted(masks):
         ["validation", f"{35 / 48:.1%}", f"{35 / 48 / 3:.3f}"],
         ["Never", "predicted:", "2", "of", "3", "classes", "(3,", "9)."],
     ]
+
+
+def test_a_class_that_is_seldom_right_is_flagged(masks):
+    run, x, y = masks
+    iou = np.array([0.01, 0.9, 0.1])
+    scores = run.model.evaluate((x, y)) | {"iou": iou, "precision": iou, "recall": iou}
+    quality = data_quality(run.model, (x, y), scores, {})
+    assert [one.weak for one in quality.classes] == [True, False, False]
+    assert quality.warning == "Seldom right, with an IoU under 0.1: 3."
 
 
 def test_a_resumed_run_still_names_them(masks, tmp_path):
@@ -63,7 +72,7 @@ def test_each_target_is_scored_in_its_own_units_and_its_points_are_bounded(value
         rows = np.abs(np.subtract.outer(target.true, true)).argmin(axis=1)
         np.testing.assert_allclose(target.predicted, guess[rows], rtol=1e-4)
         assert len(target.true) == 500 < len(x)
-    first = sample_predictions(run).rows[0]
+    first = sample_predictions(run, rows=True).rows[0]
     shown = [float(one.true.replace(",", "")) for one in (first, *first.others)]
     np.testing.assert_allclose(shown, y[0], rtol=1e-3)
 
@@ -90,7 +99,7 @@ def test_yes_no_labels_are_scored_one_by_one(table):
     recall = extra("sklearn.metrics").recall_score(y, guesses, average=None)
     assert [one.recall for one in quality.classes] == pytest.approx(recall)
     assert (quality.noun, quality.confusion) == ("label", None)
-    first = sample_predictions(run).rows[0]
+    first = sample_predictions(run, rows=True).rows[0]
     assert first.true == ", ".join(map(str, np.flatnonzero(y[0])))
     assert first.right == (guesses[0] == y[0]).all()
 

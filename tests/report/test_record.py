@@ -6,6 +6,7 @@ import io
 import json
 import tracemalloc
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -15,9 +16,9 @@ import minnet
 from minnet.data.images.colors import class_colors
 from minnet.errors import DataError, StorageError, UsageError
 from minnet.memory import format_size, parse_size
-from minnet.report import report_from_record, save_record, write_report
+from minnet.report import compare_runs, is_report, report_from_record, save_record, write_report
 from minnet.report.collect import record_of
-from minnet.report.samples import sample_predictions
+from minnet.report.samples import distinct_colors, sample_predictions
 from minnet.report.stops import round_budgets, slider_stops
 
 
@@ -43,10 +44,9 @@ def test_each_stop_of_the_slider_is_what_that_budget_gives(plan):
 @pytest.mark.parametrize(
     ("above", "enough", "most", "wanted"),
     [
-        (863, 1085, 16, [896, 960, 1024, 1280]),
+        (863, 1085, 16, [896, 1024, 1280]),
         (300, 1500, 5, [384, 512, 768, 1024, 1536]),
-        (3, 1000, 3, [16, 128, 1024]),
-        (3, 1000, -1, [1024]),
+        (20, 1000, 3, [32, 64, 128, 256, 512, 1024]),
         (64, 64, 16, []),
     ],
 )
@@ -54,19 +54,12 @@ def test_budgets_are_as_round_as_their_number_allows(above, enough, most, wanted
     assert [one >> 20 for one in round_budgets(above << 20, enough << 20, most)] == wanted
 
 
-def test_a_stop_that_costs_what_the_one_before_does_is_left_out(plan, monkeypatch):
-    every = slider_stops(plan)
-    monkeypatch.setattr("minnet.report.stops._costs", lambda plan: 0)
-    ends = (every[0].budget, plan.budget, every[-1].budget)
-    wanted = [s.budget for s in every if s.budget in ends or s.budget.bit_count() == 1]
-    assert [stop.budget for stop in slider_stops(plan)] == wanted and len(wanted) < len(every)
-
-
-def test_a_deep_net_gets_only_the_ends_of_the_slider(plan, monkeypatch):
-    monkeypatch.setattr("minnet.report.stops.STEPS_FOR_EVERY_STOP", len(plan.steps) // 4)
-    lean, own, fast = slider_stops(plan)
-    assert own is plan and plan.minimum <= lean.peak < 1.01 * plan.minimum
-    assert fast.peak == next(plan.alternatives()).peak
+def test_every_power_of_two_is_a_stop_however_few_there_may_be(plan, monkeypatch):
+    monkeypatch.setattr("minnet.report.stops.MOST_STOPS", 0)
+    monkeypatch.setattr("minnet.report.stops.MOST_SPILLING_STOPS", 0)
+    budgets = [stop.budget for stop in slider_stops(plan)]
+    powers = {2**n for n in range(40) if budgets[0] < 2**n <= budgets[-1]}
+    assert len(powers) > 1 and powers <= set(budgets)
 
 
 def test_a_saved_record_gives_the_same_page(run, tmp_path):
@@ -137,10 +130,64 @@ def test_readings_are_averaged_over_time(run):
     }
 
 
+def test_a_tables_inputs_are_kept_out_unless_asked_for(table, tmp_path):
+    x, y = table
+    run = minnet.train(minnet.feedforward(2), (np.c_[x, np.full(len(x), 0.7351)], y), epochs=1)
+    record, page = tmp_path / "run.json", tmp_path / "run.html"
+    for rows in (False, True):
+        for file in (save_record(run, record, rows=rows), run.report(page, rows=rows)):
+            assert ("0.7351" in file.read_text(encoding="utf-8")) == rows
+        assert ("hold <a" in page.read_text(encoding="utf-8")) == rows
+    assert "0.7351" not in report_from_record(record, page).read_text(encoding="utf-8")
+
+
+def test_a_record_says_what_was_run():
+    def recipe(data_seed=0, lr=0.01, **options):
+        data = minnet.synthetic(8, (4, 4, 1), 2, seed=data_seed)
+        plan = minnet.plan(minnet.cnn(2), data, optimizer=minnet.Adam(lr), **options)
+        return record_of(plan).recipe
+
+    usual = recipe()
+    changes = {"lr": 0.5, "schedule": "cosine", "class_weights": [1.0, 3.0], "seed": 7}
+    for name, value in changes.items():
+        assert recipe(**{name: value}).items() - usual.items() == {(name, str(value))}
+    assert '"flip": true' in recipe(augment=minnet.Augment(flip=True))["augment"]
+    assert dict(recipe(data_seed=1).items() - usual.items()).keys() == {"data fingerprint"}
+    assert recipe(budget="3MiB") == usual
+
+
+def test_the_call_in_a_record_repeats_the_run(table):
+    net, rate = minnet.feedforward(3), minnet.SGD(0.3, momentum=0.5)
+    run = minnet.train(net, table, optimizer=rate, epochs=2, seed=5, validation=0.2, batch_size=7)
+    again = eval(record_of(run).run.repeat, {"minnet": minnet, "net": net, "data": table})
+    assert again.model.host_vector().tobytes() == run.model.host_vector().tobytes()
+
+
+def test_only_two_to_eight_runs_are_compared(run, tmp_path):
+    for runs, why in [
+        ([run, run], "by name"),
+        ({"one": run}, "2 to 8"),
+        (dict.fromkeys("abcdefghi", run), "2 to 8"),
+        ({"one": run, "two": run.plan}, "two is a plan"),
+    ]:
+        with pytest.raises(UsageError, match=why):
+            compare_runs(runs, tmp_path / "both.html")
+    assert is_report(compare_runs({"one": run, "two": run}, tmp_path / "both.html"))
+
+
+@pytest.mark.parametrize("count", [3, 11, 21])
+def test_no_two_classes_look_alike(count):
+    usual = np.array(class_colors(range(count)))
+    colors = distinct_colors(usual)
+    assert min(np.abs(one - other).max() for one, other in combinations(colors, 2)) > 60
+    assert (colors == usual).all() == (count == 3)
+    assert min(np.abs(one - other).sum() for one, other in combinations(colors, 2)) > 90
+
+
 def test_rows_come_from_the_validation_data(table):
     x, y = table
     run = minnet.train(minnet.feedforward(4), (x[8:], y[8:]), epochs=3, validation=(x[:8], y[:8]))
-    samples = sample_predictions(run)
+    samples = sample_predictions(run, rows=True)
     assert "validation" in samples.note
     for row, inputs, true, predicted in zip(
         samples.rows, x, y, run.model.predict(x[:8]), strict=False
@@ -157,7 +204,7 @@ def test_rows_come_from_the_validation_data(table):
 def test_regression_rows_are_in_the_users_units(table):
     x = table[0][:8]
     run = minnet.train(minnet.feedforward(4), (x, 500 + 10 * x[:, 0]), epochs=3)
-    samples = sample_predictions(run)
+    samples = sample_predictions(run, rows=True)
     assert "training data" in samples.note
     assert np.allclose([float(row.true) for row in samples.rows], 500 + 10 * x[:, 0], atol=0.06)
     assert np.allclose([float(r.predicted) for r in samples.rows], run.model.predict(x), atol=0.06)

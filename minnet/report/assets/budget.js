@@ -34,12 +34,31 @@ function comparisonText(plan, leaner) {
   return `That is more arithmetic than with ${other}: the room went to ${bought}${gain}.`;
 }
 
+// What the charts show, in words: each cost that changes, from the largest plan to the smallest.
+function priceStory(plans) {
+  const costs = [
+    ["chunk_size", "the samples in a chunk go", commas],
+    ["extra_work", "the extra arithmetic goes", percent],
+    ["spill_traffic", "the spill traffic goes", size],
+  ];
+  const changes = costs.flatMap(([field, words, text]) => {
+    const values = plans.toReversed().map((plan) => plan[field]);
+    if (smallest(values) === largest(values)) return [];
+    const moves = new Set(values.slice(1).map((value, index) => Math.sign(value - values[index])));
+    const uneven = moves.has(1) && moves.has(-1) ? " (up and down on the way)" : "";
+    return [`${words} from ${text(values[0])} to ${text(values.at(-1))}${uneven}`];
+  });
+  const what = new Intl.ListFormat("en").format(changes) || "only the threads or the reading ahead change";
+  return `As the peak falls from ${size(plans.at(-1).peak)} to ${size(plans[0].peak)}, ${what}.`;
+}
+
 class BudgetViews {
   constructor(state) {
     this.state = state;
     const { plans, chosen } = state.record;
     byId("slider").addEventListener("input", (event) => state.choose(Number(event.target.value)));
     byId("my-budget").addEventListener("click", () => state.choose(chosen));
+    byId("price-story")?.append(priceStory(plans));
     this.tensors = [...new Set(plans.toReversed().flatMap((plan) => Object.keys(plan.fates)))];
     for (const [id, field] of Object.entries(PRICES)) {
       byId(id).parentElement.hidden = plans.every((plan) => plan[field] === plans[0][field]);
@@ -67,10 +86,12 @@ class BudgetViews {
     const mine = stop === record.chosen;
     const own = record.plans.length > 1 ? "Your plan" : "The only plan";
     const lead = mine ? own : "What if";
-    const option = `budget="${budgetText(plan).replace(" ", "")}"${plan.needs_spill ? ", spill=True" : ""}`;
+    const budget = budgetText(plan).replace(" ", "");
+    const option = `budget="${budget}"${plan.needs_spill ? ", spill=True" : ""}`;
+    const flags = `--budget ${budget}${plan.needs_spill ? " --spill" : ""}`;
     const text = ` peak ${size(plan.peak)} · ${parts.join(" · ")}`;
     const costs = `${costsText(plan)} ${comparisonText(plan, record.plans[stop - 1])}`;
-    byId("stop-summary").replaceChildren(html("b", {}, lead), " ", html("code", {}, option), text);
+    byId("stop-summary").replaceChildren(html("b", {}, lead), " ", html("code", {}, option), " or ", html("code", {}, flags), text);
     byId("stop-costs").textContent = costs;
     byId("plan-notes").replaceChildren(...plan.notes.map((note) => html("li", {}, note)));
     byId("budget").textContent = budgetText(plan);

@@ -1,19 +1,25 @@
-// A score by epoch, for training and validation.
+// A score by epoch.
+
+function curveOfRun(element, { history, labels, best_epoch: best }) {
+  const { score } = element.dataset;
+  const line = (key, part, color, dashes) => ({ name: labels[key] ?? part, values: history[key], color, dashes });
+  const series = [line(score, "training", "var(--blue)", "none"), line(`val_${score}`, "validation", "var(--red)", "7 4")];
+  return new Curve(element, series, best);
+}
 
 class Curve {
-  constructor(element, run) {
-    Object.assign(this, { element, run, score: element.dataset.score });
-    this.epoch = run.best_epoch ?? run.epochs;
-    this.series = [
-      { name: "training", values: run.history[this.score], color: "var(--blue)", dashes: "none", key: "━" },
-      { name: "validation", values: run.history[`val_${this.score}`], color: "var(--red)", dashes: "7 4", key: "╍" },
-    ].filter((series) => series.values);
+  // Each of `series` has a name, values, a colour and dashes. `best` is an epoch to mark, or null.
+  constructor(element, series, best) {
+    Object.assign(this, { element, best, score: element.dataset.score });
+    this.series = series.filter(({ values }) => values?.length);
+    this.epochs = largest(this.series.map(({ values }) => values.length));
+    this.epoch = best ?? smallest(this.series.map(({ values }) => values.length));
     onPointing(element, (event) => this.mark(Math.round(this.frame.at(event).x)));
     onKeys(element, {
       ArrowLeft: (stride) => this.mark(this.epoch - stride),
       ArrowRight: (stride) => this.mark(this.epoch + stride),
       Home: () => this.mark(1),
-      End: () => this.mark(run.epochs),
+      End: () => this.mark(this.epochs),
     });
   }
 
@@ -40,10 +46,9 @@ class Curve {
   }
 
   draw() {
-    const { run } = this;
-    const epochs = numberAxis(0.5, run.epochs + 0.5, { finest: 1, title: "epoch" });
+    const epochs = numberAxis(0.5, this.epochs + 0.5, { finest: 1, title: "epoch" });
     const frame = (this.frame = new Frame(this.element, epochs, this.valueAxis(), { left: 3.4 }));
-    if (run.best_epoch) frame.plot.append(frame.upright(run.best_epoch, "guide"));
+    if (this.best) frame.plot.append(frame.upright(this.best, "guide"));
     for (const { values, color, dashes } of this.series) {
       const moves = values.map((value, index) => {
         if (value === null) return "";
@@ -58,13 +63,15 @@ class Curve {
 
   mark(wanted) {
     const { frame } = this;
-    const epoch = (this.epoch = clamp(wanted, 1, this.run.epochs));
+    const epoch = (this.epoch = clamp(wanted, 1, this.epochs));
     const readout = [html("b", {}, `epoch ${epoch}`)];
     frame.overlay.replaceChildren();
-    for (const { name, values, color, key } of this.series) {
+    for (const { name, values, color, dashes } of this.series) {
       const value = values[epoch - 1];
-      readout.push(" ", html("span", { style: `color:${color}` }, `${key} ${name} ${this.text(value)}`));
-      if (value === null) continue;
+      const stroke = svg("path", { d: "M0 5H26", class: "line", stroke: color, "stroke-dasharray": dashes });
+      const key = svg("svg", { width: 30, height: 10, "aria-hidden": true }, stroke);
+      readout.push(" ", html("span", {}, key, `${name} ${value === undefined ? "ended" : this.text(value)}`));
+      if (value === null || value === undefined) continue;
       const dot = { cx: frame.x(epoch), cy: frame.y(this.scale(value)), r: 5, fill: color };
       frame.overlay.append(svg("circle", dot));
     }

@@ -81,3 +81,25 @@ function onKeys(element, actions) {
     action(event.shiftKey ? 10 : 1);
   });
 }
+
+// The data that the page carries.
+async function unpack() {
+  const bytes = Uint8Array.from(atob(byId("record").textContent), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+// Says, under each table that is cut off, that it goes on.
+function hintAtScrolling() {
+  for (const box of document.querySelectorAll(".scroll")) {
+    const hint = html("p", { class: "more" });
+    const update = () => {
+      const below = box.scrollHeight - box.clientHeight - box.scrollTop > 2;
+      const beside = box.scrollWidth - box.clientWidth - box.scrollLeft > 2;
+      hint.textContent = below || beside ? `Scroll for more ${below ? "↓" : ""}${beside ? "→" : ""}` : "";
+    };
+    box.after(hint);
+    box.addEventListener("scroll", update);
+    new ResizeObserver(update).observe(box);
+  }
+}

@@ -64,6 +64,7 @@ class LiveChart {
     const title = index === plan.peakStep ? `The peak, step ${index}` : `Step ${index}`;
     byId("step-title").textContent = `${title}: ${step.name} (${where})`;
 
+    byId("ranking-title").textContent = `Alive at ${index === plan.peakStep ? "the peak" : `step ${index}`}, largest first`;
     const kinds = Object.keys(state.kinds).reverse().filter((kind) => plan.live[kind][index]);
     const total = (kind) =>
       html("span", { "data-kind": kind }, swatch(state, kind), `${kind} `, html("b", {}, size(plan.live[kind][index])));

@@ -1,12 +1,6 @@
-// Unpacks the record, and keeps what the views share: the plan, the step, the buffer and the zoom.
+// Keeps what the views share: the plan, the step, the buffer and the zoom.
 
 const NEAR = 1.5; // a budget is drawn if it is within this many times the peak
-
-async function unpack() {
-  const bytes = Uint8Array.from(atob(byId("record").textContent), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(stream).json();
-}
 
 // A plan with each buffer joined to its tensor, and the live bytes added up.
 function expanded(record, plan) {
@@ -31,7 +25,7 @@ class State {
     this.live = new LiveChart(this);
     this.budget = new BudgetViews(this);
     const curves = document.querySelectorAll(".curve");
-    this.runCharts = [...curves].map((element) => new Curve(element, record.run));
+    this.runCharts = [...curves].map((element) => curveOfRun(element, record.run));
     const points = document.querySelectorAll(".points");
     this.runCharts.push(...[...points].map((element, index) => new Points(element, record.run.quality.targets[index])));
   }
@@ -89,13 +83,17 @@ class State {
     this.zoom({ first: first + across, last: last + across, low: low + up, high: high + up });
   }
 
+  toPeak() {
+    this.select(this.plan.peakStep, this.largestAt(this.plan.peakStep));
+  }
+
   stepKeys() {
     return {
       ArrowLeft: (stride) => this.select(this.step - stride),
       ArrowRight: (stride) => this.select(this.step + stride),
       Home: () => this.select(0),
       End: () => this.select(Infinity),
-      p: () => this.select(this.plan.peakStep, this.largestAt(this.plan.peakStep)),
+      p: () => this.toPeak(),
     };
   }
 
@@ -140,6 +138,7 @@ function connectControls(state) {
       state.draw();
     });
   }
+  for (const button of document.querySelectorAll(".to-peak")) button.addEventListener("click", () => state.toPeak());
   byId("patterns").addEventListener("change", (event) => {
     state.patterns = event.target.checked;
     state.draw();
@@ -165,3 +164,4 @@ definePatterns(record.kinds);
 connectControls(state);
 state.choose(record.chosen);
 for (const chart of state.runCharts) chart.draw();
+hintAtScrolling();

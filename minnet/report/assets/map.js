@@ -27,7 +27,7 @@ class ArenaMap {
   draw() {
     const { state } = this;
     const { first, last, low, high } = state.view;
-    this.frame = new Frame(this.element, stepAxis(first, last), byteAxis(low, high), { top: 2.3 });
+    this.frame = new Frame(this.element, stepAxis(first, last), byteAxis(low, high), { top: 3.5 });
     const names = svg("g");
     for (const buffer of state.plan.buffers) {
       const box = this.box(buffer);
@@ -41,7 +41,8 @@ class ArenaMap {
     }
     this.drawFrozen();
     this.frame.plot.append(names);
-    this.drawStages();
+    this.drawBand("stage", -3.4, 1.4);
+    this.drawBand("block", -1.9, 1.2);
   }
 
   // The part of the weights that training leaves alone. The weights lie at address 0.
@@ -78,22 +79,21 @@ class ArenaMap {
     return lines.map((text, row) => label(x, y + row * line, text, "middle", look));
   }
 
-  // A band above the map: forward, backward, update and validation.
-  drawStages() {
+  // A band above the map, with a box for each stretch of steps that agree in a field.
+  drawBand(field, top, rems) {
     const { frame, state } = this;
     const { steps } = state.plan;
-    const [y, height] = [-2.1 * state.unit, 1.4 * state.unit];
+    const [y, height] = [top * state.unit, rems * state.unit];
     let start = 0;
-    for (const [index, step] of steps.entries()) {
-      if (steps[index + 1]?.stage === step.stage) continue;
+    for (const [index, { [field]: name }] of steps.entries()) {
+      if (steps[index + 1]?.[field] === name) continue;
       const [x, right] = [start, index + 1].map((at) => clamp(frame.x(at), 0, frame.width));
-      frame.margins.append(svg("rect", { class: "stage", x, y, width: right - x, height }));
-      if (right - x > 0.5 * state.unit * step.stage.length) {
-        frame.margins.append(label((x + right) / 2, y + height / 2, step.stage));
-      }
+      if (name) frame.margins.append(svg("rect", { class: "stage", x, y, width: right - x, height, [`data-${field}`]: name }));
+      if (right - x > 0.5 * state.unit * name.length + 3) frame.margins.append(label((x + right) / 2, y + height / 2, name));
       start = index + 1;
     }
-    frame.margins.append(label(-0.5 * state.unit, y + height / 2, "address", "end"));
+    const title = field === "block" ? "layer" : field;
+    if (steps.some((step) => step[field])) frame.margins.append(label(-0.5 * state.unit, y + height / 2, title, "end"));
   }
 
   // Outlines a buffer and its other lifetimes, and describes it.
@@ -121,7 +121,7 @@ class ArenaMap {
       Bytes: `${commas(buffer.size)}, aligned`,
       Offset: commas(buffer.offset),
     };
-    const rows = Object.entries(facts).flatMap(([term, text]) => [
+    const rows = Object.entries(facts).filter(([, text]) => text).flatMap(([term, text]) => [
       html("dt", {}, term),
       html("dd", {}, ...breakable(text)),
     ]);
@@ -189,12 +189,13 @@ class ArenaMap {
     state.select(state.step, alive[next]);
   }
 
-  // Closer to, or further from, the selected buffer at the selected step.
+  // Goes on from the view. The selected buffer keeps its place if it is in sight, or else the middle does.
   zoomBy(factor) {
-    const { view, step, buffer } = this.state;
-    const steps = Math.max(4, Math.round((view.last - view.first) * factor));
-    const bytes = Math.max(1.5 * buffer.size, (view.high - view.low) * factor);
-    const [first, low] = [step - (steps >> 1), buffer.offset + (buffer.size - bytes) / 2];
-    this.state.zoom({ first, last: first + steps, low, high: low + bytes });
+    const { view: { first, last, low, high }, step, buffer } = this.state;
+    const [bottom, top] = [Math.max(low, buffer.offset), Math.min(high, buffer.offset + buffer.size)];
+    const inSight = first <= step && step < last && bottom < top;
+    const [x, y] = inSight ? [step + 0.5, (bottom + top) / 2] : [(first + last) / 2, (low + high) / 2];
+    const [left, right] = [Math.floor(x - (x - first) * factor), Math.ceil(x + (last - x) * factor)];
+    this.state.zoom({ first: left, last: right, low: y - (y - low) * factor, high: y + (high - y) * factor });
   }
 }

@@ -14,6 +14,12 @@ class Points {
     const left = Math.max(3.4, 1 + 0.56 * largest(axis.ticks.map((tick) => shortNumber(tick).length)));
     const frame = new Frame(this.element, { ...axis, title: "true" }, axis, { top: 1.8, left, right: left / 2 - 0.5 });
     frame.margins.append(label(-0.5 * rem(), -1.1 * rem(), "predicted", "middle"));
+    const { margin: reach } = this.target;
+    if (reach) {
+      const corners = [[axis.from, -reach], [axis.to, -reach], [axis.to, reach], [axis.from, reach]];
+      const points = corners.map(([at, off]) => `${frame.x(at)},${frame.y(at + off)}`).join(" ");
+      frame.plot.append(svg("polygon", { class: "interval", points }));
+    }
     frame.plot.append(svg("line", { class: "guide", y1: frame.height, x2: frame.width }));
     for (const [index, value] of wanted.entries()) {
       frame.plot.append(svg("circle", { class: "dot", cx: frame.x(value), cy: frame.y(predicted[index]), r: 3.2 }));
