@@ -1,9 +1,10 @@
-"""Where predicted masks go. They never replace an input, nor unasked a file of the user's."""
+"""Where predicted masks go: beside one another in a folder, each named after its image."""
 
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -11,17 +12,23 @@ from typing import IO, Any
 import numpy as np
 
 from minnet.backend import Array
+from minnet.cli.outputs import check_outputs
 from minnet.cli.reading import is_images
 from minnet.data.images import MAX_PIXELS, Photos, find_photos, writers
-from minnet.data.images.catalog import is_tiff
+from minnet.data.images.catalog import Catalog
 from minnet.data.images.pairing import Affix
 from minnet.data.windows import Size, length
 from minnet.errors import DataError, StorageError, UsageError
 from minnet.model import Model
 from minnet.notices import announce, counted
 
-WRITERS = {"": writers.write_masks, "_overlay": writers.write_overlays}  # by how the name ends
-SPOOLED_BYTES = 2**22  # of one file's class indices wait in memory, and any more on disk
+MASK, OVERLAY, PROBABILITIES = "", "_overlay", "_probabilities"  # how the files' names end
+WRITERS = {
+    MASK: writers.write_masks,
+    OVERLAY: writers.write_overlays,
+    PROBABILITIES: writers.write_probabilities,
+}
+SPOOLED_BYTES = 2**22  # of one file's predictions wait in memory, and any more on disk
 
 
 def find_inputs(inputs: list[str], folder: Path) -> list[str]:
@@ -66,31 +73,39 @@ def write_masks(
     model: Model,
     photos: Photos,
     folder: Path,
-    overlays: bool,
+    endings: list[str],
     overwrite: bool,
     resources: dict[str, Any],
-) -> int:
-    """Each mask has its image's name, size and pages, and is written as soon as it is known."""
+) -> None:
+    """Each file has its image's name, size, pages and position, and is written once it is known."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out takes a folder for the masks, and {folder} is a file")
-    files = photos.catalog.files()
-    endings = list(WRITERS) if overlays else [""]
+    # Even an older model's masks show where there is no data.
+    catalog = replace(photos.catalog, how=replace(photos.catalog.how, former=False))
+    files = catalog.files()
     stems = _stems([photos.paths.name(samples[0]) for samples in files], endings)
-    targets = [
-        {end: os.path.join(folder, stem + end + _extension(photos, samples)) for end in endings}
-        for stem, samples in zip(stems, files, strict=True)
-    ]
-    _check_targets(photos, [path for paths in targets for path in paths.values()], overwrite)
+    targets, sidecars = [], list[Path]()
+    for stem, samples in zip(stems, files, strict=True):
+        photo = catalog.open(samples[0])
+        # A PNG is made whole in memory, and has no place for pages, floats or a position.
+        usual = ".tif" if photo.tiff or photo.size.pixels > MAX_PIXELS else ".png"
+        names = {end: stem + end + (".tif" if end == PROBABILITIES else usual) for end in endings}
+        targets.append({end: os.path.join(folder, name) for end, name in names.items()})
+        sidecars += [
+            file for name in names.values() for file in photo.position.beside(folder / name)
+        ]
+    outputs = [*(path for paths in targets for path in paths.values()), *sidecars]
+    check_outputs(outputs, photos.paths, overwrite)
     try:
         with tempfile.SpooledTemporaryFile(SPOOLED_BYTES, dir=str(folder)) as spool:
-            collector = _Collector(model, photos, spool, zip(files, targets, strict=True))
-            model.predict_rows(photos, collector.receive, **resources)
+            collector = _Collector(model, catalog, spool, zip(files, targets, strict=True))
+            probabilities = PROBABILITIES in endings
+            model.predict_rows(photos, collector.receive, probabilities=probabilities, **resources)
             collector.write_file()
     except StorageError:
         raise
     except OSError as error:
         raise StorageError(f"cannot write to {folder}: {error.strerror or error}") from error
-    return len(photos)
 
 
 class _Collector:
@@ -102,36 +117,32 @@ class _Collector:
     def __init__(
         self,
         model: Model,
-        photos: Photos,
+        catalog: Catalog,
         spool: IO[bytes],
         files: Iterator[tuple[range, dict[str, str]]],
     ) -> None:
-        self.schema, self.catalog, self.spool, self.files = (
-            model.schema,
-            photos.catalog,
-            spool,
-            files,
-        )
-        self.dtype = np.dtype(np.uint8 if self.schema.outputs < 256 else np.int16)
+        self.schema, self.catalog, self.spool, self.files = model.schema, catalog, spool, files
         self.samples, self.paths = next(files)
         self.sizes: dict[int, Size] = {}  # of the samples' masks, as far as they have come
+        self.pixel = np.dtype(np.int8 if self.schema.outputs < 128 else np.int16)
+        if PROBABILITIES in self.paths:
+            self.pixel = np.dtype((np.float32, self.schema.outputs))
 
     def receive(self, index: int, top: int, rows: Array) -> None:
-        """rows (n, width) are class indices, or -1."""
+        """rows are (n, width) class indices, or (n, width, classes) probabilities."""
         if index not in self.samples:
             self.write_file()
             self.samples, self.paths = next(self.files)
-        Path(self.paths[""]).parent.mkdir(parents=True, exist_ok=True)
-        for block, _ in Size(*rows.shape).blocks():
-            self.spool.write((rows[block] + 1).astype(self.dtype).tobytes())
+        Path(self.paths[MASK]).parent.mkdir(parents=True, exist_ok=True)
+        for row in rows:
+            self.spool.write(row.astype(self.pixel.base).tobytes())
         self.sizes[index] = Size(top + len(rows), rows.shape[1])
 
     def write_file(self) -> None:
         pages, start = [], 0
         for index, size in self.sizes.items():
-            read = partial(self._read, start, size.width)
-            place = self.catalog.place(index)
-            pages.append(writers.Prediction(read, size, self.catalog.size(index), *place))
+            read, photo = partial(self._read, start, size.width), partial(self.catalog.open, index)
+            pages.append(writers.Prediction(read, size, self.catalog.size(index), photo))
             start += size.pixels
         for ending, path in self.paths.items():
             WRITERS[ending](path, pages, self.schema.classes or [], self.schema.details)
@@ -139,17 +150,9 @@ class _Collector:
         self.spool.seek(0)
 
     def _read(self, start: int, width: int, rows: slice) -> Array:
-        self.spool.seek((start + rows.start * width) * self.dtype.itemsize)
-        stored = self.spool.read(length(rows) * width * self.dtype.itemsize)
-        return np.subtract(np.frombuffer(stored, self.dtype), 1, dtype=np.int16).reshape(-1, width)
-
-
-def _extension(photos: Photos, samples: range) -> str:
-    """A PNG is made whole in memory, and has one page."""
-    if len(samples) > 1 or photos.catalog.size(samples[0]).pixels > MAX_PIXELS:
-        return ".tif"
-    at_own_size = photos.pixels.size is None
-    return ".tif" if at_own_size and is_tiff(photos.paths.file(samples[0])) else ".png"
+        self.spool.seek((start + rows.start * width) * self.pixel.itemsize)
+        stored = self.spool.read(length(rows) * width * self.pixel.itemsize)
+        return np.frombuffer(stored, self.pixel.base).reshape(-1, width, *self.pixel.shape)
 
 
 def _stems(names: list[str], endings: list[str]) -> list[str]:
@@ -169,24 +172,3 @@ def _stems(names: list[str], endings: list[str]) -> list[str]:
             "Give each image once, and rename any that differ only in case"
         )
     return stems
-
-
-def _check_targets(photos: Photos, targets: list[str], overwrite: bool) -> None:
-    """Before anything is written."""
-    existing = [target for target in targets if os.path.exists(target)]
-    inputs = set(map(_identity, photos.paths)) if existing else set()
-    for target in existing:
-        if _identity(target) in inputs:
-            raise UsageError(f"a mask would replace the input {target}. Give --out another folder")
-    for target in () if overwrite else existing:
-        if not writers.is_prediction(target):
-            raise UsageError(
-                f"a mask would replace {target}, which minnet did not write. "
-                "Give --out another folder, or pass --overwrite"
-            )
-
-
-def _identity(path: str | Path) -> str:
-    """The same for every name and link of one file."""
-    status = os.stat(path)
-    return f"{status.st_dev}:{status.st_ino}" if status.st_ino else os.path.realpath(path)

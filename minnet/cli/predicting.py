@@ -9,9 +9,9 @@ import typer
 
 import minnet
 from minnet.backend import Array
-from minnet.cli.data_flags import Background, ImageFlags, Pages, TableFlags
+from minnet.cli.data_flags import ImageFlags, TableFlags
 from minnet.cli.folder import RESULTS, is_run_folder
-from minnet.cli.masks import find_inputs, without_masks, write_masks
+from minnet.cli.masks import MASK, OVERLAY, PROBABILITIES, find_inputs, without_masks, write_masks
 from minnet.cli.outputs import Overwrite, check_outputs
 from minnet.cli.reading import image_details, is_images, table_for_model
 from minnet.cli.run_flags import ResourceFlags
@@ -19,8 +19,6 @@ from minnet.cli.spreadsheet import csv_line
 from minnet.cli.terminal import Result, Terminal
 from minnet.data import Dataset, read_photos
 from minnet.data.images import Photos
-from minnet.data.images.options import OWN
-from minnet.data.images.pixels import parse_size
 from minnet.data.screening import far_rows
 from minnet.errors import UsageError
 from minnet.model import Model
@@ -41,6 +39,7 @@ def predict(
     terminal: Terminal,
     resources: ResourceFlags,
     table: TableFlags,
+    image: ImageFlags,
     model: SavedModel,
     inputs: Annotated[
         list[str],
@@ -58,40 +57,34 @@ def predict(
         ),
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", "--proba", help="Add a column for each class.")
+        bool,
+        typer.Option("--probabilities", "--proba", help="Add a column, or a map, for each class."),
     ] = False,
     overlays: Annotated[
         bool, typer.Option("--overlays", "--overlay", help="Also lay each mask over its image.")
     ] = False,
-    size: Annotated[
-        str | None,
-        typer.Option(
-            "--size", metavar="HxW|own", help="What the net sees. Default: as in training."
-        ),
-    ] = None,
-    pages: Pages = None,
-    background: Background = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Write a model's predictions: CSV for tables and images, PNG or TIFF files for masks."""
     loaded, options = minnet.load(model), resources.options(terminal.quiet)
     options.setdefault("progress", terminal.interactive and out is not None)
-    schema, image = loaded.schema, ImageFlags(size=size, pages=pages, background=background)
-    if probabilities and (schema.masks or not (schema.classes or loaded.loss.yes_no)):
-        kind = "masks" if schema.masks else "values"
-        raise UsageError(f"--probabilities is for one class a sample; this model predicts {kind}")
+    schema = loaded.schema
+    if probabilities and not (schema.classes or loaded.loss.yes_no):
+        raise UsageError("--probabilities is for classes; this model predicts values")
     if schema.masks:
         if out is None:
             raise UsageError("this model predicts masks. Give --out a folder for them")
         table.refuse("this model reads images")
         folder = as_path(out, "--out")
         photos = _photos(loaded, without_masks(find_inputs(inputs, folder), schema.details), image)
-        if size is None:
+        if image.size is None:
             photos.announce_resizing()
-        written = write_masks(loaded, photos, folder, overlays, overwrite, options)
-        also = f" and {plural(written, 'overlay')}" if overlays else ""
-        terminal.say(f"Wrote {counted(written, 'mask')}{also} to {out}")
-        return {"samples": written, "out": folder, "classes": loaded.classes}
+        extras = {OVERLAY: "overlay"} if overlays else {}
+        extras |= {PROBABILITIES: "probability map"} if probabilities else {}
+        write_masks(loaded, photos, folder, [MASK, *extras], overwrite, options)
+        also = "".join(f" and {plural(len(photos), extra)}" for extra in extras.values())
+        terminal.say(f"Wrote {counted(len(photos), 'mask')}{also} to {out}")
+        return {"samples": len(photos), "out": folder, "classes": loaded.classes}
     if overlays:
         raise UsageError("--overlays is for a model that predicts masks")
     if len(schema.target_shape) > 1:
@@ -197,11 +190,7 @@ def _open(model: Model, inputs: list[str], table: TableFlags, image: ImageFlags)
 
 
 def _photos(model: Model, paths: Iterable[str], image: ImageFlags) -> Photos:
-    like, own = image_details(model.schema), (image.size or "").lower() == OWN
-    if image.size is not None and not own:
-        size = parse_size(image.size)
-        like |= {"input_shape": [*size, model.schema.input_shape[-1]], "size": list(size)}
-    return read_photos(paths, like, own_size=own, pages=image.pages, background=image.background)
+    return read_photos(paths, image_details(model.schema), **image.given())
 
 
 def _csv_path(out: str) -> Path:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from minnet.data.dataset import Dataset
-from minnet.data.images import Photos, read_like
+from minnet.data.images import Photos
 from minnet.data.images.options import FIRST_DEFAULTS
+from minnet.data.images.readers import as_recorded
 from minnet.data.subset import Subset, whole_of
 from minnet.data.tables.table import Table
 
@@ -20,10 +21,7 @@ def as_begun(parts: dict[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]
     """`parts` are a run's training, validation and test data, and `stored` is its saved schema."""
     details = stored.get("details", {})
     wholes = {whole_of(part)[0] for part in parts.values() if isinstance(part, Dataset)}
-    photos = [d for d in wholes if isinstance(d, Photos) and has_first_defaults(details, d.reader)]
-    again: dict[Dataset, Dataset] = {}
-    if any(data.unlike_first for data in photos):
-        again = {data: read_like(details, **data.arguments) for data in photos if data.arguments}
+    again = {data: as_recorded(data, details) for data in wholes if isinstance(data, Photos)}
     for table in (data for data in wholes if isinstance(data, Table)):
         again[table] = table.as_recorded(details, stored.get("classes"))
 

@@ -145,6 +145,9 @@ class Schema:
     def _label_array(self) -> Array:
         mixed = len({type(label) for label in self.classes or ()}) > 1
         labels = np.array(self.classes, object if mixed else None)
+        if self.masks:  # the index -1, for a pixel without data, gives -1 or empty text
+            blank = np.full(1, -1 if labels.dtype.kind in "if" else "", labels.dtype)
+            labels = np.concatenate([labels, blank])
         if self.masks and labels.dtype.kind == "i" and np.abs(labels).max() < 2**15:
             return labels.astype(np.int16)
         return labels

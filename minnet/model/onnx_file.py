@@ -102,7 +102,8 @@ def _scaled(writer: Writer, schema: Schema, wide: bool) -> str:
 
 def _missing(writer: Writer, schema: Schema, x: str) -> str:
     """Where x is NaN, or holds a value that marked a missing cell or pixel in training."""
-    op, no_data = writer.op, schema.details.get("no_data", ())
+    op, no_data = writer.op, schema.details.get("no_data_values", [])
+    no_data = no_data + [EXTREME] * (schema.details.get("bits", 0) > 16)
     missing = op("IsNaN", x)
     for marker in np.array(no_data, float) if schema.markers is None else schema.markers:
         if np.ndim(marker) == 0 and abs(marker) >= EXTREME:
@@ -119,7 +120,7 @@ def _missing(writer: Writer, schema: Schema, x: str) -> str:
 def _resized(writer: Writer, schema: Schema, size: Size, x: str, missing: str) -> tuple[str, str]:
     """The images at `size`, each pixel a weighted mean of those that have data, and their gaps."""
     op, zero, one = writer.op, np.array(0.0), np.array(1.0)
-    whole_numbers, gaps = schema.input_dtype.startswith("uint"), schema.details.get("no_data")
+    whole_numbers = schema.details.get("bits", 32) <= 16 or schema.input_dtype.startswith("uint")
 
     def resize(values: str, rounding: bool) -> str:
         """As Pillow does: bilinearly, first across and then down, and rounding each time."""
@@ -132,7 +133,7 @@ def _resized(writer: Writer, schema: Schema, size: Size, x: str, missing: str) -
             values = op("Floor", op("Add", values, np.array(0.5))) if rounding else values
         return op("Transpose", values, perm=CHANNELS_LAST)
 
-    x = resize(op("Where", missing, zero, x), schema.input_dtype == "uint8" and not gaps)
+    x = resize(op("Where", missing, zero, x), schema.input_dtype == "uint8")
     weight = resize(op("Where", missing, zero, one), False)
     x = op("Div", x, weight)
     return op("Round", x) if whole_numbers else x, op("LessOrEqual", weight, zero)

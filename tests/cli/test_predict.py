@@ -147,7 +147,8 @@ def test_masks_have_each_images_size_and_the_training_masks_values(cli, segmente
     for name, size in sizes.items():
         Image.open("photos/0.png").resize(size).save(f"new/{name}")
     for _ in range(2):  # the second time its own masks lie among the photos
-        assert cli(f"predict {MODEL} new --out new/out --overlays --json").json["samples"] == 3
+        shown = cli(f"predict {MODEL} new --out new/out --overlays --overwrite --json").json
+        assert shown["samples"] == 3
     for stem, size in zip(("a.jpg", "a.png", "sub/b"), sizes.values(), strict=True):
         with Image.open(f"new/out/{stem}.png") as mask:
             assert (mask.mode, mask.size) == ("P", size)
@@ -233,8 +234,8 @@ def test_labels_new_to_the_model_count_as_wrong(cli):
 def test_a_stack_gets_a_mask_and_an_overlay_for_each_page(cli, segmenter):
     photos = [np.asarray(Image.open(f"photos/{index}.png").resize((8, 6))) for index in range(5)]
     tifffile.imwrite("stack.tif", np.array(photos))
-    for _ in range(2):  # its own files may be replaced
-        cli(f"predict {MODEL} stack.tif --out out --overlays")
+    cli(f"predict {MODEL} stack.tif --out out --overlays")
+    assert "--overwrite" in cli(f"predict {MODEL} stack.tif --out out", status=2).err
     expected = np.where(segmenter.predict(np.array(photos)) == "bright", 7, 3)
     np.testing.assert_array_equal(tifffile.imread("out/stack.tif"), expected)
     assert tifffile.imread("out/stack_overlay.tif").shape == (5, 6, 8, 3)
@@ -259,7 +260,8 @@ def test_resizing_is_announced_and_its_cure_predicts_at_full_resolution(cli, seg
     assert "to 6x8, the size in training. --size own" in cli(f"predict {MODEL} mosaic.tif -o a").err
     assert "Resized" not in cli(f"predict {MODEL} mosaic.tif --size own -o b").err
     with tifffile.TiffFile("b/mosaic.tif") as file:
-        expected = np.where(segmenter.predict(photo[None])[0] == "bright", 7, 3)
+        unresized = minnet.data.read_photos("mosaic.tif", segmenter.schema.details, own_size=True)
+        expected = np.where(segmenter.predict(unresized)[0] == "bright", 7, 3)
         np.testing.assert_array_equal(file.asarray(), expected)
         assert [file.pages[0].tags[tag[0]].value for tag in place] == [tag[3] for tag in place]
 

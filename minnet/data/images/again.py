@@ -1,68 +1,50 @@
-"""Reading further folders as a model's training data was read."""
+"""Bringing data that was not read for a model into that model's terms."""
 
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from minnet.advice import phrase
-from minnet.data.dataset import Dataset
-from minnet.data.images.classes import classify
-from minnet.data.images.files import PathLike
+import numpy as np
+
+from minnet.data.dataset import IGNORED, Array, Dataset
+from minnet.data.images.catalog import possible
 from minnet.data.images.labelling import MaskOptions, known_codes
-from minnet.data.images.options import IMAGE_OPTIONS, ImageOptions, given
+from minnet.data.images.options import ImageOptions
 from minnet.data.images.photos import Photos
-from minnet.data.images.segmentation import Segmentation, segment
-from minnet.data.images.translation import KnownCodes
-from minnet.errors import UsageError
-
-
-def read_like(
-    like: Mapping[str, Any], images: PathLike, masks: PathLike | None = None, **changes: Any
-) -> Photos:
-    """Read labelled folders as the data whose `details()` are `like` was read.
-
-    `changes` are reader options that take the place of the remembered ones.
-    """
-    arguments = given(images, masks, ImageOptions(), **changes)
-    options = ImageOptions.like(like)
-    segmented = like.get("reader") == Segmentation.reader
-    if segmented and like.get("size") is None:  # its own data was not resized either
-        options = replace(options, size=None)
-    options = options.changed(**{name: changes.pop(name, None) for name in IMAGE_OPTIONS})
-    if masks is None:
-        if segmented:
-            where = phrase("", " (--masks)")
-            raise UsageError(f"this model labels pixels, so {images} needs its masks" + where)
-        remembered = {"target": like.get("target"), "task": like.get("task")}
-        data: Photos = classify(images, options, **(remembered | changes))
-    else:
-        data = segment(images, masks, options, *_mask_options(like, changes))
-    data.arguments = arguments
-    return data
-
-
-def _mask_options(
-    like: Mapping[str, Any], changes: dict[str, Any]
-) -> tuple[MaskOptions, KnownCodes | None]:
-    remembered_masks = MaskOptions.like(like)
-    # Whoever says what these masks' codes mean is not second-guessed.
-    told = any(changes.get(name) for name in ("colors", "names", "groups", "palette"))
-    known = known_codes(like) if "palette" in like and not told else None
-    if changes.get("colors"):
-        remembered_masks = replace(remembered_masks, names=None, palette=None, threshold=None)
-    if changes.get("names") or changes.get("threshold"):
-        remembered_masks = replace(remembered_masks, colors=None)
-    return replace(remembered_masks, **changes), known
+from minnet.data.images.pixels import PixelFormat, nearest
+from minnet.data.images.raster import ArrayRaster, Raster
+from minnet.data.images.segmentation import Segmentation
+from minnet.data.subset import Middles
+from minnet.data.windows import OpenImage, Size
+from minnet.notices import announce
 
 
 def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
-    """`data`, with its masks read as a model's were if they hold its labels in another form."""
-    if not isinstance(data, Segmentation) or data.plain_codes is None or "palette" not in like:
+    """`data` as the model's files were read: `like` is that model's `image_details`."""
+    if isinstance(data, Segmentation):
+        return _with_known_codes(data, like)
+    if (
+        isinstance(data, Photos | Prepared | Middles)
+        or "reader" not in like
+        or len(data.input_shape) != 3
+    ):
+        return data
+    options = ImageOptions.like(like)
+    size = options.size if isinstance(options.size, Size) else None
+    size = None if size == data.input_shape[:2] and not data.own_sizes else size
+    marks = tuple(possible(list(options.no_data or ()), data.input_dtype))
+    if size and like["reader"] == Segmentation.reader:
+        announce(f"The images are resized to {size}, as in training, and so are their masks.")
+    has_nan = data.measured and data.input_dtype.kind == "f"
+    return Prepared(data, size, marks) if size or marks or has_nan else data
+
+
+def _with_known_codes(data: Segmentation, like: Mapping[str, Any]) -> Segmentation:
+    """Masks may hold a model's labels in another form."""
+    if data.plain_codes is None or like.get("palette") in (None, data.details()["palette"]):
         return data
     known, (totals, index_colors) = known_codes(like), data.plain_codes
-    if data.details()["palette"] == like["palette"]:
-        return data
     translation = known.translate(totals)
     by_palette = index_colors and (known.by_color or translation.explained < 1)
     if not (translation.codes or by_palette or known.contradicts(index_colors)):
@@ -70,3 +52,65 @@ def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
     other = copy.copy(data)
     other.label(replace(MaskOptions.like(like), threshold=None).checked(), known)
     return other
+
+
+class Prepared(Dataset):
+    """Images in memory, with their no-data values and size treated as those of files are."""
+
+    def __init__(self, whole: Dataset, size: Size | None, marks: tuple[float, ...]) -> None:
+        self.whole, self._marks, channels = whole, marks, whole.input_shape[2]
+        bits = ArrayRaster("", np.empty((0, 0, 0), whole.input_dtype)).bits
+        self._pixels = PixelFormat(size, channels, bits, bands=True, gaps=bool(marks), former=False)
+        self.input_shape = (*(size or whole.input_shape[:2]), channels)
+        self.input_dtype = self._pixels.dtype
+        self.measured = whole.measured or bool(marks)
+        self.classes, self.target_names = whole.classes, whole.target_names
+        self.target_shape = self.input_shape[:2] if whole.masks else whole.target_shape
+        self.target_form, self.parallel = whole.target_form, whole.parallel
+        self.own_sizes = whole.own_sizes and size is None
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def size(self, index: int) -> Size:
+        return self._pixels.size or self.whole.size(index)
+
+    def open(self, index: int) -> OpenImage:
+        image, size = self.whole.open(index), self.size(index)
+        raster = _Windows(image, self.whole.input_shape[2], self.whole.input_dtype, self._marks)
+        down, across = map(nearest, image.size, size)
+
+        def mask(rows: slice, columns: slice) -> Array:
+            if not (len(down[rows]) and len(across[columns])):
+                return np.empty((len(down[rows]), len(across[columns])), np.int16)
+            y, x = down[rows], across[columns]
+            window = slice(y[0], y[-1] + 1), slice(x[0], x[-1] + 1)
+            labels = np.where(raster.gaps(*window), np.int16(IGNORED), image.target(*window))
+            return labels[np.ix_(y - y[0], x - x[0])]
+
+        return OpenImage(size, self._pixels.reader(raster), mask if self.masks else image.target)
+
+    def sample(self, index: int) -> tuple[Array, Any]:
+        image = self.open(index)
+        return image.pixels(*image.size.whole), image.target(*image.size.whole)
+
+    def unresized(self) -> Dataset:
+        return Prepared(self.whole, None, self._marks) if self._pixels.size else self
+
+    def outside_by_windows(self, window: Size) -> dict[str, int]:
+        full = Size(*self.whole.input_shape[:2])
+        held = full.block.pixels + full.height * self.input_shape[1] if self._pixels.size else 0
+        working = 32 * self.input_shape[2] * (window.pixels + held)  # as a few copies in floats
+        return self.whole.outside_by_windows(full if held else window) | {"resizing": working}
+
+    def outside(self) -> dict[str, int]:
+        return self.outside_by_windows(Size(*self.input_shape[:2]))
+
+
+class _Windows(Raster):
+    def __init__(self, image: OpenImage, bands: int, dtype: Any, marks: tuple[float, ...]) -> None:
+        self.path, self.stored_size, self._image = "an array", image.size, image
+        self.bands, self.dtype, self.no_data = bands, dtype, marks
+
+    def stored(self, rows: slice, columns: slice) -> Array:
+        return self._image.pixels(rows, columns)

@@ -1,105 +1,176 @@
-"""Masks that are not pictures: NumPy arrays, and the shapes that labelme saves as JSON."""
+"""The files in which labelling tools save shapes, each translated to the terms of shapes.py."""
 
-import base64
-import io
 import json
-import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 
-from minnet.data.images.files import PathLike
-from minnet.data.images.raster import ArrayRaster, Header, Raster, check_pixels, reading
+from minnet.data.images.raster import reading
+from minnet.data.images.shapes import Shape
 from minnet.data.windows import Size
 from minnet.errors import DataError
 
-BACKGROUND = "background"  # the class of what no shape covers
-LINE_WIDTH, POINT_RADIUS = 10, 5  # in pixels, as labelme draws them
+TOOLS = "labelme's, COCO's, YOLO's, CVAT's, VIA's, QuPath's or Cityscapes'"
+ITS_IMAGE = ""  # stands for the image's name in a file that is named after it
 
 
-def open_array(path: PathLike) -> Raster:
-    """A .npy file of (height, width) labels, or of (height, width, 3) colours."""
+class Annotations(NamedTuple):
+    """By the image's name: its shapes, and its (height, width) where the file gives that."""
+
+    shapes: dict[str, list[Shape]]
+    sizes: dict[str, tuple[Any, Any]]
+    names: dict[int, str]  # the file's list of classes, by mask value
+
+
+def read_annotations(path: str) -> Annotations:
     with reading(path):
-        with open(path, "rb") as file:
-            if b"'|O'" in file.readline(4096):  # the header's word for Python objects
-                raise DataError(
-                    f"the mask {path} holds pickled objects, as Cellpose's _seg.npy does, and "
-                    "minnet unpickles nothing. Save the array of labels alone, or as a PNG"
-                )
-        pixels: Any = np.lib.format.open_memmap(path, mode="r")
-    if pixels.ndim == 3 and len(pixels) == 1 and pixels.shape[2] > 4:
-        pixels = pixels[0]
-    is_color = pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
-    plain = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,)) and pixels.dtype.kind in "buif"
-    if not pixels.size or not (plain or is_color):
-        raise DataError(
-            f"the mask {path} is an array of {pixels.shape} {pixels.dtype}. Save one class number "
-            "for each pixel, (height, width); from one layer for each class, argmax gives that"
-        )
-    pixels = np.atleast_3d(pixels.view(np.uint8) if pixels.dtype == bool else pixels)
-    header = Header(Size(*pixels.shape[:2]), pixels.shape[2], pixels.dtype, pixels.nbytes)
-    return ArrayRaster(path, header, pixels)
+        contents = Path(path).read_bytes()
+        if path.lower().endswith(".xml"):
+            if (root := ElementTree.fromstring(contents)).tag == "annotations":
+                return _cvat(root)
+        elif found := _from_json(json.loads(contents)):
+            return found
+    raise DataError(f"{path} is not {TOOLS} file of outlines. Export one of those, or PNG masks")
 
 
-def name_shapes(files: Iterable[str], known: Mapping[int, str] | None) -> dict[int, str]:
-    """A mask value for each label in labelme's files. Those that are `known` keep theirs."""
-    found = set()
-    for path in files:
-        with reading(path):
-            found |= {str(shape["label"]) for shape in _load(path)["shapes"]}
-    names = dict(known or {})
-    if 0 in names and names[0] in found - {BACKGROUND, "_background_"}:  # a list of the shapes only
-        names = {value + 1: name for value, name in names.items()}
-    names = {0: BACKGROUND} | names
-    return names | dict(enumerate(sorted(found - set(names.values())), start=max(names) + 1))
+def _from_json(document: Any) -> Annotations | None:
+    def one(shapes: Any, height: Any = None, width: Any = None) -> Annotations:
+        return Annotations({ITS_IMAGE: list(shapes)}, {ITS_IMAGE: (height, width)}, {})
+
+    match document:
+        case {"shapes": list(shapes)}:
+            sides = document.get("imageHeight"), document.get("imageWidth")
+            return one(map(_labelme, shapes), *sides)
+        case {"objects": list(objects), "imgHeight": height, "imgWidth": width}:  # Cityscapes
+            kept = (item for item in objects if not item.get("deleted"))
+            labelled = ((item["label"].removesuffix("group"), item["polygon"]) for item in kept)
+            return one((Shape(label, "polygon", at) for label, at in labelled), height, width)
+        case {"images": list(), "annotations": list(items), "categories": list()}:
+            return None if items and "segments_info" in items[0] else _coco(document)
+        case {"type": "FeatureCollection", "features": features} | [*features]:
+            # Other programs' GeoJSON is measured in metres or degrees, and not in pixels.
+            if all("objectType" in str(item.get("properties")) for item in features):
+                return one(shape for feature in features for shape in _qupath(feature))
+        case dict():
+            entries = list(document.get("_via_img_metadata", document).values())
+            if entries and all(isinstance(one, dict) and "regions" in one for one in entries):
+                return Annotations({one["filename"]: list(_via(one)) for one in entries}, {}, {})
+    return None
 
 
-def open_shapes(path: PathLike, names: Mapping[int, str]) -> Raster:
-    """Draw a labelme file's shapes in order, each with the value that its label has in `names`."""
-    from PIL import Image, ImageDraw
-
-    values = {name: value for value, name in names.items()}
-    with reading(path):
-        document = _load(path)
-        size = Size(int(document["imageHeight"]), int(document["imageWidth"]))
-        check_pixels(path, size)
-        image = Image.new("L" if max(names) < 256 else "I", (size.width, size.height))
-        for shape in document["shapes"]:
-            if str(shape["label"]) not in values:
-                raise DataError(f"the mask {path} has gained a label. Read the data again")
-            _draw(ImageDraw.Draw(image), shape, values[str(shape["label"])], path)
-    pixels = np.atleast_3d(np.asarray(image))
-    return ArrayRaster(path, Header(size, 1, pixels.dtype, 3 * pixels.nbytes), pixels)
-
-
-def _draw(pen: Any, shape: Mapping[str, Any], value: int, path: PathLike) -> None:
-    from PIL import Image
-
+def _labelme(shape: Mapping[str, Any]) -> Shape:
     kind = shape.get("shape_type") or "polygon"
-    points = [(float(x), float(y)) for x, y in shape["points"]]
-    if kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):
-        pen.polygon(points, fill=value, outline=value)
-    elif kind == "rectangle":  # from any corner to the opposite one
-        pen.rectangle([*np.min(points, axis=0), *np.max(points, axis=0)], fill=value)
-    elif kind in ("circle", "point"):
-        (x, y), radius = points[0], math.dist(*points) if kind == "circle" else POINT_RADIUS
-        pen.ellipse([x - radius, y - radius, x + radius, y + radius], fill=value)
-    elif kind in ("line", "linestrip"):
-        pen.line(points, fill=value, width=LINE_WIDTH)
-    elif kind == "mask":  # a small PNG, placed at the first point
-        patch = Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"])
-        pen.bitmap(tuple(map(int, points[0])), Image.fromarray(np.asarray(patch) > 0), fill=value)
-    else:
-        raise DataError(f"{path} has a shape of the kind {kind!r}. Draw it as a polygon instead")
+    return Shape(str(shape["label"]), kind, shape["points"], shape.get("mask"))
 
 
-def _load(path: PathLike) -> Any:
-    with open(path, "rb") as file:
-        document = json.load(file)
-    if not isinstance(document, dict) or "shapes" not in document:
-        raise DataError(
-            f"{path} is JSON, but not labelme's, which has one file of shapes for each image. "
-            "Export the annotations in that format, or as PNG masks"
-        )
-    return document
+def _coco(document: Mapping[str, Any]) -> Annotations:
+    files = {image["id"]: image["file_name"] for image in document["images"]}
+    sizes = {one["file_name"]: (one.get("height"), one.get("width")) for one in document["images"]}
+    labels = {category["id"]: str(category["name"]) for category in document["categories"]}
+    shapes: dict[str, list[Shape]] = {file: [] for file in files.values()}
+    for item in document["annotations"]:
+        if item["image_id"] not in files or item["category_id"] not in labels:
+            raise ValueError(f"annotation {item.get('id')} has an unlisted image or category")
+        drawn, label = shapes[files[item["image_id"]]], labels[item["category_id"]]
+        match item.get("segmentation"):
+            case {"counts": runs, "size": [height, width]}:
+                drawn.append(Shape(label, "columns", [(0, 0), (width, height)], runs))
+            case [int() | float(), *_] as ring:  # some programs leave out the outer list
+                drawn.append(Shape(label, "area", [ring]))
+            case list(rings) if any(rings):
+                drawn += [Shape(label, "area", [ring]) for ring in rings if ring]
+            case _:
+                x, y, width, height = map(float, item["bbox"])
+                drawn.append(Shape(label, "box", [(x, y), (x + width, y + height)]))
+    # Roboflow lists the project itself as a category, above all the others.
+    used = {item["category_id"] for item in document["annotations"]}
+    above = {category.get("supercategory") for category in document["categories"]}
+    labels = {at: name for at, name in labels.items() if at in used or at or name not in above}
+    if not all(isinstance(value, int) and 0 < value < 255 for value in labels):
+        labels = dict(enumerate(labels.values(), start=1))
+    return Annotations(shapes, sizes, dict(sorted(labels.items())))
+
+
+def _cvat(root: ElementTree.Element) -> Annotations:
+    def shape(item: ElementTree.Element) -> Shape:
+        def numbers(*names: str) -> list[float]:
+            text = ",".join(item.attrib[name] for name in names)
+            return [float(number) for number in text.replace(";", ",").split(",")]
+
+        label, kind = item.attrib["label"], "turned " * bool(float(item.get("rotation", 0)))
+        match kind + item.tag:
+            case "polygon":
+                return Shape(label, "area", [numbers("points")])
+            case "polyline":
+                return Shape(label, "linestrip", np.reshape(numbers("points"), (-1, 2)).tolist())
+            case "box":
+                return Shape(label, "box", [numbers("xtl", "ytl"), numbers("xbr", "ybr")])
+            case "ellipse":
+                return _oval(label, *numbers("cx", "cy", "rx", "ry"))
+            case "mask":
+                x, y, width, height = map(int, numbers("left", "top", "width", "height"))
+                runs = list(map(int, numbers("rle")))
+                return Shape(label, "rows", [(x, y), (x + width, y + height)], runs)
+        return Shape(label, kind + item.tag, [(0, 0)])
+
+    shapes, sizes = {}, {}
+    for image in root.iter("image"):
+        items = sorted(image, key=lambda item: int(item.get("z_order", 0)))
+        shapes[image.attrib["name"]] = [shape(item) for item in items if item.tag != "tag"]
+        sizes[image.attrib["name"]] = image.get("height"), image.get("width")
+    names = (name.text or "" for name in root.iterfind("meta//label/name"))
+    return Annotations(shapes, sizes, dict(enumerate(names, start=1)))
+
+
+def _via(entry: Mapping[str, Any]) -> Iterator[Shape]:
+    regions = entry["regions"]
+    for region in regions.values() if isinstance(regions, dict) else regions:
+        said = [value for value in region.get("region_attributes", {}).values() if value]
+        if len(said) > 1:
+            raise ValueError(f"a region has several attributes, {said}, and needs one: its class")
+        label = "+".join(said[0]) if said and isinstance(said[0], dict) else str(*said) or "object"
+        match region["shape_attributes"]:
+            case {"all_points_x": x, "all_points_y": y}:
+                yield Shape(label, "area", [np.c_[x, y].tolist()])
+            case {"x": x, "y": y, "width": width, "height": height}:
+                yield Shape(label, "rectangle", [(x, y), (x + width - 1, y + height - 1)])
+            case {"cx": x, "cy": y, "r": radius}:
+                yield _oval(label, x, y, radius, radius)
+            case {"cx": x, "cy": y, "rx": across, "ry": down} as oval if not oval.get("theta"):
+                yield _oval(label, x, y, across, down)
+            case other:
+                yield Shape(label, other["name"], [(0, 0)])
+
+
+def _oval(label: str, x: float, y: float, across: float, down: float) -> Shape:
+    return Shape(label, "oval", [(x - across, y - down), (x + across, y + down)])
+
+
+def _qupath(feature: Mapping[str, Any]) -> Iterator[Shape]:
+    label = feature["properties"].get("classification", {}).get("name", "object")
+    kind, parts = feature["geometry"]["type"], feature["geometry"]["coordinates"]
+    for rings in parts if kind == "MultiPolygon" else [parts]:
+        yield Shape(label, "area", rings) if "Polygon" in kind else Shape(label, kind, [(0, 0)])
+
+
+def read_yolo(path: str, size: Size, names: Mapping[int, str]) -> list[Shape]:
+    """Each line has a class's number, then points or a box, as shares of the image's sides."""
+    shapes = []
+    with reading(path):
+        for line in filter(str.strip, Path(path).read_text("utf-8-sig").splitlines()):
+            number, *shares = map(float, line.split())
+            if len(shares) < 4 or len(shares) % 2 or not -1 < min(shares) <= max(shares) < 2:
+                raise ValueError(
+                    f"{line[:60]!r} is not a class and an outline, as YOLO's lines are"
+                )
+            label = names.get(int(number) + 1, str(int(number)))
+            points = np.reshape(shares, (-1, 2)) * size[::-1]
+            if len(points) == 2:  # the middle and the sides
+                points = points[0] + np.outer([-0.5, 0.5], points[1])
+                shapes.append(Shape(label, "box", points.tolist()))
+            else:
+                shapes.append(Shape(label, "area", [points.tolist()]))
+    return shapes

@@ -1,21 +1,80 @@
-"""Opening an image in any format, and keeping track of where each sample's image is."""
+"""The one way to open an image file, and the list of where each sample's image is."""
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 from minnet.data.dataset import Array
-from minnet.data.images.annotations import open_array, open_shapes
 from minnet.data.images.files import PathLike, Paths
 from minnet.data.images.pages import FIRST_PAGE, Pages, list_pages, open_pages
-from minnet.data.images.pictures import open_picture, picture_header
-from minnet.data.images.raster import Header, Raster, reading
+from minnet.data.images.pictures import Picture
+from minnet.data.images.raster import UPRIGHT, VAST, Raster, reading
+from minnet.data.images.sidecars import declared_no_data
+from minnet.data.images.tiff import NO_DATA_TAG, open_tiff
 from minnet.data.windows import Size
 from minnet.errors import DataError
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # in either byte order; then BigTIFF's
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a file's values mean."""
+
+    labels: bool = False  # it is a mask, so palette indices stay indices
+    no_data: tuple[float, ...] | None = ()  # besides what the file declares; None heeds only NaN
+    clear_is_gap: bool = False  # what is transparent in a map has no data
+    former: bool = False  # as before minnet 0.3, whose models and runs depend on it
+
+
+def open_image(path: PathLike, pages: Pages = FIRST_PAGE, how: Reading | None = None) -> Raster:
+    """An image's pixels, validity and position. Training, scoring and prediction all come here."""
+    how = how or Reading()
+    with reading(path):
+        if is_tiff(path):
+            with open_tiff(path) as file:
+                return _with_gaps(open_pages(path, file, pages, how.labels, how.former), file, how)
+        return _with_gaps(Picture(path, how.labels), None, how)
+
+
+def _with_gaps(raster: Raster, file: Any, how: Reading) -> Raster:
+    """Settle what marks no data, from the open TIFF `file` and from the files beside the image."""
+    marks = [file.pages.first.tags.valueof(NO_DATA_TAG)] if file else []
+    if how.former:  # heeded only the tag, and not for unsigned pixels
+        marks = marks if raster.dtype.kind in "if" else []
+    else:
+        marks = declared_no_data(raster.path) or marks
+        if os.path.isfile(beside := f"{raster.path}.msk") and raster.coverage is None:
+            raster.coverage = open_image(beside)
+        clear = getattr(raster, "clear", None)
+        if (raster.alpha or clear is not None or raster.orientation != UPRIGHT) and raster.position:
+            raster.orientation = UPRIGHT  # map programs turn nothing
+            raster.mask_band |= raster.alpha and how.clear_is_gap
+            marks += [clear] if isinstance(clear, int) and raster.bits == 16 else []
+    if how.no_data is None or how.former:
+        raster.coverage, raster.mask_band = None, raster.mask_band and not raster.alpha
+    if how.no_data is not None:
+        numbers = [float(str(mark).replace(",", ".")) for mark in marks if mark not in (None, "")]
+        raster.no_data = tuple(possible([*numbers, *how.no_data], raster.dtype))
+    if raster.coverage:
+        if raster.coverage.stored_size != raster.stored_size:
+            raise DataError(f"{raster.coverage.path} has another size than its image. Remove it")
+        raster.held_bytes += raster.coverage.held_bytes
+    return raster
+
+
+def possible(marks: list[float], dtype: np.dtype[Any]) -> Iterator[float]:
+    """The no-data values that pixels of this type can have. Vast floats need no mention."""
+    for mark in dict.fromkeys(map(float, marks)):
+        if dtype.kind == "f":
+            yield from [mark] if abs(mark) < VAST else []
+        elif mark % 1 == 0 and np.iinfo(dtype).min <= mark <= np.iinfo(dtype).max:
+            yield int(mark)
 
 
 def is_tiff(path: PathLike) -> bool:
@@ -28,29 +87,14 @@ def is_tiff(path: PathLike) -> bool:
             return file.read(4) in TIFF_STARTS
 
 
-def list_images(path: PathLike, pages: str) -> tuple[dict[Pages, Header], int]:
+def list_images(path: PathLike, pages: str) -> tuple[list[Pages], int]:
     """The images of a file, and how many pages are left over. See `list_pages`."""
-    return list_pages(path, pages) if is_tiff(path) else ({FIRST_PAGE: picture_header(path)}, 0)
-
-
-def open_image(path: PathLike, pages: Pages = FIRST_PAGE) -> Raster:
-    return open_pages(path, pages, labels=False) if is_tiff(path) else open_picture(path)
-
-
-def open_mask(path: str, pages: Pages, shape_names: Mapping[int, str]) -> Raster:
-    """Palette indices stay indices. `shape_names` gives labelme's labels their values."""
-    if is_tiff(path):
-        return open_pages(path, pages, labels=True)
-    if path.lower().endswith(".npy"):
-        return open_array(path)
-    if path.lower().endswith(".json"):
-        return open_shapes(path, shape_names)
-    return open_picture(path, labels=True)
+    return list_pages(path, pages) if is_tiff(path) else ([FIRST_PAGE], 0)
 
 
 def photo_size(path: PathLike) -> Size:
     """A photo's upright (height, width), from its header."""
-    return list_images(path, "first")[0][FIRST_PAGE].size
+    return open_image(path, list_images(path, "auto")[0][0]).size
 
 
 @dataclass(frozen=True)
@@ -60,6 +104,9 @@ class Catalog:
     paths: Paths
     sizes: Array  # (samples, 2) int32
     pages: dict[int, Pages] = field(default_factory=dict)  # unless that is the first page alone
+    how: Reading = Reading(former=True)  # the default is what an older pickle meant
+    gapped: frozenset[int] = frozenset()  # the samples that may have pixels without data
+    drawings: tuple[bytes, ...] = ()  # of masks that are shapes: see shapes.py
 
     def size(self, index: int) -> Size:
         return Size(*self.sizes[index].tolist())
@@ -67,21 +114,26 @@ class Catalog:
     def place(self, index: int) -> tuple[str, Pages]:
         return self.paths.file(index), self.pages.get(index, FIRST_PAGE)
 
+    def open(self, index: int) -> Raster:
+        return self.unchanged(index, open_image(*self.place(index), self.how))
+
+    def unchanged(self, index: int, raster: Raster) -> Raster:
+        """The sample's raster, once it is known to have the size that it had."""
+        if raster.size != self.size(index):
+            raise DataError(
+                f"{raster.path} is {raster.size}, and was {self.size(index)} when the data was "
+                "opened. Put it back, or read the data again"
+            )
+        return raster
+
     def files(self) -> list[range]:
         """The samples of each file."""
         count = len(self.paths)
         starts = [index for index in range(count) if self.pages.get(index, ())[:1] in ((), (0,))]
         return [range(start, stop) for start, stop in pairwise([*starts, count])]
 
-    def unchanged(self, index: int, raster: Raster) -> Raster:
-        """The sample's raster, once it is known to have the size that it had."""
-        if raster.header.size != self.size(index):
-            raise DataError(
-                f"{raster.path} is {raster.header.size}, and was {self.size(index)} when the data "
-                "was opened. Put it back, or read the data again"
-            )
-        return raster
-
     @property
     def nbytes(self) -> int:
-        return self.paths.nbytes + self.sizes.nbytes + 150 * len(self.pages)  # a dict's entry
+        entries = 150 * len(self.pages) + 100 * len(self.gapped)
+        entries += sum(50 + len(drawing) for drawing in self.drawings)
+        return self.paths.nbytes + self.sizes.nbytes + entries

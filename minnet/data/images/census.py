@@ -12,7 +12,8 @@ from minnet.data.dataset import IGNORED, Array
 from minnet.data.images.catalog import Catalog
 from minnet.data.images.colors import COLOR, color_code
 from minnet.data.images.files import scanning
-from minnet.data.images.masks import MID_GREY, MaskDecoder, codes_of, in_patches, resized, scan
+from minnet.data.images.masks import MID_GREY, MaskDecoder, codes_of, in_patches, scan
+from minnet.data.images.pixels import resized_rows
 from minnet.data.images.raster import Raster
 from minnet.data.windows import Size
 from minnet.errors import DataError
@@ -31,7 +32,7 @@ class Census:
         self.solid: set[int] = set()  # the codes that are more than specks in some mask
         self.renamed: dict[int, int] = {}  # see `rename`
         self.index_colors: dict[int, int] = {}  # the colour code of each palette index in use
-        self.kinds: set[str] = set()  # of the files: "palette", "color", "grey" or "wide"
+        self.kinds: set[str] = set()  # of the files: "palette" or "plain"
         self.has_palettes = False
         self.recolored_file: str | None = None  # the first to give an index another colour
         self._index_and_color: set[tuple[int, int]] = set()  # every combination in use
@@ -39,6 +40,8 @@ class Census:
         self.one_meets_255 = False
         self.black_on_clear: str | None = None  # a file with both opaque black and transparency
         self.animated: str | None = None  # a file with further frames
+        self.doubted: str | None = None  # a file that declares 0 as no data
+        self.marks: set[float] = set()  # the other values that files declare so
         self.held_bytes = 0
         self.busiest, self.busiest_codes = 0, 0  # the mask with the most codes, and how many
         self.counts_up = True  # each mask's values are 1, 2, 3, ... with no gap
@@ -50,7 +53,7 @@ class Census:
             self._add(index, raster, file)
 
     def _check(self, index: int, raster: Raster) -> None:
-        size, expected = raster.header.size, self.images.size(index)
+        size, expected = raster.size, self.images.size(index)
         if size != expected:
             cure = "Export the mask at its image's size"
             if size == expected[::-1]:
@@ -59,28 +62,35 @@ class Census:
             raise DataError(
                 f"the mask {raster.path} is {size}, but its image {image} is {expected}. {cure}"
             )
-        if raster.header.lossy and self.decoder.threshold is None:
+        if raster.lossy and self.decoder.threshold is None:
             raise DataError(
                 f"the mask {raster.path} is a JPEG, whose compression turns each label into "
                 "dozens. Export the masks again as PNG; or, " + self.threshold_advice()
             )
 
+    def split_level(self) -> int | None:
+        return self.decoder.split_level(self.masks, range(len(self.masks.paths)))
+
     def threshold_advice(self) -> str:
-        level = self.decoder.split_level(self.masks, range(len(self.masks.paths))) or MID_GREY
+        level = self.split_level() or MID_GREY
         return "if they show one class on a background, pass " + advice("threshold", level)
 
     def _add(self, index: int, raster: Raster, file: str) -> None:
         counts: Counter[int] = Counter()
         at_size: Counter[int] = Counter()
+        image = self.images.open(index) if index in self.images.gapped else None
         for rows, columns in scan(raster):
-            window = raster.read(rows, columns)
-            values = self.decoder.values(raster, window)
+            values = self.decoder.values(raster, image, rows, columns)
             in_block = _count(values, file)
             self._find_solid(values, in_block)
             counts.update(in_block)
-            small = resized(values, rows, raster, self.size or raster.header.size)
-            at_size.update(in_block if small is values else _count(small, file))
-            if raster.header.alpha and _has_black_on_clear(window):
+            if self.size is None or self.size == raster.size:
+                at_size.update(in_block)
+            elif parts := [
+                part for _, part in resized_rows(values, rows.start, raster.size, self.size)
+            ]:
+                at_size.update(_count(np.concatenate(parts), file))
+            if raster.alpha and _has_black_on_clear(raster.read(rows, columns)[0]):
                 self.black_on_clear = self.black_on_clear or file
         for code, pixels in counts.items():
             self.totals[code] = self.totals.get(code, 0) + pixels
@@ -89,19 +99,19 @@ class Census:
             raise _too_many(f"the masks up to {file} have")
         if len(counts) > self.busiest_codes:
             self.busiest, self.busiest_codes = index, len(counts)
-        self.counts_up &= len(counts.keys() - {0}) == max(counts)
+        self.counts_up &= len(counts.keys() - {0, IGNORED}) == max(counts)
         self.one_meets_255 |= 1 in counts and 255 in counts
-        self.held_bytes = max(self.held_bytes, raster.header.held_bytes)
-        self.animated = file if raster.header.animated else self.animated
+        self.held_bytes = max(self.held_bytes, raster.held_bytes)
+        self.animated = file if raster.animated else self.animated
+        self.doubted = file if raster.doubted else self.doubted
+        self.marks.update(raster.no_data)
         self.has_palettes |= raster.palette is not None
         by_index = not self.decoder.palette_colors and self.decoder.threshold is None
         if raster.palette is not None and by_index:
             self.kinds.add("palette")
-            self._add_palette(raster.palette, list(counts), file)
+            self._add_palette(raster.palette, counts.keys() - {IGNORED, 255}, file)
         else:
-            self.kinds.add(
-                "color" if values.ndim == 3 else "wide" if values.itemsize > 1 else "grey"
-            )
+            self.kinds.add("plain")
         self.codes.extend(at_size)
         self.pixels.extend(at_size.values())
         self.starts.append(len(self.codes))
@@ -112,9 +122,9 @@ class Census:
             codes = codes_of(values)
             self.solid.update(np.unique(codes[:-1, :-1][in_patches(codes)]).tolist())
 
-    def _add_palette(self, palette: Array, indices: list[int], file: str) -> None:
-        # 255 is void, which each tool paints its own way.
-        colors = {index: color_code(palette[index].tolist()) for index in indices if index != 255}
+    def _add_palette(self, palette: Array, indices: set[int], file: str) -> None:
+        """255 is not among the `indices`: it is void, which each tool paints its own way."""
+        colors = {index: color_code(palette[index].tolist()) for index in sorted(indices)}
         self.palettes_tell_apart &= len(set(colors.values())) == len(colors)
         self._index_and_color.update(colors.items())
         for index, color in colors.items():
@@ -161,8 +171,6 @@ def _count(values: Array, path: str) -> dict[int, int]:
     """The number of pixels with each code. Checkpoints' fingerprints depend on the order."""
     from PIL import Image
 
-    if not values.size:
-        return {}
     found: list[tuple[int, Any]] | None = Image.fromarray(values).getcolors(MAX_MASK_CLASSES)
     if found is None:
         raise _too_many(f"the mask {path} has")

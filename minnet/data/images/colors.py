@@ -4,15 +4,18 @@ A *code* is what a mask pixel says, as one integer: a grey level or palette inde
 colour other than grey is `COLOR` plus its three bytes.
 """
 
+import csv
 import json
 import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from minnet.data.dataset import Label
-from minnet.data.images.files import PathLike, absolute, read_text
+from minnet.data.decoding import read_text
+from minnet.data.images.files import PathLike, absolute
 from minnet.errors import DataError, UsageError
 
 Color = tuple[int, int, int]
@@ -99,24 +102,43 @@ def _color_lines(lines: list[Any], path: object) -> list[tuple[Any, Any]]:
 
 
 def read_names(names: PathLike | Mapping[Any, str] | Sequence[str]) -> dict[int, str]:
-    """Names by mask value, from a mapping, or from a list or file that starts at value 0."""
-    source = _load(names, "names")
+    """Names by mask value, from a mapping or a table, or from a list that starts at value 0."""
+    source: Any = _load(names, "names")
+    if isinstance(source, Mapping):  # perhaps another program's whole configuration
+        inner = (source.get(key) for key in ("id2label", "names", "labels", "categories"))
+        source = next((part for part in inner if isinstance(part, Mapping | list)), source)
     if isinstance(source, Mapping):
-        entries = [(str(value), str(name)) for value, name in source.items()]
-        if not all(value.isdecimal() for value, _ in entries):
-            entries = [(value, name) for name, value in entries]
+        rows = [[str(key), str(value)] for key, value in source.items()]
+    elif all(isinstance(item, Mapping) for item in source):
+        rows = [[str(item.get("id")), str(item.get("name"))] for item in source]
     else:
         lines = [str(line).strip() for line in source]
-        if lines[:1] == ["__ignore__"]:  # LabelMe's name for -1
-            del lines[0]
-        numbered = [re.fullmatch(r"(\d+)[\s,;:=]+(.+)", line) for line in lines if line]
-        if all(numbered):
-            entries = [(match[1], match[2]) for match in numbered if match]
-        else:
-            entries = [(str(value), line) for value, line in enumerate(lines) if line]
-    if not entries or not all(re.fullmatch(r"\d{1,7}", value) for value, _ in entries):
+        lines = lines[lines[:1] == ["__ignore__"] :]  # labelme's name for -1
+        rows = _table_rows([line for line in lines if line and not line.startswith("#")])
+        rows = rows or [[str(value), line] for value, line in enumerate(lines) if line]
+    columns = list(zip(*rows, strict=False))
+    values = next(filter(_are_values, columns), None)
+    if values is None:
         raise DataError(f'names must give mask values names, as in {{0: "sky"}}, and is {names!r}')
-    return {int(value): name for value, name in entries}
+    others = [column for column in columns if column is not values]
+    words = next((column for column in others if not _are_values(column)), others[0])
+    return dict(zip(map(int, values), words, strict=True))
+
+
+def _table_rows(lines: list[str]) -> list[list[str]]:
+    """The cells of lines that each hold a value and a name, less any heading; or else nothing."""
+    ways = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t:="]
+    ways.append([re.split(r"(?<=\d)[\s,;:=]+", line, maxsplit=1) for line in lines])
+    for way, heading in product(ways, (0, 1)):
+        rows = [[cell.strip() for cell in row] for row in way[heading:]]
+        even = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+        if even and any(map(_are_values, zip(*rows, strict=True))):
+            return rows
+    return []
+
+
+def _are_values(cells: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"[0-9]{1,7}", cell) for cell in cells)
 
 
 def read_groups(groups: PathLike | Mapping[Any, Any]) -> dict[str, list[Any]]:
@@ -158,14 +180,19 @@ def _load(source: Any, option: str) -> Mapping[Any, Any] | list[Any]:
         raise DataError(f"cannot read {option} from {source}: {error.strerror}") from error
     if too_long:
         raise DataError(f"{source} is over {MAX_TABLE_BYTES:,} bytes: too long for {option}")
-    text = read_text(source)
-    if not text.lstrip().startswith(("{", "[")):
+    text = read_text(absolute(source))
+    is_yaml = os.fspath(source).lower().endswith((".yaml", ".yml"))
+    if not is_yaml and not text.lstrip().startswith(("{", "[")):
         return text.splitlines()
+    import yaml
+
     try:
-        parsed: Mapping[Any, Any] | list[Any] = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{source} is not valid JSON: {error}") from error
-    return parsed
+        parsed = yaml.safe_load(text) if is_yaml else json.loads(text)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise DataError(
+            f"{source} is not valid {'YAML' if is_yaml else 'JSON'}: {error}"
+        ) from error
+    return parsed if isinstance(parsed, Mapping | list) else []
 
 
 def standard_color(number: int) -> Color:

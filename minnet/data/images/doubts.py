@@ -6,10 +6,11 @@ import numpy as np
 
 from minnet.advice import advice
 from minnet.data.dataset import IGNORED, Array
-from minnet.data.images.catalog import Catalog, open_image, open_mask
+from minnet.data.images.catalog import Catalog
 from minnet.data.images.census import Census
 from minnet.data.images.colors import COLOR, color_name
-from minnet.data.images.masks import codes_of, in_patches, scan
+from minnet.data.images.legend import Legend
+from minnet.data.images.masks import MaskDecoder, codes_of, in_patches, scan
 from minnet.errors import DataError
 from minnet.notices import counted, some, warn
 
@@ -22,14 +23,14 @@ MANY_OBJECTS = 12  # in one mask, where every mask counts up from 1
 
 def check_not_swapped(images: Catalog, masks: Catalog) -> None:
     """Refuse a set whose first images have a few flat values, and whose masks many rough ones."""
+    if masks.drawings:
+        return
     for index in range(min(3, len(images.paths))):
-        if masks.paths.name(index).lower().endswith(".json"):
-            return
-        mask = open_mask(*masks.place(index), {}).middle(256)
+        mask = MaskDecoder().open(masks, index).middle(256)
         values = _distinct(mask)
         if values <= FEW_VALUES or (mask[:, 1:] == mask[:, :-1]).all(axis=2).mean() > 0.5:
             return
-        if _distinct(open_image(*images.place(index)).middle(256)) > min(FEW_VALUES, values / 4):
+        if _distinct(images.open(index).middle(256)) > min(FEW_VALUES, values / 4):
             return
     raise DataError(
         f"the images in {images.paths.root} look like masks, and the masks in {masks.paths.root} "
@@ -71,7 +72,7 @@ def check_edges(census: Census) -> None:
     if census.busiest_codes <= BLURRED_CODES:
         return
     raster = census.decoder.open(census.masks, census.busiest)
-    codes = codes_of(census.decoder.values(raster, raster.read(*next(scan(raster)))))
+    codes = codes_of(census.decoder.values(raster, None, *next(scan(raster))))
     thin = ~np.isin(codes, np.unique(codes[:-1, :-1][in_patches(codes)]))
     thin_codes = len(np.unique(codes[thin]))
     if thin_codes < max(BLURRED_CODES, census.busiest_codes / 2) or thin.mean() > 0.25:
@@ -103,3 +104,27 @@ def check_objects(census: Census, classes: int) -> None:
             + advice("threshold", 1)
             + " to make all objects one class"
         )
+
+
+def check_classes_left(legend: Legend, counts: Array, masks: object, for_model: bool) -> None:
+    """`counts` are the pixels of each class, once the masks are resized."""
+    census, (present,) = legend.census, counts.nonzero()
+    if len(present) == 0:
+        raise DataError(
+            f"every pixel of the masks in {masks} is void, so there is nothing to learn or score ("
+            + legend.summary()
+            + "). Check the masks, "
+            + advice("ignore")
+            + " and "
+            + advice("groups")
+        )
+    seen = [code for code, pixels in census.totals.items() if pixels]
+    if len(present) > 1 or not (len(seen) == 1 or (len(legend.classes) > 1 and not for_model)):
+        return
+    cure = "Check the masks"
+    if len({legend.label_of[code] for code in seen if code in legend.label_of}) > 1:
+        cure = "Resizing loses the others: try " + advice("size", "own")
+    elif census.decoder.threshold and (level := census.split_level()):
+        cure = "Try " + advice("threshold", level)
+    only = legend.classes[present[0]]
+    warn(f"every labelled pixel of the masks in {masks} is of one class, {only}. " + cure)

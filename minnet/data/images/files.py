@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 
-from minnet.data.decoding import guess_encoding, read_chunks, telling_bytes
 from minnet.errors import DataError, UsageError
 from minnet.notices import announce, counted, some, warn
 
@@ -21,7 +21,7 @@ EXTENSIONS = (
     *TIFF_EXTENSIONS,
     *(".png", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
-ANNOTATION_EXTENSIONS = (".npy", ".json")  # for masks only
+ANNOTATION_EXTENSIONS = (".npy", ".json", ".geojson", ".xml", ".txt")  # for masks only
 UNREADABLE_EXTENSIONS = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".dng", ".cr2", ".nef")
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 FORMATS_TEXT = "PNG, JPEG, TIFF, BMP, GIF, WebP and PNM"
@@ -74,17 +74,6 @@ def absolute(path: PathLike) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
-def read_text(path: PathLike) -> str:
-    """A small text file, in whatever encoding it seems to have."""
-    file = absolute(path)
-    encoding = guess_encoding(telling_bytes(file))
-    if not encoding.startswith("utf"):
-        announce(
-            f"{path} is not UTF-8, so it is read as {encoding}. Check the names that it gives."
-        )
-    return "".join(chunk.text for chunk in read_chunks(file, encoding))
-
-
 def find_images(folder: Path, skip: Path | None = None, masks: bool = False) -> list[str]:
     """The sorted names of the images in and below `folder`, with "/" between their parts.
 
@@ -97,13 +86,15 @@ def find_images(folder: Path, skip: Path | None = None, masks: bool = False) -> 
     unreadable: list[str] = []
     closed = frozenset([] if skip is None else [os.path.realpath(skip)])
     for name in _walk(str(folder), "", closed):
+        if name.lower().endswith((".aux.xml", "_rpc.txt")):  # see sidecars.py
+            continue
         if name.lower().endswith(EXTENSIONS + ANNOTATION_EXTENSIONS * masks):
             names.append(name)
         elif name.lower().endswith(UNREADABLE_EXTENSIONS):
             unreadable.append(name)
     advice = f"minnet reads {FORMATS_TEXT} files"
     if masks:
-        advice += ", and masks as .npy arrays or labelme's JSON"
+        advice += ", and masks as .npy arrays or as the shapes that labelling tools save"
     if unreadable:
         advice = f"{advice}, so convert {some(sorted(unreadable))}"
     if not names:
@@ -112,6 +103,46 @@ def find_images(folder: Path, skip: Path | None = None, masks: bool = False) -> 
         warn(f"left out {counted(len(unreadable), 'file')} in {folder}: {advice}")
     names.sort()
     return names
+
+
+def find_photos(photos: PathLike | Iterable[PathLike]) -> Paths:
+    """The image files in a file, a folder or a list of either, under their common folder."""
+    given = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
+    if not given:
+        raise DataError("there are no photos to read: the list is empty")
+    folders, files = set(), []
+    for path in map(absolute, given):
+        folders.add(folder := path if os.path.isdir(path) else path.parent)
+        names = find_images(path) if folder is path else [path.name]
+        files += [os.path.join(folder, name) for name in names]
+    try:
+        root = os.path.commonpath(list(folders))
+    except ValueError:  # on different drives
+        return Paths(Path(), files)
+    return Paths(Path(root), [os.path.relpath(file, root) for file in files])
+
+
+def finder(names: Iterable[str]) -> Callable[[str], str | None]:
+    """A function that tells which of these images a table, or a file of labels, means by a name.
+
+    That may have a longer path, or lack the folder or the extension, as long as it fits no other.
+    """
+    ways = {}
+    for name in names:
+        file = name.rpartition("/")[2]
+        stem = os.path.splitext(file)[0]
+        number = stem.lstrip("0") or "0"  # a spreadsheet makes 7 of 007
+        ways[name] = {file, os.path.splitext(name)[0], stem, number if stem.isdigit() else stem}
+    uses = Counter(way for some_ways in ways.values() for way in some_ways)
+    meant = {way: name for name in ways for way in ways[name] if uses[way] == 1}
+    meant |= {name: name for name in ways}
+
+    def find(given: str) -> str | None:
+        parts = given.replace("\\", "/").split("/")
+        tails = ("/".join(parts[start:]) for start in range(len(parts)))
+        return next((meant[tail] for tail in tails if tail in meant), None)
+
+    return find
 
 
 def is_junk(name: str) -> bool:

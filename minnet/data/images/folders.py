@@ -6,7 +6,6 @@ import shlex
 from pathlib import Path
 
 from minnet.advice import advice, phrase
-from minnet.data.dataset import MAX_CLASSES
 from minnet.data.images.files import find_images, is_junk
 from minnet.data.images.pairing import names_pair_up
 from minnet.errors import DataError
@@ -40,20 +39,12 @@ def classified_names(root: Path) -> list[str]:
     for name in names:
         folder, _, rest = name.partition("/")
         inside.setdefault(folder, []).append(rest)
-    _check_count(root, set(inside))
+    present = {entry.name for entry in root.iterdir() if entry.is_dir() and not is_junk(entry.name)}
+    if empty := sorted(present - inside.keys()):
+        warn(f"these subfolders of {root} hold no images, and are not classes: {some(empty)}")
     if not _warn_of_masks(root, inside):
         _warn_of_splits(root, inside)
     return names
-
-
-def _check_count(root: Path, folders: set[str]) -> None:
-    if len(folders) > MAX_CLASSES:
-        raise DataError(
-            f"{root} has {len(folders):,} subfolders, and the limit is {MAX_CLASSES:,} classes"
-        )
-    present = {entry.name for entry in root.iterdir() if entry.is_dir() and not is_junk(entry.name)}
-    if empty := sorted(present - folders):
-        warn(f"these subfolders of {root} hold no images, and are not classes: {some(empty)}")
 
 
 def _warn_of_masks(root: Path, inside: dict[str, list[str]]) -> bool:

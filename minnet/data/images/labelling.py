@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minnet.advice import advice
-from minnet.data.images.annotations import name_shapes
+from minnet.data.dataset import IGNORED
 from minnet.data.images.catalog import Catalog
 from minnet.data.images.census import Census
 from minnet.data.images.colors import (
@@ -21,12 +21,14 @@ from minnet.data.images.colors import (
 from minnet.data.images.doubts import check_edges, check_objects, ignore_strays
 from minnet.data.images.legend import Legend
 from minnet.data.images.masks import MID_GREY, MaskDecoder
+from minnet.data.images.shapes import name_shapes
 from minnet.data.images.translation import KnownCodes
 from minnet.data.windows import Size
 from minnet.errors import DataError, UsageError
 from minnet.notices import announce, some, warn
 
-PLAIN_OPTIONS = ("ignore", "palette", "threshold", "mask_suffix", "skip_unpaired", "black_drawn")
+PLAIN_OPTIONS = ("ignore", "palette", "threshold", "mask_suffix", "skip_unpaired")
+DECODER_OPTIONS = ("black_drawn", "keeps_no_data")
 TABLE_OPTIONS = ("colors", "names", "groups")  # remembered as lists of pairs, never as paths
 
 
@@ -43,6 +45,7 @@ class MaskOptions:
     mask_suffix: str | None = None
     skip_unpaired: bool = False
     black_drawn: bool | None = None  # see MaskDecoder
+    keeps_no_data: bool = False
     literal: bool | None = None  # as in minnet 0.1: specks are classes, and black is always 0
 
     def checked(self) -> "MaskOptions":
@@ -80,7 +83,9 @@ class MaskOptions:
         """The reverse of `remembered`, from a data set's `details()`."""
         try:
             saved = dict(details.get("options", {}))
-            options: dict[str, Any] = {name: saved[name] for name in PLAIN_OPTIONS if name in saved}
+            options: dict[str, Any] = {
+                name: saved[name] for name in PLAIN_OPTIONS + DECODER_OPTIONS if name in saved
+            }
             options["literal"] = saved.get("literal", bool(saved) and "black_drawn" not in saved)
             options |= {name: dict(saved[name]) for name in TABLE_OPTIONS if saved.get(name)}
         except (TypeError, ValueError) as error:
@@ -108,6 +113,7 @@ class MaskOptions:
             "mask_suffix": self.mask_suffix,
             "skip_unpaired": self.skip_unpaired,
             "black_drawn": decoder.black_drawn,
+            "keeps_no_data": decoder.keeps_no_data,
         } | ({"literal": True} if self.literal else {})
 
 
@@ -129,15 +135,14 @@ def find_classes(
 ) -> Legend:
     """Read every mask, and settle what its codes mean. `known` are those of a model to match."""
     table = options.colors or options.names
-    files = map(masks.paths.file, range(len(masks.paths)))
-    shapes = [file for file in files if file.lower().endswith(".json")]
-    if shapes:
-        table = name_shapes(shapes, options.names)
+    if shapes := masks.drawings:
+        table = name_shapes(shapes, options.names or {})
     decoder = MaskDecoder(
         palette_colors=options.palette == "colors" or options.colors is not None,
         threshold=options.threshold,
         black_drawn=bool(options.black_drawn),
         shape_names=table if shapes else {},
+        keeps_no_data=options.keeps_no_data or options.ignore is False,
     )
     census = Census(decoder, masks, images, size)
     if census.animated:
@@ -159,6 +164,15 @@ def find_classes(
     legend = Legend(census, table, by_color).settle(options.ignore, options.groups)
     if table is None and known is None:
         check_objects(census, len(legend.classes))
+    if census.doubted and options.ignore is None and 0 in legend.label_of and 0 in census.totals:
+        warn(
+            f"{census.doubted} declares 0 as no data, but 0 is also the usual background, so it is "
+            "read as a class. If it marks unlabelled pixels, pass "
+            + advice("ignore", 0)
+            + "; if it is a class, "
+            + advice("ignore", False)
+            + " says so"
+        )
     return legend
 
 
@@ -186,7 +200,7 @@ def _settle_threshold(census: Census, may_change: bool) -> Census:
     level = census.decoder.split_level(census.masks, blank)
     if level is None or level == MID_GREY:
         return census
-    if len(census.totals) > 1 or not may_change:
+    if len(census.totals.keys() - {IGNORED}) > 1 or not may_change:
         warn(
             f"{census.masks.paths.root}: in some masks, all that is drawn is on one side of "
             f"{MID_GREY}, so they come out blank. To keep it, pass " + advice("threshold", level)

@@ -1,40 +1,31 @@
 """Finding each image's label in a table of file names and labels."""
 
-import os
+import math
 import re
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from minnet.advice import advice, joined
-from minnet.data.images.files import PathLike, absolute
-from minnet.data.tables.cells import clean, is_missing, is_value, spell
-from minnet.data.tables.files import open_file
-from minnet.data.tables.grid import Grid
-from minnet.data.tables.options import Hints, Options
+from minnet.advice import advice
+from minnet.data.dataset import Task
+from minnet.data.images.files import PathLike, absolute, finder
+from minnet.data.tables.cells import is_missing, is_value
+from minnet.data.tables.files import text_rows
 from minnet.errors import DataError
 from minnet.notices import announce, counted, listing, some, warn
 
 LABEL_COLUMNS = ("label", "labels", "class", "category", "target")
 NO_LABEL = {"", "?", "nan", "NaN"}
+YES_NO = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 
 
 def read_labels(
-    path: PathLike, names: list[str], target: str | int | None = None, **options: Any
-) -> tuple[dict[str, str], str | int]:
-    """The label of each of the images `names` that has one, and the column that it came from."""
-    grid = open_file(absolute(path), Options(target=False, header=False, **options), Hints())
-    if not isinstance(grid, Grid) or grid.width < 2:
+    path: PathLike, names: list[str], task: Task | None, target: Any = None, **options: Any
+) -> tuple[dict[str, Any], Any]:
+    """The label of each of the images `names` that has one, and the column or columns used."""
+    rows = text_rows(absolute(path), **options)
+    if not rows or len(rows[0]) < 2:
         raise DataError(f"{path} must be a table with a column of file names and one of labels")
-    rows = [grid.header] if grid.header else []
-    rows += ([clean(spell(cell)) for cell in row] for row in grid.rows())
-    image_of = _spellings(names)
-
-    def image(cell: str) -> str | None:
-        """The table may give a longer path than the name below the folder."""
-        parts = cell.replace("\\", "/").split("/")
-        tails = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((image_of[tail] for tail in tails if tail in image_of), None)
+    image = finder(names)
 
     def evidence(cells: Iterable[str]) -> int:
         """A plain number counts half, since row numbers also happen to name numbered images."""
@@ -48,17 +39,20 @@ def read_labels(
             f"no column of {path} names any of the images ({some(names)}). Its first row is "
             f"{listing(rows[0])}. Give each image's file name, and its label beside it"
         )
-    header = rows.pop(0) if image(rows[0][files]) is None else None
-    column = _label_column(path, header, grid.width, files, target)
-    cells = {row[column] for row in rows}
-    gaps = set(filter(is_missing, cells))
-    if not all(map(is_value, cells - gaps)):  # among words, NA may be a class
-        gaps &= NO_LABEL
+    titles: list[Any] = rows.pop(0) if image(rows[0][files]) is None else list(range(len(found)))
+    columns = {titles[at]: [row[at] for row in rows] for at in range(len(found)) if at != files}
+    chosen = _choose(path, columns, titles, target)
+    if len(chosen) == 1:
+        cells = _without_gaps(columns[chosen[0]])
+    else:  # one column for each class, or for each yes/no label
+        marks = zip(*(map(_yes_or_no, columns[title]) for title in chosen), strict=True)
+        cells = [None if None in row else row for row in marks]
+        if task != "regression" and all(sum(row) == 1 for row in cells if row):
+            cells = [row and str(chosen[row.index(1)]) for row in cells]
 
-    labels: dict[str, str] = {}
-    for row in rows:
-        name, label = image(row[files]), row[column]
-        if name is not None and label not in gaps and labels.setdefault(name, label) != label:
+    labels: dict[str, Any] = {}
+    for name, label in zip((image(row[files]) for row in rows), cells, strict=True):
+        if name and label and labels.setdefault(name, label) != label:
             raise DataError(
                 f"{path} labels {name} both {labels[name]!r} and {label!r}. Give each image one"
             )
@@ -69,39 +63,51 @@ def read_labels(
         warn(f"left out {images} with no label in {path}: {some(unlabelled)}")
     if absent := [row[files] for row in rows if image(row[files]) is None]:
         warn(f"{counted(len(absent), 'row')} of {path} named no image here: {listing(absent)}")
-    chosen = header[column] if header else column
-    announce(joined(" ", [f"{path}: the labels are in column {chosen!r}.", *grid.notes]))
-    return labels, chosen
+    where = f"column {chosen[0]!r}" if len(chosen) == 1 else f"the columns {listing(chosen)}"
+    announce(f"{path}: the labels are in {where}.")
+    if len(chosen) > 1:
+        return labels, chosen
+    return dict(zip(labels, _typed(list(labels.values())), strict=True)), chosen[0]
 
 
-def _spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each way to name an image that fits no other: with or without its folder and extension."""
-    ways = {}
-    for name in names:
-        file = name.rpartition("/")[2]
-        stem = os.path.splitext(file)[0]
-        number = stem.lstrip("0") or "0"  # a spreadsheet makes 7 of 007
-        ways[name] = {file, os.path.splitext(name)[0], stem, number if stem.isdigit() else stem}
-    uses = Counter(way for some_ways in ways.values() for way in some_ways)
-    unique = {way: name for name in ways for way in ways[name] if uses[way] == 1}
-    return unique | {name: name for name in ways}
-
-
-def _label_column(
-    path: PathLike, header: list[str] | None, width: int, files: int, target: str | int | None
-) -> int:
-    titles = header or [str(column) for column in range(width)]
-    others = [column for column in range(width) if column != files and titles[column]]
+def _choose(path: PathLike, columns: dict[Any, list[str]], titles: list[Any], target: Any) -> Any:
+    """The title of the column of labels, or the titles of several that hold only 0 and 1."""
+    others = [title for title in columns if title != ""]
+    marked = [t for t in others if {*map(_yes_or_no, filter(None, columns[t]))} <= {0, 1}]
     if target is None:
-        named = [column for column in others if titles[column].lower() in LABEL_COLUMNS]
+        named = [title for title in others if str(title).lower() in LABEL_COLUMNS]
         chosen = named if len(named) == 1 else others
     else:
-        chosen = [column for column in others if titles[column] == str(target)]
-        chosen = chosen or [column for column in others if str(column) == str(target)]
-    if len(chosen) != 1:
-        columns = [titles[column] for column in others] or ["label"]
+        spelled = {str(titles.index(t)): t for t in others} | {str(t): t for t in others}
+        listed = target if isinstance(target, list | tuple) else str(target).split(",")
+        listed = [target] if str(target) in spelled else listed
+        chosen = [spelled.get(str(title).strip()) for title in listed]
+    if not chosen or None in chosen or (len(chosen) > 1 and not set(chosen) <= set(marked)):
+        likely = ",".join(map(str, marked if len(marked) > 1 else others[-1:])) or "label"
         raise DataError(
-            f"say which column of {path} holds the labels ({listing(columns)}), as in "
-            + advice("target", columns[-1])
+            f"say which column of {path} holds the labels ({listing(others)}), as in "
+            + advice("target", likely)
         )
-    return chosen[0]
+    return chosen
+
+
+def _yes_or_no(cell: str) -> int | None:
+    return YES_NO.get(cell.lower())
+
+
+def _without_gaps(cells: list[str]) -> list[Any]:
+    gaps = set(filter(is_missing, set(cells)))
+    if not all(map(is_value, set(cells) - gaps)):  # among words, NA may be a class
+        gaps &= NO_LABEL
+    return [None if cell in gaps else cell for cell in cells]
+
+
+def _typed(cells: list[str]) -> list[Any]:
+    """As numbers, if they all are. A leading zero, as in 007, marks a name."""
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return cells
+    if not all(map(math.isfinite, numbers)) or any(re.match(r"0\d|.*_", cell) for cell in cells):
+        return cells
+    return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers

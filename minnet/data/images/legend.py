@@ -39,6 +39,8 @@ class Legend:
     def settle(self, ignore: Any, groups: dict[str, list[Any]] | None) -> "Legend":
         """Apply the user's `ignore` and `groups`, and list the classes."""
         grouped = self._group_codes(groups or {})
+        if marks := [f"{mark:g}" for mark in sorted(self.census.marks)]:
+            self.notes.append(f"{some(marks)} ignored, which the files declare as no data")
         if ignore is None:
             self._guess_void(grouped)
         else:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from minnet.data.dataset import IGNORED, Array
-from minnet.data.images.catalog import Catalog, open_mask
+from minnet.data.images.catalog import Catalog, open_image
 from minnet.data.images.colors import COLOR
-from minnet.data.images.pixels import as_picture, nearest
-from minnet.data.images.raster import Raster
+from minnet.data.images.pixels import as_picture, resized_rows
+from minnet.data.images.raster import ArrayRaster, Raster, reading
+from minnet.data.images.shapes import draw
 from minnet.data.windows import Size
 from minnet.errors import DataError
 
@@ -26,21 +28,43 @@ class MaskDecoder:
     palette_colors: bool = False  # read a palette's colours, not its indices
     threshold: int | None = None
     black_drawn: bool = False  # read opaque black as white, to tell it from what is transparent
-    shape_names: Mapping[int, str] = field(default_factory=dict)  # for labelme's labels
+    shape_names: Mapping[int, str] = field(default_factory=dict)  # for the labels of shapes
+    keeps_no_data: bool = False  # the value that a file declares as no data is a class
 
     def open(self, masks: Catalog, index: int) -> Raster:
-        raster = open_mask(*masks.place(index), self.shape_names)
-        if raster.header.bands not in (1, 3):
+        path, pages = masks.place(index)
+        if masks.drawings:
+            return draw(path, masks.drawings[index], self.shape_names)
+        if path.lower().endswith(".npy"):
+            return _open_array(path)
+        raster = open_image(path, pages, replace(masks.how, labels=True))
+        if raster.bands not in (1, 3):
             raise DataError(
-                f"the mask {raster.path} has {raster.header.bands} bands. A mask has one, of class "
+                f"the mask {raster.path} has {raster.bands} bands. A mask has one, of class "
                 "numbers, or three of colour. Check that images and masks are not swapped"
             )
+        if not masks.how.former:  # map programs declare 0 even where it is the background
+            raster.doubted = 0 in raster.no_data
+            kept = (m for m in raster.no_data if m < 0 or (m > 0 and not self.keeps_no_data))
+            raster.no_data = tuple(kept)
         return raster
 
-    def values(self, raster: Raster, window: Array) -> Array:
-        """A window of the file as (h, w) uint8 or int32 values, or as (h, w, 3) uint8 colours."""
+    def values(self, raster: Raster, image: Raster | None, rows: slice, columns: slice) -> Array:
+        """A window as (h, w) uint8 or int32 codes, or as (h, w, 3) uint8 colours.
+
+        It is void where the mask has no data, or its `image` has none.
+        """
+        window, missing = raster.read(rows, columns)
+        void = np.zeros((1, 1), bool) if image is None else image.gaps(rows, columns)
+        if missing is not None:
+            void = void | missing.all(axis=2)
+            window = np.where(void[:, :, None], 0, window)
+        values = self._decoded(raster, window)
+        return np.where(void, np.int32(IGNORED), codes_of(values)) if void.any() else values
+
+    def _decoded(self, raster: Raster, window: Array) -> Array:
         if self.threshold is not None:
-            return (self.levels(raster, window) >= self.threshold) * np.uint8(255)
+            return (self._levels(raster, window) >= self.threshold) * np.uint8(255)
         values = self._opaque(raster, window, self.palette_colors)
         if values.dtype == np.uint8:
             return values
@@ -54,7 +78,7 @@ class MaskDecoder:
             )
         return values.astype(np.int32)
 
-    def levels(self, raster: Raster, window: Array) -> Array:
+    def _levels(self, raster: Raster, window: Array) -> Array:
         """How bright each pixel is, (h, w)."""
         values = self._opaque(raster, window, palette_colors=True)
         if values.ndim == 2 or values.dtype != np.uint8 or not values.size:
@@ -63,23 +87,22 @@ class MaskDecoder:
 
     def _opaque(self, raster: Raster, window: Array, palette_colors: bool) -> Array:
         """Without alpha. Any colour may hide under a transparent pixel, so that is made 0."""
-        values = window[:, :, : window.shape[2] - raster.header.alpha]
+        values = window[:, :, : window.shape[2] - raster.alpha]
         if raster.palette is not None and palette_colors:
             values = raster.palette[values[:, :, 0]]
         elif values.shape[2] == 3 and values.dtype == np.uint16:
             values = (values >> 8).astype(np.uint8)
-        if raster.header.alpha:
+        if raster.alpha:
             if self.black_drawn:
                 values = np.where(values.any(axis=2, keepdims=True), values, np.uint8(255))
             values = values * (window[:, :, -1:] > 0)
         return values[:, :, 0] if values.shape[2] == 1 else values
 
-    def read(self, raster: Raster, size: Size, rows: slice, columns: slice) -> Array:
-        """The codes of a window of the mask, once that is resized to `size`."""
-        if size == raster.header.size:
-            return codes_of(self.values(raster, raster.read(rows, columns)))
-        parts = (resized(raster.read(*block), block[0], raster, size) for block in scan(raster))
-        return codes_of(self.values(raster, np.concatenate(list(parts))[rows, columns]))
+    def resized(self, raster: Raster, image: Raster | None, size: Size) -> Array:
+        """All the mask's codes, at another size."""
+        blocks = ((self.values(raster, image, *block), block[0].start) for block in scan(raster))
+        parts = (part for block in blocks for _, part in resized_rows(*block, raster.size, size))
+        return np.concatenate(list(map(codes_of, parts)))
 
     def split_level(self, masks: Catalog, indices: Iterable[int]) -> int | None:
         """The threshold that best parts dark from bright in some masks; None if they are blank.
@@ -87,7 +110,7 @@ class MaskDecoder:
         This is Otsu's method: the two sides' means lie furthest apart, weighted by their sizes.
         """
         rasters = (self.open(masks, index) for index in indices)
-        blocks = (self.levels(one, one.read(*block)) for one in rasters for block in scan(one))
+        blocks = (self._levels(one, one.read(*at)[0]) for one in rasters for at in scan(one))
         varied = (block for block in blocks if block.dtype.kind != "f" and np.ptp(block))
         counts = np.zeros(2**16)
         for block in islice(varied, 16):
@@ -105,18 +128,29 @@ class MaskDecoder:
 
 
 def scan(raster: Raster) -> Iterator[tuple[slice, slice]]:
-    return raster.header.size.blocks(SCANNED_PIXELS)
+    return raster.size.blocks(SCANNED_PIXELS)
 
 
-def resized(block: Array, rows: slice, raster: Raster, size: Size) -> Array:
-    """What those `rows` of a mask give to its copy of `size`. Each pixel is taken from the
-    nearest, since a blend of two labels would be a third."""
-    if size == raster.header.size:
-        return block
-    down, across = map(nearest, raster.header.size, size)
-    down = down[(rows.start <= down) & (down < rows.stop)] - rows.start
-    taken: Array = block.take(down, axis=0).take(across, axis=1)
-    return taken
+def _open_array(path: str) -> Raster:
+    """A .npy file of (height, width) labels, or of (height, width, 3) colours."""
+    with reading(path):
+        with open(path, "rb") as file:
+            if b"'|O'" in file.readline(4096):  # the header's word for Python objects
+                raise DataError(
+                    f"the mask {path} holds pickled objects, as Cellpose's _seg.npy does, and "
+                    "minnet unpickles nothing. Save the array of labels alone, or as a PNG"
+                )
+        pixels: Any = np.lib.format.open_memmap(path, mode="r")
+    if pixels.ndim == 3 and len(pixels) == 1 and pixels.shape[2] > 4:
+        pixels = pixels[0]
+    is_color = pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
+    plain = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,)) and pixels.dtype.kind in "buif"
+    if not pixels.size or not (plain or is_color):
+        raise DataError(
+            f"the mask {path} is an array of {pixels.shape} {pixels.dtype}. Save one class number "
+            "for each pixel, (height, width); from one layer for each class, argmax gives that"
+        )
+    return ArrayRaster(path, np.atleast_3d(pixels.view("u1") if pixels.dtype == bool else pixels))
 
 
 def codes_of(values: Array) -> Array:

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from minnet.advice import advice
-from minnet.data.images.files import PathLike, absolute
-from minnet.data.images.pixels import BACKGROUNDS, DTYPES, parse_size
+from minnet.data.images.pixels import BACKGROUNDS, parse_size
 from minnet.data.windows import Size
 from minnet.errors import DataError, UsageError
 
 OWN = "own"  # the size that leaves each image as it is
+EDITION = 2  # of the way that files are read. Records without one mean Reading.former
+DEEP_BITS = (10, 12, 14, 16)  # of cameras, all kept in 16-bit files
 CHOICES: dict[str, tuple[Any, ...]] = {
-    "bits": tuple(DTYPES),
+    "bits": (8, *DEEP_BITS, 32, 64),
     "pages": ("auto", "samples", "channels", "first"),
     "background": tuple(BACKGROUNDS),
 }
 FIRST_DEFAULTS = {"pages": "first", "background": "none"}  # all that minnet 0.1 could do
-IMAGE_OPTIONS = ("size", "channels", *CHOICES)
+IMAGE_OPTIONS = ("size", "channels", "no_data", *CHOICES)
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,12 @@ class ImageOptions:
     bits: int | None = None
     pages: str | None = None
     background: str | None = None
+    no_data: tuple[float, ...] | None = ()  # see Reading
     bands: bool | None = None  # see PixelFormat
+    white: int | None = None
+    peak: float | None = None  # the brightest value seen in a model's 16-bit images
     for_model: bool = False  # the format is a model's
+    former: bool = False
 
     def changed(self, **given: Any) -> "ImageOptions":
         """With the options that the user gave, checked. Those that are None stay as they are."""
@@ -41,48 +46,67 @@ class ImageOptions:
             if given.get(name, choices[0]) not in choices:
                 listed = ", ".join(map(str, choices))
                 raise UsageError(advice(name) + f" is one of {listed}; not {given[name]!r}")
-        channels = given.get("channels", 1)
-        if not isinstance(channels, int | np.integer) or channels < 1:
-            raise UsageError(
-                advice("channels")
-                + f" is 1 for grey, 3 for colour, or how many bands to read; not {channels!r}"
-            )
-        if "size" in given:
-            own = isinstance(given["size"], str) and given["size"].lower() == OWN
-            given["size"] = OWN if own else parse_size(given["size"])
         if "channels" in given:
+            if not isinstance(channels := given["channels"], int | np.integer) or channels < 1:
+                raise UsageError(
+                    advice("channels")
+                    + f" is 1 for grey, 3 for colour, or how many bands to read; not {channels!r}"
+                )
             given |= {"channels": int(channels), "bands": None}
+        if "size" in given:
+            given["size"] = OWN if str(given["size"]).lower() == OWN else parse_size(given["size"])
+        if "no_data" in given:
+            given["no_data"] = _parse_no_data(given["no_data"])
+        if (bits := given.get("bits")) in DEEP_BITS:  # a model keeps its depth, and learns theirs
+            given |= {"white": 2**bits - 1, "bits": self.bits if self.for_model else 16}
+        elif bits == 8:
+            given["white"] = self.white or 65_535
         return replace(self, **given)
 
     @staticmethod
     def like(details: Mapping[str, Any]) -> "ImageOptions":
         """From a data set's `details()`, or from just the shape and type of a model's inputs."""
         shape = tuple(details.get("input_shape") or ())
-        if len(shape) == 2:
-            shape = (*shape, 1)
+        shape = (*shape, 1) if len(shape) == 2 else shape
         if len(shape) != 3:
             raise UsageError(
                 f"this model takes inputs of shape {shape}, which no image file holds: "
                 "an image is (height, width, channels)"
             )
-        deep = details.get("dtype", details.get("input_dtype")) in ("uint16", np.uint16)
-        floats = details.get("dtype") in ("float32", "float64")
-        settings: dict[str, Any] = {"bits": 16 if deep else None if floats else 8}
-        if "reader" in details:  # a record without these keys is from before they were options
+        dtype, from_files = details.get("dtype", details.get("input_dtype")), "reader" in details
+        floats = dtype in ("float32", "float64")
+        settings: dict[str, Any] = {"bits": None if floats else 16 if dtype == "uint16" else 8}
+        if from_files:  # a record without these keys is from before they were options
             settings |= FIRST_DEFAULTS
         settings |= {name: details[name] for name in CHOICES if name in details}
+        # Masks are predicted at the image's size unless the training images were resized.
+        size = details.get("size")
+        own = size == OWN or (size is None and details.get("reader") == "segmentation")
         try:
-            options = ImageOptions().changed(channels=shape[2], **settings)
-            own = details.get("size") == OWN
-            size = OWN if own else Size(*(max(1, int(side)) for side in shape[:2]))
+            return replace(
+                ImageOptions().changed(
+                    size=OWN if own else shape[:2],
+                    channels=shape[2],
+                    no_data=details.get("no_data_values"),
+                    **settings,
+                ),
+                bands=bool(details.get("bands")) if from_files else None,
+                white=int(details.get("white", 0)) or None,
+                peak=float(details.get("pixel_peak") or 0),
+                for_model=True,
+                former=from_files and "edition" not in details,
+            )
         except (UsageError, TypeError, ValueError) as error:
             raise DataError("the model's record of how its images were read is damaged") from error
-        bands = bool(details.get("bands")) if "reader" in details else None
-        return replace(options, size=size, bands=bands, for_model=True)
 
 
-def given(images: PathLike, masks: Any, pixels: ImageOptions, **others: Any) -> dict[str, Any]:
-    """A reader's arguments, without those that were left to it."""
-    found = {name: getattr(pixels, name) for name in IMAGE_OPTIONS} | others
-    found |= {"images": absolute(images), "masks": masks and absolute(masks)}
-    return {name: value for name, value in found.items() if value is not None}
+def _parse_no_data(marks: Any) -> tuple[float, ...] | None:
+    if marks is False or str(marks).lower() in ("none", "[]"):
+        return None
+    try:
+        listed = marks.split(",") if isinstance(marks, str) else np.ravel(marks)
+        return tuple(float(str(mark)) for mark in listed)
+    except ValueError:
+        raise UsageError(
+            advice("no_data") + f" is a pixel value, several of them, or none; not {marks!r}"
+        ) from None

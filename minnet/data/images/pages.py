@@ -1,6 +1,5 @@
-"""Which images a TIFF holds. Its pages may be samples, channels, rows or smaller copies."""
+"""Which images a TIFF holds. Its pages may be samples, channels, rows, masks or smaller copies."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,10 @@ import numpy as np
 from minnet.advice import advice
 from minnet.data.dataset import Array
 from minnet.data.images.files import PathLike
-from minnet.data.images.pictures import open_picture, picture_header
-from minnet.data.images.raster import Header, Raster, reading
-from minnet.data.images.tiff import CODEC_BYTES, TiffRaster, check_page, needs_pillow
+from minnet.data.images.pictures import Picture
+from minnet.data.images.raster import Raster
+from minnet.data.images.sidecars import PLACE_TAGS
+from minnet.data.images.tiff import CODEC_BYTES, TiffPage, check_page, needs_pillow, open_tiff
 from minnet.data.windows import Size, length
 from minnet.errors import DataError
 
@@ -20,48 +20,43 @@ PAGES_ARE_ROWS: Pages = ()
 FEW_BANDS = 16  # as many as a multispectral camera has, and narrower than any real page
 
 
-def list_pages(path: PathLike, meaning: str) -> tuple[dict[Pages, Header], int]:
+def list_pages(path: PathLike, meaning: str) -> tuple[list[Pages], int]:
     """The images of a file, and how many of its pages none of them uses.
 
     `meaning` is what the pages are: "samples", "channels", "first" (only that one counts), or
     "auto" for channels where the file says so and samples otherwise.
     """
-    from tifffile import TiffFile
-
-    with reading(path), TiffFile(path) as file:
+    with open_tiff(path) as file:
         _check_chain(path, file)
         if meaning in ("auto", "channels") and _pages_are_rows(file):
             check_page(path, file.pages[-1])
-            return {PAGES_ARE_ROWS: _RowsInPages(path, file).header}, 0
-        groups = [FIRST_PAGE] if meaning == "first" else _group(file, meaning)
-        images = {}
-        for pages in groups:
-            headers = [_header(path, file, page) for page in pages]
-            images[pages] = headers[0] if len(pages) == 1 else _joined(path, headers)
-        return images, len(file.pages) - sum(map(len, groups))
+            return [PAGES_ARE_ROWS], 0
+        images = [FIRST_PAGE] if meaning == "first" else _group(file, meaning)
+        masks = sum(page.aspage().is_mask for page in file.pages[1:2])
+        return images, len(file.pages) - sum(map(len, images)) - masks
 
 
-def open_pages(path: PathLike, pages: Pages, labels: bool) -> Raster:
-    from tifffile import TiffFile
-
-    with reading(path), TiffFile(path) as file:
-        if pages == PAGES_ARE_ROWS:
-            return _RowsInPages(path, file)
-        rasters = [
-            open_picture(path, position, labels)
-            if needs_pillow(page := file.pages[position].aspage())
-            else TiffRaster(path, page, labels)
-            for position in pages
-        ]
-    return rasters[0] if len(rasters) == 1 else _Channels(path, rasters)
-
-
-def _header(path: PathLike, file: Any, position: int) -> Header:
-    page = file.pages[position].aspage()
-    check_page(path, page)
-    if not needs_pillow(page):
-        return TiffRaster(path, page, labels=False).header
-    return replace(picture_header(path, position), tiff=True)
+def open_pages(path: PathLike, file: Any, pages: Pages, labels: bool, former: bool) -> Raster:
+    """One image of an open file, with its position and its mask."""
+    chosen = [file.pages[position].aspage() for position in pages or FIRST_PAGE]
+    parts: list[Raster] = []
+    for position, page in zip(pages, chosen, strict=False):
+        check_page(path, page)
+        by_pillow = needs_pillow(page)
+        parts.append(
+            Picture(path, labels, position) if by_pillow else TiffPage(path, page, labels, former)
+        )
+    raster = _Rows(path, file) if not parts else parts[0] if len(parts) == 1 else _Channels(parts)
+    placed = chosen[0] if any(code in chosen[0].tags for code in PLACE_TAGS) else file.pages.first
+    tags = (placed.tags[code] for code in PLACE_TAGS if code in placed.tags)
+    raster.place_tags = tuple((tag.code, tag.dtype, tag.count, tag.value) for tag in tags)
+    for position in range(pages[-1] + 1, len(file.pages)) if pages else ():  # a mask comes later
+        page = file.pages[position].aspage()
+        if page.is_mask and page.shaped[2:4] == raster.stored_size:
+            raster.coverage = TiffPage(path, page, labels=True, former=False)
+        if raster.coverage or not _is_copy(page, chosen[0]):
+            break
+    return raster
 
 
 def _check_chain(path: PathLike, file: Any) -> None:
@@ -80,19 +75,12 @@ def _check_chain(path: PathLike, file: Any) -> None:
 def _group(file: Any, meaning: str) -> list[Pages]:
     """The pages of each sample."""
     first = file.pages[0]
-    full = [0] + [
-        position
-        for position in range(1, len(file.pages))
-        if not _is_copy(file.pages[position].aspage(), first)
-    ]
-    if meaning == "samples" or len(full) == 1:
-        return [(position,) for position in full]
-    grid = np.array(full)
-    if meaning == "auto" and (file.is_imagej or file.is_ome or file.is_shaped):  # they name axes
-        series = file.series[0]
+    full = [at for at, page in enumerate(file.pages) if not (at and _is_copy(page.aspage(), first))]
+    if meaning == "auto" and len(full) > 1 and (file.is_imagej or file.is_ome or file.is_shaped):
+        series = file.series[0]  # these formats name their axes
         axes = series.axes[: series.ndim - first.ndim]
         if "C" in axes and np.prod(series.shape[: len(axes)]) == len(full):
-            grid = np.moveaxis(grid.reshape(series.shape[: len(axes)]), axes.index("C"), -1)
+            grid = np.moveaxis(np.reshape(full, series.shape[: len(axes)]), axes.index("C"), -1)
             return list(map(tuple, grid.reshape(-1, grid.shape[-1]).tolist()))
     return [tuple(full)] if meaning == "channels" else [(position,) for position in full]
 
@@ -105,29 +93,24 @@ def _is_copy(page: Any, first: Any) -> bool:
     return bool(shrunk > 1.5 and abs(first.imagelength / shrunk - page.imagelength) < 2)
 
 
-def _joined(path: PathLike, headers: list[Header]) -> Header:
-    """The header of pages that are taken as the channels of one image."""
-    if len({(header.size, header.dtype) for header in headers}) > 1:
-        raise DataError(
-            f"the pages of {path} differ in size or type, so they cannot be channels. Try "
-            + advice("pages", "samples")
-        )
-    return Header(
-        size=headers[0].size,
-        bands=sum(header.stored_bands for header in headers),
-        dtype=headers[0].dtype,
-        held_bytes=CODEC_BYTES + sum(max(0, header.held_bytes - CODEC_BYTES) for header in headers),
-        tiff=True,
-    )
-
-
 class _Channels(Raster):
-    def __init__(self, path: PathLike, pages: list[Raster]) -> None:
-        super().__init__(path, _joined(path, [page.header for page in pages]))
-        self._pages = pages
+    """Pages that are the channels of one image."""
 
-    def _stored(self, rows: slice, columns: slice) -> Array:
-        return np.concatenate([page.read(rows, columns) for page in self._pages], axis=2)
+    tiff = True
+
+    def __init__(self, pages: list[Raster]) -> None:
+        first, self._pages = pages[0], pages
+        if len({(page.stored_size, page.dtype) for page in pages}) > 1:
+            raise DataError(
+                f"the pages of {first.path} differ in size or type, so they cannot be channels. "
+                "Try " + advice("pages", "samples")
+            )
+        self.path, self.stored_size, self.dtype = first.path, first.stored_size, first.dtype
+        self.bands, self.orientation = sum(page.stored_bands for page in pages), first.orientation
+        self.held_bytes = CODEC_BYTES + sum(max(0, page.held_bytes - CODEC_BYTES) for page in pages)
+
+    def stored(self, rows: slice, columns: slice) -> Array:
+        return np.dstack([page.shown(page.stored(rows, columns)) for page in self._pages])
 
 
 def _pages_are_rows(file: Any) -> bool:
@@ -139,17 +122,19 @@ def _pages_are_rows(file: Any) -> bool:
     return bool(height == len(file.pages) and bands < min(height, width) and narrow)
 
 
-class _RowsInPages(Raster):
+class _Rows(Raster):
+    """Pages that are the rows of one image."""
+
+    tiff = True
+
     def __init__(self, path: PathLike, file: Any) -> None:
-        height, width, bands = file.series[0].shape
-        dtype, held = file.series[0].dtype, CODEC_BYTES + 4096 * height  # each page's tags
-        super().__init__(path, Header(Size(height, width), bands, dtype, held, tiff=True))
+        height, width, self.bands = file.series[0].shape
+        self.path, self.stored_size, self.dtype = path, Size(height, width), file.series[0].dtype
+        self.held_bytes = CODEC_BYTES + 4096 * height  # each page's tags
 
-    def _stored(self, rows: slice, columns: slice) -> Array:
-        from tifffile import TiffFile
-
-        window = np.empty((length(rows), length(columns), self.header.bands), self.header.dtype)
-        with TiffFile(self.path) as file:
+    def stored(self, rows: slice, columns: slice) -> Array:
+        window = np.empty((length(rows), length(columns), self.bands), self.dtype)
+        with open_tiff(self.path) as file:
             for row in range(len(window)):
                 window[row] = file.pages[rows.start + row].asarray()[columns]
         return window

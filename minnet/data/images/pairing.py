@@ -3,20 +3,29 @@
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from minnet.advice import advice
-from minnet.data.images.files import ANNOTATION_EXTENSIONS, JPEG_EXTENSIONS, Paths, find_images
+from minnet.data.images.annotations import ITS_IMAGE, Annotations, read_annotations
+from minnet.data.images.files import (
+    ANNOTATION_EXTENSIONS,
+    JPEG_EXTENSIONS,
+    Paths,
+    find_images,
+    finder,
+)
 from minnet.errors import DataError
 from minnet.notices import announce, counted, some
 
 # A name may be cut on either side of a separator, and between a letter and a digit.
 CUTS = re.compile(r"(?=[-_. ])|(?<=[-_. ])|(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)")
 MASK_WORDS = re.compile(r"mask|label|seg|anno|truth|gt|^[-_. ][lpm]$", re.IGNORECASE)
+NOTES = re.compile(r"(^|/)(readme[^/]*|classes\.txt|labels\.txt)$", re.IGNORECASE)
 SAMPLED_NAMES = 200  # the naming scheme is worked out from about this many
-TRIED_AFFIXES = 8
+TRIED_AFFIXES = 24  # of the images' names
 ANY_NUMBER = "<n>"  # in an affix, as in the Label_<n>_ of MATLAB's Image Labeler
 
 
@@ -49,181 +58,186 @@ class Affix:
 
 
 @dataclass(frozen=True)
-class Scheme:
-    """How images and masks are named."""
-
-    image: Affix = Affix()
-    mask: Affix = Affix()
-
-
-@dataclass(frozen=True)
 class Pairs:
     images: Paths
     masks: Paths  # masks[i] belongs to images[i]
-    scheme: Scheme
+    image_affix: Affix = Affix()
+    mask_affix: Affix = Affix()
+    # By image, where one file has the shapes of many: its contents, and the image's name in it
+    listed: dict[str, tuple[Annotations, str]] = field(default_factory=dict)
 
 
 def pair_files(images: Path, masks: Path, suffix: str | None, skip_unpaired: bool) -> Pairs:
-    """Pair the files of two folders, or of one that holds both. Two files are a pair already."""
+    """Pair the files of two folders, or of one that holds both. Two files are a pair already.
+
+    `masks` may also be, or hold, files that each have the shapes of many images.
+    """
     shared = os.path.realpath(images) == os.path.realpath(masks)
-    if os.path.isfile(images) and os.path.isfile(masks) and not shared:
-        image, mask = (Paths(file.parent, [file.name]) for file in (images, masks))
-        return Pairs(image, mask, Scheme())
-    found = find_images(masks, skip=images, masks=True)
-    annotations = [name for name in found if name.lower().endswith(ANNOTATION_EXTENSIONS)]
+    if os.path.isfile(masks) and not shared:
+        if masks.suffix.lower() in (".json", ".xml") and os.path.isdir(images):
+            return _pair_listed(
+                images, find_images(images), masks.parent, [masks.name], skip_unpaired
+            )
+        if os.path.isfile(images):
+            return Pairs(*(Paths(file.parent, [file.name]) for file in (images, masks)))
+    found = [name for name in find_images(masks, images, masks=True) if not NOTES.search(name)]
     pictures = [name for name in found if not name.lower().endswith(ANNOTATION_EXTENSIONS)]
     image_names = pictures if shared and pictures else find_images(images, skip=masks)
 
     def pair(mask_names: list[str], mixed: bool) -> Pairs:
         """`mixed`: the masks are among the images."""
-        names, scheme = image_names, _find_scheme(image_names, mask_names, suffix, mixed, masks)
+        if suffix is not None:
+            mask_names = [name for name in mask_names if Affix(suffix=suffix).key(name) is not None]
+        names = sorted({*image_names} - {*mask_names}) if mixed and suffix else image_names
+        image, mask = _find_affixes(names, mask_names, mixed and not suffix, masks)
         if mixed:
-            names, mask_names = _separate(image_names, scheme, masks)
-        elif suffix is not None:
-            mask_names = [name for name in mask_names if scheme.mask.key(name) is not None]
-        return _pair_names(images, names, masks, mask_names, scheme, skip_unpaired)
+            names, mask_names = _separate(names, mask_names, image, mask, masks)
+        if mixed and suffix:  # other kinds of mask lack the images' affix
+            names = [name for name in names if image.key(name) is not None]
+        mask_of, image_of = _by_key(mask_names, mask, masks), _by_key(names, image, images)
+        paired = {name: mask_of.get(key) for key, name in image_of.items()}
+        spare = [name for key, name in mask_of.items() if key not in image_of]
+        return Pairs(*_checked(images, masks, paired, spare, skip_unpaired), image, mask)
 
     # Beside masks that are pictures, other files are notes on them.
+    problem = None
     if pictures:
         try:
             return pair(pictures, shared)
-        except DataError:
-            if not (shared and annotations and names_pair_up(image_names, annotations)):
+        except DataError as error:
+            if not shared:
                 raise
-    return pair(annotations, False)
+            problem = error
+    others = {end: [n for n in found if n.lower().endswith(end)] for end in ANNOTATION_EXTENSIONS}
+    for names in others.values():
+        if names and names_pair_up(image_names, names):
+            return pair(names, False)
+    if lists := others[".json"] + others[".xml"]:
+        return _pair_listed(images, image_names, masks, lists, skip_unpaired)
+    if problem:
+        raise problem
+    return pair(found, False)
 
 
 def names_pair_up(images: list[str], masks: list[str]) -> bool:
     """Whether most of the `masks` are named after one of the `images`."""
     try:
-        scheme = _find_scheme(images, masks, None, False, Path())
+        image, mask = _find_affixes(images, masks, False, Path())
     except DataError:  # in more ways than one
         return True
-    keys = set(map(scheme.image.key, images)) - {None}
-    return 2 * sum(scheme.mask.key(name) in keys for name in masks) > len(masks)
+    keys = set(map(image.key, images)) - {None}
+    return 2 * sum(mask.key(name) in keys for name in masks) > len(masks)
 
 
-def _pair_names(
-    images: Path,
-    image_names: list[str],
-    masks: Path,
-    mask_names: list[str],
-    scheme: Scheme,
-    skip_unpaired: bool,
+def _pair_listed(
+    images: Path, names: list[str], folder: Path, files: list[str], skip: bool
 ) -> Pairs:
-    mask_of = _by_key(mask_names, scheme.mask, masks)
-    paired_images, paired_masks, lone_images = [], [], []
-    for key, name in _by_key(image_names, scheme.image, images).items():
-        if key in mask_of:
-            paired_images.append(name)
-            paired_masks.append(mask_of.pop(key))
-        else:
-            lone_images.append(name)
+    """Pair images with the `files` that list them. A name may count from the file's folder."""
+    find, listed, spare = finder(names), dict[str, tuple[Annotations, str]](), []
+    file_of: dict[str, str | None] = dict.fromkeys(names)
+    for file in files:
+        annotations = read_annotations(str(folder / file))
+        base = (folder / file).parent.as_posix()
+        found = {key: find(f"{base}/{key}") for key in annotations.shapes if key != ITS_IMAGE}
+        if any(found.values()) or len(files) == 1:  # others are of other splits
+            spare += [key for key, name in found.items() if name is None] if found else [file]
+        for key, name in ((key, name) for key, name in found.items() if name):
+            if name in listed:
+                raise DataError(
+                    f"{name} is labelled twice, in {file_of[name]} and in {file}. Give the one "
+                    f"file to read in place of {folder}, and list each image once"
+                )
+            listed[name], file_of[name] = (annotations, key), file
+    return Pairs(*_checked(images, folder, file_of, spare, skip), listed=listed)
 
-    orphans = []
-    if lone_images:
-        orphans.append(f"no mask in {masks} for {some(lone_images)}")
-    if mask_of:
-        orphans.append(f"no image in {images} for {some(list(mask_of.values()))}")
+
+def _checked(
+    images: Path, masks: Path, mask_of: dict[str, str | None], spare: list[str], skip: bool
+) -> tuple[Paths, Paths]:
+    """The images that have a mask, and those masks. Any other file is named."""
+    paired = {image: mask for image, mask in mask_of.items() if mask}
+    lone = [image for image in mask_of if image not in paired]
+    orphans = [f"no mask in {masks} for {some(lone)}"] * bool(lone)
+    orphans += [f"no image in {images} for {some(spare)}"] * bool(spare)
     report = f"there is {', and '.join(orphans)}"
-    if not paired_images:
+    if not paired:
         raise DataError(f"{report}. Name each mask after its image, as in a.png or a_mask.png")
-    if orphans and not skip_unpaired:
+    if orphans and not skip:
         raise DataError(f"{report}. Add what is missing, or pass " + advice("skip_unpaired", True))
     if orphans:
-        announce(f"Left out {counted(len(lone_images) + len(mask_of), 'file')}: {report}.")
-    return Pairs(Paths(images, paired_images), Paths(masks, paired_masks), scheme)
+        announce(f"Left out {counted(len(lone) + len(spare), 'file')}: {report}.")
+    return Paths(images, list(paired)), Paths(masks, list(paired.values()))
 
 
-def _find_scheme(
-    images: list[str], masks: list[str], suffix: str | None, shared: bool, folder: Path
-) -> Scheme:
-    """The scheme that pairs the most of a sample of the masks."""
+def _find_affixes(
+    images: list[str], masks: list[str], mixed: bool, folder: Path
+) -> tuple[Affix, Affix]:
+    """Those of the images and of the masks that pair the most of a sample of the masks."""
     sample = _spread(masks)
-    if shared and suffix is None and len(set(map(Affix().key, sample))) <= 0.7 * len(sample):
-        return Scheme()  # most names come twice, as in a.jpg with a.png
-    mask_affixes = _common_affixes(sample) if suffix is None else [Affix(suffix=suffix)]
-    scores: dict[Scheme, int] = {}
-    for image_affix in _common_affixes(_spread(images)):
-        keys = {image_affix.key(name) for name in images} - {None}
-        for mask_affix in mask_affixes:
-            if shared and suffix is None and mask_affix.mask_likeness <= image_affix.mask_likeness:
-                continue
-            if shared and mask_affix == image_affix:
-                continue
-            paired = sum(mask_affix.key(name) in keys for name in sample)
-            if paired == len(sample):
-                return Scheme(image_affix, mask_affix)
-            scores[Scheme(image_affix, mask_affix)] = paired
-    best = max(scores, key=scores.__getitem__, default=None)  # of equals, the plainest
-    paired = 0 if best is None else scores[best]
-    if best is not None and paired:
-        _refuse_rivals(best, scores, sample, folder)
-    keys = set(map(Affix().key, images))
-    for affix in _common_affixes(sample, numbered=True) if suffix is None else ():
-        if affix.mask_likeness == 2 and sum(affix.key(name) in keys for name in sample) > paired:
-            return Scheme(mask=affix)
-    return best if best is not None and paired else Scheme(mask=mask_affixes[0])
-
-
-def _refuse_rivals(
-    best: Scheme, scores: dict[Scheme, int], sample: list[str], folder: Path
-) -> None:
-    """Refuse to choose where each image has masks of several kinds, such as _color and _ids."""
-    rivals = [
-        scheme.mask
-        for scheme, paired in scores.items()
-        if scheme.image == best.image and 2 * paired > scores[best] and scheme.mask != best.mask
-    ]
-    keys = {best.mask.key(name) for name in sample} - {None}
-    for rival in rivals:
-        if any(rival.key(name) in keys for name in sample):
-            raise DataError(
-                f"{folder} has masks named {best.mask} and masks named {rival}. "
-                "Say which to read, as in " + advice("mask_suffix", best.mask.suffix)
-            )
+    if mixed and len(set(map(Affix().key, sample))) <= 0.7 * len(sample):
+        return Affix(), Affix()  # most names come twice, as in a.jpg with a.png
+    common = Counter(affix for name in _spread(images) for affix, _ in _cuts(name))
+    plainest = sorted(
+        common, key=lambda one: (-common[one], str(one)[4:5].isalnum(), len(str(one)))
+    )
+    cuts = [cut for name in sample for cut in _cuts(name, numbered=True)]
+    best, ways = Affix(), dict[Affix, set[str]]()  # of masks: the images' keys that each one pairs
+    for image in plainest[:TRIED_AFFIXES]:
+        keys, found = set(map(image.key, images)), dict[Affix, set[str]]()
+        for mask, key in cuts:
+            if key in keys and not (mixed and mask.mask_likeness <= image.mask_likeness):
+                found.setdefault(mask, set()).add(key)
+        if max(map(len, found.values()), default=0) > max(map(len, ways.values()), default=0):
+            best, ways = image, found
+    mask = max(ways, key=lambda one: (len(ways[one]), ANY_NUMBER not in str(one)), default=Affix())
+    kinds = [one for one in ways if 2 * len(ways[one] & ways[mask]) > len(ways[mask])]
+    kinds = [one for one in kinds if one == mask or ANY_NUMBER not in str(one)]
+    if len(kinds) > 1:
+        likely = max(kinds, key=lambda one: ("label" in str(one).lower(), one.mask_likeness))
+        raise DataError(
+            f"{folder} has {len(kinds)} kinds of mask for each image: {some(kinds)}. Say which to "
+            "read, as in " + advice("mask_suffix", likely.suffix)
+        )
+    return best, mask
 
 
 def _spread(names: list[str]) -> list[str]:
     """Runs of neighbouring names from all through the list: neighbours tend to share a key."""
-    stride = max(len(names) // 10, SAMPLED_NAMES // 10)
-    starts = range(0, len(names), stride)
-    return [name for start in starts for name in names[start : start + SAMPLED_NAMES // 10]]
+    run = SAMPLED_NAMES // 10
+    starts = range(0, len(names), max(len(names) // 10, run))
+    return [name for start in starts for name in names[start : start + run]]
 
 
-def _common_affixes(names: list[str], numbered: bool = False) -> list[Affix]:
-    """No affix, then the commonest. One without a letter is a numbering, and tells files apart.
-
-    With `numbered`, any number may stand where an affix has one.
-    """
-
-    def general(text: str) -> str:
-        return re.sub(r"\d+", ANY_NUMBER, text) if numbered else text
-
-    counts: Counter[Affix] = Counter()
-    for name in names:
-        stem = name.rpartition("/")[2].rpartition(".")[0]
-        for cut in (match.start() for match in CUTS.finditer(stem)):
-            if 0 < cut < len(stem) and any(map(str.isalpha, stem[cut:])):
-                counts[Affix(suffix=general(stem[cut:]))] += 1
-            if 0 < cut < len(stem) and any(map(str.isalpha, stem[:cut])):
-                counts[Affix(prefix=general(stem[:cut]))] += 1
-    return [Affix(), *(affix for affix, _ in counts.most_common(TRIED_AFFIXES))]
+def _cuts(name: str, numbered: bool = False) -> Iterator[tuple[Affix, str]]:
+    """Each affix that a name may have, with the key that it leaves. One without a letter is a
+    numbering, and tells files apart. With `numbered`, a mask's affix may hold any number."""
+    folder, slash, stem = name.rpartition(".")[0].rpartition("/")
+    yield Affix(), folder + slash + stem
+    for cut in (match.start() for match in CUTS.finditer(stem) if 0 < match.start() < len(stem)):
+        head, tail = stem[:cut], stem[cut:]
+        for prefix, key, suffix in (("", head, tail), (head, tail, "")):
+            if any(map(str.isalpha, prefix + suffix)):
+                yield (affix := Affix(prefix, suffix)), folder + slash + key
+                general = Affix(*(re.sub(r"\d+", ANY_NUMBER, text) for text in (prefix, suffix)))
+                if numbered and general != affix and affix.mask_likeness == 2:
+                    yield general, folder + slash + key
 
 
-def _separate(names: list[str], scheme: Scheme, folder: Path) -> tuple[list[str], list[str]]:
+def _separate(
+    names: list[str], masks: list[str], image: Affix, mask: Affix, folder: Path
+) -> tuple[list[str], list[str]]:
     """The images and the masks among the files of one folder."""
-    if scheme.mask == scheme.image:  # a.jpg with a.png
-        masks = {name for name in names if not name.lower().endswith(JPEG_EXTENSIONS)}
-    else:
-        masks = {name for name in names if scheme.mask.key(name) is not None}
-    if len(masks) in (0, len(names)):
+    if mask == image:  # a.jpg with a.png
+        masks = [name for name in masks if not name.lower().endswith(JPEG_EXTENSIONS)]
+    masks = [name for name in masks if mask.key(name) is not None]
+    images = sorted({*names} - {*masks})
+    if not (images and masks):
         raise DataError(
             f"cannot tell the masks from the images in {folder} ({some(names)}). Name them "
             "as in a.png and a_mask.png, or say how the masks' names end: "
             + advice("mask_suffix", "_L")
         )
-    return [name for name in names if name not in masks], sorted(masks)
+    return images, masks
 
 
 def _by_key(names: list[str], affix: Affix, folder: Path) -> dict[str, str]:

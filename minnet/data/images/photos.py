@@ -1,48 +1,58 @@
-"""The data set of image files, and reading them without labels for a model to predict."""
+"""The data set of image files."""
 
+import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from minnet.advice import advice, joined, phrase
+from minnet.advice import phrase
 from minnet.data.dataset import Array, Dataset, digest
-from minnet.data.images.catalog import open_image
-from minnet.data.images.files import PathLike, Paths, absolute, find_images
-from minnet.data.images.options import FIRST_DEFAULTS, OWN, ImageOptions
-from minnet.data.images.survey import Survey
+from minnet.data.images.options import EDITION, OWN
+from minnet.data.images.raster import Raster
+from minnet.data.images.survey import DIM, Survey
 from minnet.data.windows import OpenImage, Size
-from minnet.errors import DataError
-from minnet.notices import announce, counted, warn
+from minnet.notices import announce, counted
 
-DIM = 2**12  # a sixteenth of the 16-bit range
+# Roboflow and Augmentor give each copy of an image a random ending, after its old extension.
+RANDOM_ENDING = re.compile(r"\.rf\.[0-9a-f]{32}.*|\.\w{3,4}_[0-9a-f]{8}-[-0-9a-f]{27}$")
+# These words mark a copy only if the original is there too.
+COPY_ENDING = re.compile(
+    r"([-_ ]+(aug[a-z]*|copy|[hv]?flip[a-z]*|rot(ated?|ation)?)[-_ ]?\(?\d*\)?)+$", re.IGNORECASE
+)
 
 
 class Photos(Dataset):
     """Image files, decoded when asked for. `paths[i]` is the file behind sample i."""
 
     reader = "photos"
-    arguments: Mapping[str, Any] = {}  # the folders and options that were given, for `read_like`
+    arguments: Mapping[str, Any] = {}  # the folders and options that were given, for `as_recorded`
+    _facts: Mapping[str, Any] = {}  # for `details`
 
-    def __init__(self, survey: Survey, options: ImageOptions) -> None:
-        self.catalog, self.paths = survey.catalog, survey.catalog.paths
-        self.pixels = pixels = survey.choose(options)
+    def __init__(self, survey: Survey) -> None:
+        options, pixels, how = survey.options, survey.pixels, survey.catalog.how
+        self.catalog, self.paths, self.pixels = survey.catalog, survey.catalog.paths, pixels
         self.own_sizes = pixels.size is None and len(survey.sizes) > 1
         largest = pixels.size or self.catalog.sizes.max(axis=0).tolist()
-        self.input_shape = (*largest, pixels.channels)
-        self.input_dtype = pixels.dtype
-        self.measured = pixels.bits > 16 or (pixels.bands and pixels.bits == 16)
+        self.input_shape, self.input_dtype = (*largest, pixels.channels), pixels.dtype
         self._resized = options.size is not None or len(survey.sizes) > 1
         self._pages, self._lengths = survey.pages, survey.lengths
-        self._fixed_bytes, self._bytes_per_pixel = survey.working_bytes(pixels)
-        # Whether minnet 0.1 may have read these files otherwise.
-        first = all(getattr(options, name) == value for name, value in FIRST_DEFAULTS.items())
-        more = self.measured or pixels.bands or survey.transparent or self.catalog.pages
-        self.unlike_first = bool(more) and not first
+        self._fixed_bytes, self._bytes_per_pixel = survey.working_bytes()
+        self._facts = facts = dict[str, Any]() if how.former else {"edition": EDITION}
+        if how.no_data != ():
+            facts["no_data_values"] = list(how.no_data or ())
+        if options.white:
+            facts["white"] = options.white
+        dim = False
+        if pixels.bits == 16 and not how.former:
+            facts["pixel_peak"] = options.peak or survey.peak or float(pixels.white)
+            dim = facts["pixel_peak"] < DIM
+        self.measured = pixels.dtype.kind == "f" or dim or (pixels.bands and pixels.bits == 16)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -51,50 +61,49 @@ class Photos(Dataset):
         return self.pixels.size or self.catalog.size(index)
 
     def open(self, index: int) -> OpenImage:
-        @cache
-        def reader() -> Any:  # nothing is decoded for one who wants only the target
-            raster = open_image(*self.catalog.place(index))
-            return self.pixels.reader(self.catalog.unchanged(index, raster))
+        raster = cache(lambda: self.catalog.open(index))  # not for one who wants only a label
+        reader = cache(lambda: self.pixels.reader(raster()))
+        target = self._target_reader(index, raster)
+        return OpenImage(self.size(index), lambda rows, columns: reader()(rows, columns), target)
 
-        return OpenImage(
-            self.size(index),
-            lambda rows, columns: reader()(rows, columns),
-            lambda rows, columns: self.target(index),
-        )
+    def _target_reader(self, index: int, image: Callable[[], Raster]) -> Callable[..., Any]:
+        return lambda rows, columns: self.target(index)
 
     def sample(self, index: int) -> tuple[Array, Any]:
-        pixels = self.open(index).pixels(*self.size(index).whole)
-        return np.require(pixels, requirements=["C", "W"]), self.target(index)
+        image, whole = self.open(index), self.size(index).whole
+        return np.require(image.pixels(*whole), requirements=["C", "W"]), image.target(*whole)
 
     def target(self, index: int) -> Any:
         return None
 
-    def summary(self, survey: Survey) -> str:
-        """What was understood. Cameras with 10 or 12 bits fill little of a 16-bit file's range."""
-        text = survey.summary(self.pixels)
-        if survey.transparent and self.pixels.channels in (1, 3):
-            kept = advice("channels", self.pixels.channels + 1)
-            text += ", where " + kept + " would keep the transparency"
-        if self.pixels.bits == 16 and not self.measured:
-            images = map(self.open, range(0, len(self), -(-len(self) // 4)))
-            blocks = (image.pixels(*block) for image in images for block in image.size.blocks())
-            brightest = 0
-            while brightest < DIM and (block := next(blocks, None)) is not None:
-                brightest = max(brightest, int(block.max()))
-            if brightest < DIM:
-                cure = advice("scale", "standard")
-                text += f", sampled values reaching only {brightest} (try " + cure + ")"
-        return text
+    def groups(self) -> Array | None:
+        """The pages of a stack belong together, and so do an image and its copies."""
+        if self.catalog.how.former:
+            return None
+        files = [self.paths.file(index) for index in range(len(self))]
+        stems = {file: os.path.splitext(file)[0] for file in files}
+        lengths = {file: os.path.getsize(file) for file in stems}
+        present, equally_long = set(stems.values()), Counter(lengths.values())
+        original, by_contents = {}, dict[bytes, str]()
+        for file, stem in stems.items():
+            plain = COPY_ENDING.sub("", stem)
+            name = plain if plain in present else stem
+            name = RANDOM_ENDING.sub("", name)
+            if equally_long[lengths[file]] > 1:
+                with open(file, "rb") as opened:
+                    contents = hashlib.file_digest(opened, "sha1").digest()
+                name = by_contents.setdefault(contents, name)
+            original[file] = name
+        distinct, keys = np.unique([original[file] for file in files], return_inverse=True)
+        return keys if len(distinct) < len(self) else None
 
     def announce_resizing(self) -> None:
         """Say so if masks will be predicted at another size than their images have."""
         size = self.pixels.size
-        resized = 0 if size is None else int((self.catalog.sizes != size).any(axis=1).sum())
-        if resized:
-            cure = phrase("minnet.data.read_photos(..., own_size=True)", "--size own")
+        if resized := size and int((self.catalog.sizes != size).any(axis=1).sum()):
             announce(
                 f"Resized {counted(resized, 'image')} to {size}, the size in training. "
-                + cure
+                + phrase("minnet.data.read_photos(..., own_size=True)", "--size own")
                 + " predicts at full resolution."
             )
 
@@ -121,6 +130,7 @@ class Photos(Dataset):
             "bands": self.pixels.bands,
             "pages": self._pages,
             "background": self.pixels.background,
+            **self._facts,
         }
 
     def fingerprint(self) -> str:
@@ -139,50 +149,3 @@ class Photos(Dataset):
         if self.masks:
             return digest(x, in_pieces(image.target, np.int16, tuple(image.size)))
         return digest(x, None if self.target_shape is None else np.asarray(self.target(index)))
-
-
-def read_photos(
-    photos: PathLike | Iterable[PathLike],
-    like: Mapping[str, Any],
-    *,
-    own_size: bool = False,
-    pages: str | None = None,
-    background: str | None = None,
-) -> Photos:
-    """Read a file, a folder or a list of either, without labels, as a model's data was read.
-
-    `like` is that data's `details()`, or just {"input_shape": [H, W, C]}. With `own_size` nothing
-    is resized. `pages` and `background` are as in `read_images`, and replace what `like` says.
-    """
-    size = OWN if own_size else None
-    options = ImageOptions.like(like).changed(size=size, pages=pages, background=background)
-    survey = Survey(find_photos(photos), options.pages)
-    data = Photos(survey, options)
-    if data.pixels.bits == 8 and any(kind.header.bits > 8 for kind in survey.kinds.values()):
-        warn(
-            "the model was trained on 8-bit images, so 16-bit photos are divided by 257. "
-            "One that uses little of its range comes out nearly black"
-        )
-    if changes := survey.transparency(data.pixels) + survey.losses(data.pixels):
-        announce("Read as the model's images were: " + joined("; ", changes) + ".")
-    return data
-
-
-def find_photos(photos: PathLike | Iterable[PathLike]) -> Paths:
-    """The image files in a file, a folder or a list of either, under their common folder."""
-    given = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
-    if not given:
-        raise DataError("there are no photos to read: the list is empty")
-    folders, files = set(), []
-    for path in map(absolute, given):
-        if os.path.isdir(path):
-            folders.add(path)
-            files += [os.path.join(path, name) for name in find_images(path)]
-        else:
-            folders.add(path.parent)
-            files.append(str(path))
-    try:
-        root = os.path.commonpath(list(folders))
-    except ValueError:  # on different drives
-        return Paths(Path(), files)
-    return Paths(Path(root), [os.path.relpath(file, root) for file in files])

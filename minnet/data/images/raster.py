@@ -1,16 +1,17 @@
-"""What every format of image file is read as: a header, and windows of upright pixels."""
+"""What every image file is read as: windows of upright pixels, their validity, and a position."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from minnet.data.dataset import Array
 from minnet.data.images.files import PathLike
-from minnet.data.windows import Size, mirrored
+from minnet.data.images.sidecars import Position, Tag, find_position
+from minnet.data.windows import Size, length, mirrored
 from minnet.errors import DataError, MinnetError
 
 MAX_PIXELS = 2**27  # 134 million, in what must be decoded at once
@@ -19,22 +20,35 @@ PIXEL_LIMIT = (
     "Save it as a tiled TIFF, which is read in parts"
 )
 UPRIGHT = 1  # of the 8 orientations that EXIF and TIFF define
+ORIENTATION_TAG = 274
+VAST = 3.4e38  # about the largest float32: no measurement, but a usual mark for none
 
 
-@dataclass(frozen=True)
-class Header:
-    """What a file says of one image before its pixels are decoded."""
+class Raster(ABC):
+    """One image of a file, for one thread to read. Nothing is decoded until it is asked for."""
 
-    size: Size  # upright
+    path: PathLike
+    stored_size: Size
     bands: int  # not counting alpha
     dtype: np.dtype[Any]
     held_bytes: int  # at most this much is held while any of it is read
-    alpha: bool = False  # a further band says how opaque each pixel is
-    orientation: int = UPRIGHT
-    lossy: bool = False
-    animated: bool = False  # the file has further frames, which are not read
-    cut: bool = False  # the file has 16 bits a channel, and its decoder gives 8
-    tiff: bool = False
+    alpha = False  # a further band says how opaque each pixel is
+    orientation = UPRIGHT
+    palette: Array | None = None  # (entries, 3) colours, where the pixels are read as indices
+    lossy = tiff = False
+    animated = False  # the file has further frames, which are not read
+    cut = False  # the file has 16 bits a channel, and its decoder gives 8
+    place_tags: tuple[Tag, ...] = ()
+    doubted = False  # it is a mask that declares 0 as no data, which is not heeded
+    # The three ways to mark where there is no data, beside NaN:
+    no_data: tuple[float, ...] = ()  # by these values
+    mask_band = False  # by 0 in the file's last band
+    coverage: "Raster | None" = None  # by 0 in another image
+
+    @property
+    def size(self) -> Size:
+        """Upright. From the fifth orientation on, an image is stored on its side."""
+        return Size(*self.stored_size[::-1]) if self.orientation >= 5 else self.stored_size
 
     @property
     def stored_bands(self) -> int:
@@ -47,50 +61,88 @@ class Header:
             return 8 * self.dtype.itemsize
         return 32 if np.can_cast(self.dtype, np.float32) else 64
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some pixels may have no data."""
+        return bool(self.no_data or self.mask_band or self.coverage or self.dtype.kind == "f")
 
-class Raster(ABC):
-    """One image of a file, for one thread to read."""
-
-    palette: Array | None = None  # (entries, 3) colours, where the pixels are read as indices
-
-    def __init__(self, path: PathLike, header: Header) -> None:
-        self.path, self.header = path, header
-
-    def read(self, rows: slice, columns: slice) -> Array:
-        """A window of the upright image, (rows, columns, stored bands). It may be read-only."""
-        orientation, (height, width) = self.header.orientation, self.header.size
-        if orientation >= 5:  # stored on its side
-            rows, columns, height, width = columns, rows, width, height
-        down = -1 if orientation in (3, 4, 6, 7) else 1
-        across = -1 if orientation in (2, 3, 7, 8) else 1
-        rows = rows if down > 0 else mirrored(rows, height)
-        columns = columns if across > 0 else mirrored(columns, width)
+    @cached_property
+    def position(self) -> Position:
         with reading(self.path):
-            window = self._stored(rows, columns)[::down, ::across]
-        return window.swapaxes(0, 1) if orientation >= 5 else window
+            return find_position(self.path, self.place_tags)
+
+    def read(self, rows: slice, columns: slice) -> tuple[Array, Array | None]:
+        """A window of the upright image, (rows, columns, stored bands), which may be read-only.
+
+        With it comes where there is no data, by band or for all bands at once; or None.
+        """
+        if self.orientation >= 5:
+            rows, columns = columns, rows
+        down = -1 if self.orientation in (3, 4, 6, 7) else 1
+        across = -1 if self.orientation in (2, 3, 7, 8) else 1
+        rows = rows if down > 0 else mirrored(rows, self.stored_size.height)
+        columns = columns if across > 0 else mirrored(columns, self.stored_size.width)
+
+        def upright(window: Array) -> Array:
+            window = window[::down, ::across]
+            return window.swapaxes(0, 1) if self.orientation >= 5 else window
+
+        with reading(self.path):
+            stored = self.stored(rows, columns)
+            missing = upright(self._missing(stored, rows, columns)) if self.has_gaps else None
+        return upright(self.shown(stored)), missing
+
+    def gaps(self, rows: slice, columns: slice) -> Array:
+        """The pixels of a window that have data in no band, (rows, columns)."""
+        gaps = np.zeros((length(rows), length(columns)), bool)
+        for part, _ in Size(*gaps.shape).blocks() if self.has_gaps and gaps.size else ():
+            _, missing = self.read(slice(rows.start + part.start, rows.start + part.stop), columns)
+            assert missing is not None
+            gaps[part] = missing.all(axis=2)
+        return gaps
 
     def middle(self, side: int = 1024) -> Array:
-        """A window of at most `side` by `side` pixels, to judge a large image by."""
-        return self.read(*self.header.size.middle(Size(side, side)))
+        """The pixels of a window of at most `side` by `side`, to judge a large image by."""
+        return self.read(*self.size.middle(Size(side, side)))[0]
+
+    def _missing(self, stored: Array, rows: slice, columns: slice) -> Array:
+        values = stored[:, :, :-1] if self.alpha or self.mask_band else stored
+        floats = values.dtype.kind == "f"
+        missing = ~(np.abs(values) < np.float32(VAST)) if floats else np.zeros(values.shape, bool)
+        for mark in self.no_data:
+            # A huge mark is often written with six digits only.
+            rough = floats and abs(mark) > 1e9
+            missing |= np.isclose(values, mark, rtol=1e-5) if rough else values == mark
+        if self.alpha or values.dtype == np.uint8:  # pure red has two bands of 0, and is a colour
+            missing = missing.all(axis=2, keepdims=True)
+        if self.mask_band:
+            missing |= stored[:, :, -1:] == 0
+        if self.coverage:
+            missing |= ~self.coverage.stored(rows, columns).any(axis=2, keepdims=True)
+        return missing
 
     @abstractmethod
-    def _stored(self, rows: slice, columns: slice) -> Array:
+    def stored(self, rows: slice, columns: slice) -> Array:
         """A window of the image as it lies in the file."""
+
+    def shown(self, stored: Array) -> Array:
+        """The pixels that those values stand for."""
+        return stored
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse a file that has been cut short, without decoding it."""
 
 
 class ArrayRaster(Raster):
-    """Pixels that are in an array, (height, width, stored bands)."""
+    """Pixels that are in an array, (height, width, bands)."""
 
-    def __init__(self, path: PathLike, header: Header, pixels: Array) -> None:
-        super().__init__(path, header)
-        self._pixels = pixels
+    def __init__(self, path: PathLike, pixels: Array) -> None:
+        self.path, self.pixels, self.dtype = path, pixels, pixels.dtype
+        self.stored_size, self.bands = Size(*pixels.shape[:2]), pixels.shape[2]
+        self.held_bytes = pixels.nbytes
 
-    def _stored(self, rows: slice, columns: slice) -> Array:
-        return self._pixels[rows, columns]
-
-
-def upright_size(stored: Size, orientation: int) -> Size:
-    return Size(stored.width, stored.height) if orientation >= 5 else stored
+    def stored(self, rows: slice, columns: slice) -> Array:
+        return self.pixels[rows, columns]
 
 
 def check_pixels(path: PathLike, size: Size) -> None:
@@ -107,7 +159,7 @@ def reading(path: PathLike) -> Iterator[None]:
     except MinnetError:
         raise
     except (FileNotFoundError, PermissionError) as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from error
+        raise DataError(f"cannot read {error.filename or path}: {error.strerror}") from error
     except MemoryError as error:
         raise DataError(f"there is not enough free memory to decode {path}") from error
     except Exception as error:  # parsers raise a dozen kinds on a damaged file

@@ -1,106 +1,122 @@
-"""Reading the header of every image file, and choosing one format for them all."""
+"""Detecting how to read a set of images, from every file's header and a few files' pixels."""
 
 import hashlib
 import os
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from minnet.advice import advice, joined
 from minnet.data.dataset import Array
-from minnet.data.images.catalog import Catalog, list_images, open_image
+from minnet.data.images.catalog import Catalog, Reading, list_images, open_image
 from minnet.data.images.files import Paths, scanning
 from minnet.data.images.options import OWN, ImageOptions
 from minnet.data.images.pages import FIRST_PAGE, Pages
 from minnet.data.images.pixels import BACKGROUNDS, PixelFormat
-from minnet.data.images.raster import UPRIGHT, Header
+from minnet.data.images.raster import UPRIGHT, Raster
 from minnet.data.windows import Size
 from minnet.errors import DataError
-from minnet.notices import counted
+from minnet.notices import counted, some
 
 DECODER_STATE_BYTES = 4 * 2**20  # read buffers, zlib's and libjpeg's tables, and their code
-LOOKED_AT = 16  # so many transparent images are decoded to choose their background
+LOOKED_AT = 16  # so many images are decoded to judge their transparency, or their depth
 FAINT = 1 / 8  # of white: a drawing that differs less from its background is lost in it
-
-
-@dataclass
-class Kind:
-    """The images that have one type and one number of bands."""
-
-    header: Header  # of the first
-    path: str
-    images: int = 0
+DIM = 2**14  # 16-bit files that stay below this are from a camera with fewer bits
 
 
 class Survey:
-    """What the headers of a set of files add up to. A bad file is named before training starts."""
+    """Names a bad file before training starts, and fills in what the `options` leave open.
 
-    def __init__(self, files: Paths, pages: str | None) -> None:
-        self.pages = pages or "auto"
-        self.sizes: Counter[Size] = Counter()
-        self.kinds: dict[tuple[object, ...], Kind] = {}
+    The results are `catalog` and `pixels`, a format that loses no band and no depth.
+    """
+
+    def __init__(self, files: Paths, options: ImageOptions) -> None:
+        self.options, self.pages = options, options.pages or "auto"
+        how = Reading(no_data=options.no_data, clear_is_gap=True, former=options.former)
+        self.kinds: dict[tuple[object, ...], Raster] = {}  # the first of each type and bands
+        self.counts: Counter[object] = Counter()  # of each kind, and of what the summary tells
+        self.marks: Counter[float] = Counter()  # the images that have each no-data value
         self.transparent: list[int] = []  # the images that have alpha
-        self.turned = self.animated = self.cut = self.spare_pages = self.stacks = 0
+        self.deep: list[int] = []  # and 16 bits
+        self.gapped: list[int] = []  # and perhaps pixels without data
+        self.images_in: list[int] = []  # for each file
         self.held_bytes = 0  # of the most demanding image
         self.lengths = ""  # a running digest of the files' lengths
-        self.images_in: list[int] = []  # for each file
-        names: list[str] = []
-        sizes: list[Size] = []
-        places: dict[int, Pages] = {}
+        names, sizes, places = [], [], dict[int, Pages]()
         for position, file in enumerate(scanning(files)):
             images, spare = list_images(file, self.pages)
-            self.lengths = hashlib.sha256(
-                f"{self.lengths}{os.path.getsize(file)}".encode()
-            ).hexdigest()
+            lengths = f"{self.lengths}{os.path.getsize(file)}"
+            self.lengths = hashlib.sha256(lengths.encode()).hexdigest()
             self.images_in.append(len(images))
-            self.spare_pages += spare
-            self.stacks += len(images) > 1
-            for pages_used, header in images.items():
-                if pages_used != FIRST_PAGE:
-                    places[len(names)] = pages_used
-                self._add(len(names), header, file)
+            self.counts.update(spare=spare, stacks=len(images) > 1)
+            for pages in images:
+                if pages != FIRST_PAGE:
+                    places[len(names)] = pages
+                sizes.append(self._add(len(names), open_image(file, pages, how)))
                 names.append(files.name(position))
-                sizes.append(header.size)
-        self.catalog = Catalog(Paths(files.root, names), np.array(sizes, np.int32), places)
+        self.sizes = Counter(sizes)
+        self.catalog = Catalog(Paths(files.root, names), np.array(sizes, np.int32), places, how)
+        self.pixels = self._choose_format()
+        for raster in self.kinds.values():
+            self.pixels.check(raster)
+        self._check_depths()
 
-    def _add(self, index: int, header: Header, file: str) -> None:
-        self.sizes[header.size] += 1
-        key = (header.bands, header.alpha, header.dtype)
-        self.kinds.setdefault(key, Kind(header, file)).images += 1
-        self.transparent += [index] * header.alpha
-        self.turned += header.orientation != UPRIGHT
-        self.animated += header.animated
-        self.cut += header.cut
-        self.held_bytes = max(self.held_bytes, header.held_bytes)
+    def _add(self, index: int, raster: Raster) -> Size:
+        raster.check()
+        self.kinds.setdefault(kind := (raster.bands, raster.alpha, raster.dtype), raster)
+        self.counts[kind] += 1
+        self.counts["turned"] += raster.orientation != UPRIGHT
+        self.counts["animated"] += raster.animated
+        self.counts["cut"] += raster.cut
+        self.counts["clear"] += raster.mask_band and raster.alpha
+        masked = raster.coverage or (raster.mask_band and not raster.alpha)
+        self.counts["gaps"] += bool(raster.no_data or masked)
+        self.marks.update(raster.no_data)
+        self.transparent += [index] * raster.alpha
+        self.gapped += [index] * raster.has_gaps
+        self.deep += [index] * (raster.bits == 16)
+        self.held_bytes = max(self.held_bytes, raster.held_bytes)
+        return raster.size
 
-    def choose(self, options: ImageOptions) -> PixelFormat:
-        """Fill in what the options leave open, with a format that loses no band and no depth."""
-        headers = [kind.header for kind in self.kinds.values()]
-        bits = options.bits or max(header.bits for header in headers)
+    def _choose_format(self) -> PixelFormat:
+        options = self.options
+        bits = options.bits or max(raster.bits for raster in self.kinds.values())
         if options.for_model and options.bits is None and bits == 16:
             bits = 8  # a model of float arrays gets pictures from 0 to 255
-        looks = [] if options.background and options.channels else self._transparent_samples()
-        alpha_is_data = any(map(_is_data, looks))
+        settled = options.background and options.channels
+        windows = () if settled else (raster.middle() for raster in self._some(self.transparent))
+        thinned = (x[:: -(-len(x) // 256), :: -(-x.shape[1] // 256)] for x in windows)
+        looks = [x / np.float32(np.iinfo(x.dtype).max) for x in thinned]  # from 0 to 1
         channels, bands = options.channels, options.bands
-        if bands is None:
-            channels, bands = self._choose_channels(channels, alpha_is_data)
-        assert channels is not None
+        if bands is None or channels is None:
+            channels, bands = self._choose_channels(channels, any(map(_is_data, looks)))
         background = options.background or "white"
         if options.background is None and channels in (1, 3):
             candidates = ["none"] * (2 * sum(map(_is_data, looks)) > len(looks))
             candidates += ["white", "black", "grey"]
             background = min(candidates, key=lambda name: sum(_is_lost(x, name) for x in looks))
-        pixels = PixelFormat(self._choose_size(options.size), channels, bits, background, bands)
-        for kind in self.kinds.values():
-            pixels.check(kind.header, kind.path)
-        return pixels
 
-    def _choose_size(self, size: Size | str | None) -> Size | None:
-        if size == OWN:
-            return None
-        if isinstance(size, Size):
-            return size
+        # A no-data value holds for the whole set, unless files without it may use it as a shade.
+        everywhere = self.sizes.total()
+        marks = [m for m, n in self.marks.items() if n == everywhere or m not in (0, 255)]
+        marks = list(dict.fromkeys([*(options.no_data or ()), *marks]))
+        clear_is_gap = channels in (1, 3) and not bands and background != "none"
+        no_data = None if options.no_data is None else () if options.former else tuple(marks)
+        how = Reading(no_data=no_data, clear_is_gap=clear_is_gap, former=options.former)
+        gapped = range(everywhere) if no_data else () if options.former else self.gapped
+        self.catalog = replace(self.catalog, how=how, gapped=frozenset(gapped))
+        gaps = bool(self.counts["gaps"] or (clear_is_gap and self.counts["clear"]))
+        gaps = gaps and not options.former
+        white = options.white or 65_535
+        size = self._choose_size()
+        return PixelFormat(size, channels, bits, background, bands, gaps, white, options.former)
+
+    def _choose_size(self) -> Size | None:
+        if self.options.size is not None:
+            return self.options.size if isinstance(self.options.size, Size) else None
         most = max(self.sizes.values())
         commonest = [size for size, images in self.sizes.items() if images == most]
         commonest.sort(key=lambda size: (size.pixels, size))
@@ -108,15 +124,15 @@ class Survey:
 
     def _choose_channels(self, channels: int | None, alpha_is_data: bool) -> tuple[int, bool]:
         """The number of channels, and whether they are plain bands."""
-        kinds = sorted(self.kinds.values(), key=lambda kind: kind.header.stored_bands)
-        fewest, most = kinds[0].header.stored_bands, kinds[-1].header.stored_bands
+        kinds = sorted(self.kinds.values(), key=lambda raster: raster.stored_bands)
+        fewest, most = kinds[0].stored_bands, kinds[-1].stored_bands
         # Programs that write TIFF mark a fourth band as alpha unless they are told otherwise.
-        marked_alpha = alpha_is_data and fewest == most and kinds[0].header.tiff
-        has_bands = marked_alpha or any(kind.header.bands not in (1, 3) for kind in kinds)
+        marked_alpha = alpha_is_data and fewest == most and kinds[0].tiff
+        has_bands = marked_alpha or any(raster.bands not in (1, 3) for raster in kinds)
         if channels is not None:
             return channels, channels > 4 or (channels in (2, 4) and has_bands)
         if not has_bands:
-            return max(kind.header.bands for kind in kinds), False
+            return max(raster.bands for raster in kinds), False
         if fewest < most == 4 and fewest != 2:  # pictures, some with a spare band; see `losses`
             return 3, False
         if fewest != most:
@@ -127,19 +143,44 @@ class Survey:
             )
         return most, True
 
-    def _transparent_samples(self) -> list[Array]:
-        """A few of the images that have alpha, from 0 to 1."""
-        spread = self.transparent[:: -(-len(self.transparent) // LOOKED_AT) or 1]
-        windows = (open_image(*self.catalog.place(index)).middle() for index in spread)
-        thinned = (x[:: -(-len(x) // 256), :: -(-x.shape[1] // 256)] for x in windows)
-        return [x / np.float32(np.iinfo(x.dtype).max) for x in thinned]
+    def _some(self, indices: list[int]) -> Iterator[Raster]:
+        return map(self.catalog.open, indices[:: -(-len(indices) // LOOKED_AT) or 1])
 
-    def working_bytes(self, target: PixelFormat) -> tuple[int, int]:
+    @cached_property
+    def peak(self) -> float:
+        """The brightest value in some of the 16-bit images, looked for until one is not dim."""
+        peak = 0
+        for raster in self._some(self.deep):
+            for block in raster.size.blocks():
+                values, missing = raster.read(*block)
+                known = True if missing is None else ~missing
+                peak = max(peak, int(values[:, :, : raster.bands].max(initial=0, where=known)))
+                if peak >= DIM:
+                    return float(peak)
+        return float(peak)
+
+    def _check_depths(self) -> None:
+        """8-bit and 16-bit images can be rescaled to match only if it is known what is white."""
+        depths = {self.pixels.bits, *(raster.bits for raster in self.kinds.values())}
+        if self.options.white or self.pixels.bits > 16 or not depths >= {8, 16}:
+            return
+        trained = self.options.for_model and self.pixels.bits == 16
+        peak = self.options.peak or 0 if trained else self.peak
+        if peak < DIM:
+            deep = "the model's 16-bit images" if trained else "the 16-bit images here"
+            reach = f"reach only {peak:,.0f}" if peak else "may not fill their range"
+            likely = min(bits for bits in (12, 14) if peak < 2**bits)
+            raise DataError(
+                f"{deep} {reach}, so it is not known what matches white in 8-bit ones. Say how "
+                "many bits their camera gives, as in " + advice("bits", likely)
+            )
+
+    def working_bytes(self) -> tuple[int, int]:
         """Bounds on the memory that reading an image takes: in any case, and per pixel read."""
-        headers = [kind.header for kind in self.kinds.values()]
-        bands = max(target.channels, 3, *(header.stored_bands for header in headers))
+        target, kinds = self.pixels, self.kinds.values()
+        bands = max(target.channels, 3, *(raster.stored_bands for raster in kinds))
         # A window is copied up to four times: as bytes, or as floats if it needs arithmetic.
-        value = max(target.bits, *(header.bits for header in headers)) // 8
+        value = max(target.dtype.itemsize, *(raster.bits // 8 for raster in kinds))
         per_pixel = 4 * bands * (max(value, 4) if value > 1 or self.transparent else 1)
         fixed = DECODER_STATE_BYTES + self.held_bytes
         if target.size is not None and set(self.sizes) != {target.size}:
@@ -148,79 +189,70 @@ class Survey:
             fixed += per_pixel * (block + narrowed + target.size.pixels)
         return fixed, per_pixel
 
-    def summary(self, target: PixelFormat) -> str:
+    def summary(self) -> str:
         """What the samples are, and what was changed to make them so."""
+        target, sizes = self.pixels, sorted(self.sizes, key=lambda size: size.pixels)
         changes: list[str] = []
-        if target.size is not None and len(self.sizes) > 1:
+        if target.size is not None and len(sizes) > 1:
             other = advice("size") + " chooses another, and " + advice("size", OWN) + " none"
-            changes.append(f"resized from {len(self.sizes):,} sizes; " + other)
-        elif target.size is not None and target.size not in self.sizes:
-            changes.append(f"resized from {next(iter(self.sizes))}")
-        if self.stacks:
+            changes.append(f"resized from {len(sizes):,} sizes; " + other)
+        elif target.size not in (None, sizes[0]):
+            changes.append(f"resized from {sizes[0]}")
+        if stacks := self.counts["stacks"]:
             other = advice("pages", "channels") + " would join them"
-            changes.append(f"the pages of {counted(self.stacks, 'file')} are samples; " + other)
+            changes.append(f"the pages of {counted(stacks, 'file')} are samples; " + other)
         elif any(len(pages) > 1 for pages in self.catalog.pages.values()):
             changes.append("pages are channels; " + advice("pages", "samples") + " would part them")
-        kind = "colour" if target.channels >= 3 else "grey"
-        recolored = rescaled = 0
-        for one in self.kinds.values():
-            recolored += one.images * ((one.header.bands >= 3) != (target.channels >= 3))
-            rescaled += one.images * (target.bits <= 16 and one.header.bits != target.bits)
-        for number, change in (
-            (0 if target.bands else recolored, f"made {kind}"),
-            (rescaled, f"rescaled to {target.bits} bits"),
-            (self.turned, "turned upright"),
-        ):
-            if number:
-                changes.append(f"{number:,} {change}")
-        changes += self.transparency(target) + self.losses(target)
+        color = "colour" if target.channels >= 3 else "grey"
+        done = Counter({"turned upright": self.counts["turned"]})
+        for kind, raster in self.kinds.items():
+            if not target.bands and (raster.bands >= 3) != (target.channels >= 3):
+                done[f"made {color}"] += self.counts[kind]
+            if raster.bits != target.bits <= 16:
+                done[f"rescaled to {target.bits} bits"] += self.counts[kind]
+        changes += [f"{number:,} {change}" for change, number in done.items() if number]
+        shape = f"as {target.size}" if target.size else f"at their own size, {sizes[0]},"
+        if target.size is None and len(sizes) > 1:
+            shape = f"at their own sizes, {sizes[0]} to {sizes[-1]},"
         depth = f"{target.bits}-bit" if target.bits <= 16 else target.dtype.name
-        shape = (
-            f"at their own {_size_range(self.sizes)},"
-            if target.size is None
-            else f"as {target.size}"
-        )
-        kind = f"in {target.channels} bands" if target.bands else kind
-        text = f"{counted(self.sizes.total(), 'image')} {shape} {depth} {kind}"
+        color = f"in {target.channels} bands" if target.bands else color
+        text = f"{counted(self.sizes.total(), 'image')} {shape} {depth} {color}"
+        changes += self.losses()
         return text + " (" + joined("; ", changes) + ")" if changes else text
 
-    def transparency(self, target: PixelFormat) -> list[str]:
-        """What became of alpha, if it is not a channel."""
-        if not self.transparent or target.channels not in (1, 3):
-            return []
-        done = "dropped" if target.background == "none" else f"laid on {target.background}"
-        text = f"{len(self.transparent):,} with transparency {done}"
-        return [text]
-
-    def losses(self, target: PixelFormat) -> list[str]:
+    def losses(self) -> list[str]:
         """The parts of the files that are not read."""
-        losses: list[str] = []
+        target, losses = self.pixels, list[str]()
+        if target.gaps:
+            marks = some([f"{mark:g}" for mark in self.marks]) or "their mask or alpha"
+            losses.append(f"no data, marked by {marks}, left out; see " + advice("no_data"))
+        if self.transparent and target.channels in (1, 3) and not self.counts["clear"]:
+            done = "dropped" if target.background == "none" else f"laid on {target.background}"
+            kept = "" if self.options.for_model else "; " + advice("channels", target.channels + 1)
+            kept = kept and kept + " keeps it"
+            losses.append(f"{len(self.transparent):,} with transparency {done}" + kept)
         read = target.channels if target.bands else 3
-        for kind in self.kinds.values():
-            bands = kind.header.bands
-            if bands > read or (bands == 2 and not target.bands):
-                first = counted(read if bands > read else 1, "band")
-                losses.append(f"only the first {first} of {bands} in files such as {kind.path}")
-        if self.spare_pages and self.pages == "first":
-            further = counted(self.spare_pages, "further page")
+        for raster in self.kinds.values():
+            if raster.bands > read or (raster.bands == 2 and not target.bands):
+                first = f"{counted(read if raster.bands > read else 1, 'band')} of {raster.bands}"
+                losses.append(f"only the first {first} in files such as {raster.path}")
+        if (spare := self.counts["spare"]) and self.pages == "first":
+            further = counted(spare, "further page")
             losses.append(f"{further} left out, which " + advice("pages", "samples") + " reads")
-        elif self.spare_pages:
-            losses.append(f"{counted(self.spare_pages, 'page')} left out as smaller copies")
-        if self.animated:
-            losses.append(f"only the first frame of {counted(self.animated, 'animation')}")
-        if self.cut:
-            losses.append(f"{self.cut:,} cut to 8 bits, which an RGB TIFF or a PNG would not be")
+        elif spare:
+            losses.append(f"{counted(spare, 'page')} left out as smaller copies")
+        if animated := self.counts["animated"]:
+            losses.append(f"only the first frame of {counted(animated, 'animation')}")
+        if cut := self.counts["cut"]:
+            losses.append(f"{cut:,} cut to 8 bits, which an RGB TIFF or a PNG would not be")
         return losses
-
-
-def _size_range(sizes: Counter[Size]) -> str:
-    smallest, *others = sorted(sizes, key=lambda size: size.pixels)
-    return f"sizes, {smallest} to {others[-1]}" if others else f"size, {smallest}"
 
 
 def _is_data(image: Array) -> bool:
     """Real transparency is mostly all or nothing. A band such as infrared lies in between."""
-    alpha = image[:, :, -1]
+    alpha, lit = image[:, :, -1], image[:, :, :-1].any(axis=2)
+    if lit.any() and alpha.max() < 1:  # never opaque, so a black collar is not counted
+        alpha = alpha[lit]
     return bool(((alpha > 0) & (alpha < 1)).mean() > 0.5)
 
 

@@ -59,7 +59,10 @@ class KnownCodes:
                 known = 0  # it would make two labels one
             return Translation(codes, how, known / sum(totals.values()))
 
-        best = max((tried(*way) for way in self._ways(set(totals))), key=lambda way: way.explained)
+        best = max(
+            (tried(*way) for way in self._ways(totals.keys() - {IGNORED})),
+            key=lambda way: way.explained,
+        )
         return best if best.explained >= ENOUGH else tried("", {})
 
     def by_colors(self) -> dict[int, int]:
@@ -67,7 +70,7 @@ class KnownCodes:
         return {void: VOID if VOID in self.all else IGNORED} | self.by_look
 
     def _ways(self, found: set[int]) -> Iterator[tuple[str, dict[int, int]]]:
-        mark = max(found)
+        mark = max(found, default=0)
         if len(self.classes) == 2 and self.classes[0] == 0 and found == {0, mark}:
             other_kind = mark >= COLOR and not self.by_color
             if mark in (1, 255) or other_kind:

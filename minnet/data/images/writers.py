@@ -1,52 +1,56 @@
-"""Writing predicted masks, alone or laid over their photos. A TIFF is never held whole."""
+"""Writing predictions: masks, overlays and probability maps. A TIFF is never held whole."""
 
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import escape
 
 import numpy as np
 
 from minnet.data.dataset import IGNORED, Array, Label
-from minnet.data.images.catalog import is_tiff, open_image, photo_size
+from minnet.data.images.catalog import Reading, is_tiff, list_images, open_image
 from minnet.data.images.colors import class_colors, palette_entries
 from minnet.data.images.files import JPEG_EXTENSIONS, TIFF_EXTENSIONS, PathLike
-from minnet.data.images.pages import FIRST_PAGE, Pages
+from minnet.data.images.options import ImageOptions
 from minnet.data.images.pixels import PixelFormat, SizeLike, nearest, parse_size
-from minnet.data.images.raster import UPRIGHT, Raster
-from minnet.data.images.tiff import ORIENTATION_TAG
-from minnet.data.windows import Size
+from minnet.data.images.raster import Raster
+from minnet.data.images.tiff import NO_DATA_TAG, open_tiff
+from minnet.data.windows import BLOCK_PIXELS, Size
 from minnet.errors import StorageError, UsageError
 
-SOFTWARE = "minnet"  # by which `minnet predict` tells its own masks from true ones
+SOFTWARE = "minnet"  # by which `minnet predict` tells its own files from photos
 TILE = 256  # the side of a TIFF's tiles
-PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)  # where on Earth a GeoTIFF lies
+METADATA_TAG = 42112  # GDAL's, which names the bands
 
 ReadRows = Callable[[slice], Array]
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The class indices predicted for one image, which need not be in memory."""
+    """One image's class indices or probabilities, which need not be in memory."""
 
     read: ReadRows
     size: Size  # as predicted
     full_size: Size  # as it is to be written
-    photo: PathLike | None = None
-    pages: Pages = FIRST_PAGE
+    photo: Callable[[], Raster] | None = None  # opens it
 
-    def at_full_size(self) -> ReadRows:
-        if self.size == self.full_size:
-            return self.read
+    def delivered(self, probabilities: bool = False) -> ReadRows:
+        """At full size, with -1 or NaN where the photo has no data."""
         down, across = map(nearest, self.size, self.full_size)
+        photo = self.photo and self.photo()
 
         def read(rows: slice) -> Array:
             taken = down[rows]
             part = self.read(slice(taken[0], taken[-1] + 1))
-            return np.asarray(part[np.ix_(taken - taken[0], across)])
+            part = part if probabilities or part.ndim == 2 else part.argmax(axis=2)
+            part = part[np.ix_(taken - taken[0], across)]
+            if photo and photo.has_gaps:
+                part[photo.gaps(rows, self.full_size.whole[1])] = np.nan if probabilities else -1
+            return np.asarray(part)
 
         return read
 
@@ -57,17 +61,20 @@ def write_mask(
     classes: Sequence[Label],
     details: Mapping[str, Any] | None = None,
     size: SizeLike | None = None,
+    *,
+    photo: PathLike | None = None,
 ) -> None:
-    """Write (H, W) class indices as a palette PNG or TIFF of `size`, (height, width).
+    """Write (H, W) class indices as a palette PNG or TIFF, of `size` or to lie over its `photo`.
 
+    Given the photo, the mask has its size, its position on a map and its pixels without data.
     Pixels hold the values that the training masks had, or else the class indices; -1 becomes the
     highest value that no class has. Values above 255 need 16-bit grey, which has no palette.
     """
     if Path(path).suffix.lower() not in (".png", *TIFF_EXTENSIONS):
         raise UsageError(f"a mask is a PNG or a TIFF, so its name must end in .png or .tif: {path}")
-    indices = _checked(indices, classes)
-    own = Size(*indices.shape)
-    page = Prediction(indices.__getitem__, own, own if size is None else parse_size(size))
+    page = _page(path, indices, classes, details or {}, photo, size)
+    if page.photo and page.photo().position.tags and Path(path).suffix.lower() == ".png":
+        raise UsageError(f"a PNG cannot hold the position of {photo}. Name the mask .tif")
     write_masks(path, [page], classes, details or {})
 
 
@@ -79,97 +86,18 @@ def write_overlay(
     details: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the upright photo, at its own size, mixed half and half with its classes' colours."""
-    indices, size = _checked(indices, classes), photo_size(photo_path)
-    if os.path.exists(path) and os.path.samefile(path, photo_path):
-        raise UsageError(f"the overlay would replace the photo {photo_path}. Write it elsewhere")
-    page = Prediction(indices.__getitem__, Size(*indices.shape), size, photo_path)
+    page = _page(path, indices, classes, details or {}, photo_path, None)
     write_overlays(path, [page], classes, details or {})
 
 
-def write_masks(
+def _page(
     path: PathLike,
-    pages: Sequence[Prediction],
+    indices: Array,
     classes: Sequence[Label],
     details: Mapping[str, Any],
-) -> None:
-    """One file, as `write_mask` describes it. Only a TIFF can have several pages."""
-    values = _mask_values(classes, details)
-    values.append(max(set(range(256)) - set(values), default=65_535))  # as an index, -1 is last
-    palette = None
-    if max(values[:-1]) <= 255 and (values[-1] <= 255 or not any(map(_has_ignored, pages))):
-        palette = np.zeros((256, 3), np.uint8)
-        palette[values[:-1]] = class_colors(classes, details)
-    lookup = np.array(values, np.uint16).astype(np.uint16 if palette is None else np.uint8)
-
-    def pixels(page: Prediction) -> ReadRows:
-        indices = page.at_full_size()
-        return lambda rows: lookup[indices(rows)]
-
-    _save(path, pages, pixels, palette)
-
-
-def write_overlays(
-    path: PathLike,
-    pages: Sequence[Prediction],
-    classes: Sequence[Label],
-    details: Mapping[str, Any],
-) -> None:
-    from PIL import Image
-
-    tints = [(*color, 128) for color in class_colors(classes, details)]
-    lookup = np.array([*tints, (0, 0, 0, 0)], np.uint8)  # the last is for -1
-
-    def pixels(page: Prediction) -> ReadRows:
-        assert page.photo is not None
-        raster = open_image(page.photo, page.pages)
-        shown, indices = _shown(raster, details.get("background", "none")), page.at_full_size()
-
-        def read(rows: slice) -> Array:
-            photo, tint = Image.fromarray(shown(rows)), Image.fromarray(lookup[indices(rows)])
-            photo.paste(tint, mask=tint)
-            return np.asarray(photo)
-
-        return read
-
-    _save(path, pages, pixels, None)
-
-
-def is_prediction(path: PathLike) -> bool:
-    """Whether minnet wrote this file."""
-    from PIL.PngImagePlugin import PngImageFile
-    from tifffile import TiffFile
-
-    with suppress(Exception):  # what cannot be read is not minnet's
-        if is_tiff(path):
-            with TiffFile(path) as file:
-                return file.pages.first.software == SOFTWARE
-        with PngImageFile(os.fspath(path)) as image:
-            return image.info.get("Software") == SOFTWARE
-    return False
-
-
-def _shown(raster: Raster, background: str) -> ReadRows:
-    """A photo as RGB bytes. Deeper pixels are stretched over the range that the photo uses."""
-    header = raster.header
-    read, columns = (
-        PixelFormat(None, 3, header.bits, background).reader(raster),
-        header.size.whole[1],
-    )
-    if header.bits == 8:
-        return lambda rows: read(rows, columns)
-    low = high = np.nan
-    for block in header.size.blocks():
-        values = read(*block).ravel()
-        low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
-    factor = 255 / (high - low) if high > low else 0
-    return lambda rows: np.nan_to_num((read(rows, columns) - low) * factor).round().astype(np.uint8)
-
-
-def _has_ignored(page: Prediction) -> bool:
-    return any((page.read(rows) == IGNORED).any() for rows, _ in page.size.blocks())
-
-
-def _checked(indices: Array, classes: Sequence[Label]) -> Array:
+    photo: PathLike | None,
+    size: SizeLike | None,
+) -> Prediction:
     indices = np.asarray(indices)
     if indices.ndim != 2 or indices.dtype.kind not in "iu" or indices.size == 0:
         raise UsageError(
@@ -180,106 +108,186 @@ def _checked(indices: Array, classes: Sequence[Label]) -> Array:
             f"the mask holds {indices.min()} to {indices.max()}, and there are {len(classes)} "
             "classes. Pass class indices, not the labels themselves"
         )
-    return indices
+    own, read = Size(*indices.shape), lambda rows: indices[rows].astype(np.int16)
+    if photo is None:
+        return Prediction(read, own, own if size is None else parse_size(size))
+    if os.path.exists(path) and os.path.samefile(path, photo):
+        raise UsageError(f"this would replace the photo {photo}. Write it elsewhere")
+    no_data = ImageOptions().changed(no_data=details.get("no_data_values")).no_data
+    how = Reading(no_data=no_data, clear_is_gap=not details.get("bands"))
+    raster = open_image(photo, list_images(photo, details.get("pages", "auto"))[0][0], how)
+    if size is not None and parse_size(size) != raster.size:
+        raise UsageError(f"to lie over {photo}, a mask must be {raster.size}. Leave out its size")
+    return Prediction(read, own, raster.size, lambda: raster)
 
 
-def _mask_values(classes: Sequence[Label], details: Mapping[str, Any]) -> list[int]:
+def write_masks(
+    path: PathLike, pages: Sequence[Prediction], classes: Sequence[Label], details: Any
+) -> None:
+    """One file, as `write_mask` describes it. Only a TIFF can have several pages."""
     known = {label: entry.get("value") for label, entry in palette_entries(details).items()}
-    values = [known.get(label) if isinstance(label, str) else label for label in classes]
-    if all(value is not None and value % 1 == 0 and 0 <= value < 65_535 for value in values):
-        return [int(value or 0) for value in values]
-    return list(range(len(classes)))
+    values: Any = [known.get(label) if isinstance(label, str) else label for label in classes]
+    sound = all(value is not None and value % 1 == 0 and 0 <= value < 65_535 for value in values)
+    values = list(map(int, values if sound else range(len(classes))))
+    void = max(set(range(256)) - set(values), default=65_535)
+    blocks = ((page.delivered(), page.full_size.blocks()) for page in pages)
+    has_void = any((read(rows) == IGNORED).any() for read, some in blocks for rows, _ in some)
+    palette = None
+    if max(values) <= 255 and (void <= 255 or not has_void):
+        palette = np.zeros((256, 3), np.uint8)
+        palette[values] = class_colors(classes, details)
+    lookup = np.array([*values, void]).astype("u2" if palette is None else "u1")  # -1 is the last
+
+    def pixels(page: Prediction) -> ReadRows:
+        indices = page.delivered()
+        return lambda rows: lookup[indices(rows)]
+
+    _save(Path(path), pages, pixels, palette, void if has_void else None)
+
+
+def write_overlays(
+    path: PathLike, pages: Sequence[Prediction], classes: Sequence[Label], details: Any
+) -> None:
+    from PIL import Image
+
+    tints = [(*color, 128) for color in class_colors(classes, details)]
+    lookup = np.array([*tints, (0, 0, 0, 0)], np.uint8)  # the last is for -1
+
+    def pixels(page: Prediction) -> ReadRows:
+        assert page.photo is not None
+        shown, indices = _shown(page.photo(), details.get("background", "none")), page.delivered()
+
+        def read(rows: slice) -> Array:
+            photo, tint = Image.fromarray(shown(rows)), Image.fromarray(lookup[indices(rows)])
+            photo.paste(tint, mask=tint)
+            return np.asarray(photo)
+
+        return read
+
+    _save(Path(path), pages, pixels)
+
+
+def write_probabilities(
+    path: PathLike, pages: Sequence[Prediction], classes: Sequence[Label], details: Any
+) -> None:
+    """A float32 TIFF with a band for each class, named after it."""
+    item = '<Item name="DESCRIPTION" sample="{}" role="description">{}</Item>'
+    # GDAL escapes this text twice.
+    items = "".join(item.format(at, escape(escape(str(one)))) for at, one in enumerate(classes))
+    names = f"<GDALMetadata>{items}</GDALMetadata>".encode("ascii", "xmlcharrefreplace")
+    tags = [(METADATA_TAG, "s", 0, names)]
+    _save(Path(path), pages, lambda page: page.delivered(probabilities=True), None, np.nan, tags)
+
+
+def is_prediction(path: PathLike) -> bool:
+    """Whether minnet wrote this file."""
+    from PIL.PngImagePlugin import PngImageFile
+
+    with suppress(Exception):  # what cannot be read is not minnet's
+        if is_tiff(path):
+            with open_tiff(path) as file:
+                return bool(file.pages.first.software == SOFTWARE)
+        with PngImageFile(os.fspath(path)) as image:
+            return image.info.get("Software") == SOFTWARE
+    return False
+
+
+def _shown(raster: Raster, background: str) -> ReadRows:
+    """A photo as RGB bytes. Deeper pixels are stretched over the range that the photo uses."""
+    deep, columns = raster.bits > 8, raster.size.whole[1]
+    read = PixelFormat(None, 3, raster.bits, background, gaps=deep).reader(raster)
+    if not deep:
+        return lambda rows: read(rows, columns)
+    low = high = np.nan
+    for block in raster.size.blocks():
+        values = read(*block).ravel()
+        low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
+    factor = 255 / (high - low) if high > low else 0
+    return lambda rows: np.nan_to_num((read(rows, columns) - low) * factor).round().astype(np.uint8)
 
 
 def _save(
-    path: PathLike,
+    path: Path,
     pages: Sequence[Prediction],
     pixels: Callable[[Prediction], ReadRows],
-    palette: Array | None,
+    palette: Array | None = None,
+    void: float | None = None,
+    tags: Sequence[Any] = (),
 ) -> None:
-    suffix = Path(path).suffix.lower()
+    """Written beside the file and renamed, so that a failure leaves no half of a picture."""
+    from tifffile import TiffWriter
+
+    suffix, partial = path.suffix.lower(), path.with_name(f".{secrets.token_hex(8)}.partial")
     if suffix not in (".png", *JPEG_EXTENSIONS, *TIFF_EXTENSIONS):
         raise UsageError(f"the name of a picture must end in .png, .jpg or .tif: {path}")
-    with _replacing(Path(path)) as partial:
-        if suffix not in TIFF_EXTENSIONS:
-            (page,) = pages
-            _save_picture(partial, page.full_size, pixels(page), palette, suffix == ".png")
-            return
-        from tifffile import TiffWriter
+    tags = [*tags] if void is None else [*tags, (NO_DATA_TAG, "s", 0, str(void))]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if suffix in TIFF_EXTENSIONS:
+            # An ordinary TIFF ends at 4 GiB.
+            each = pixels(pages[0])(slice(0, 1))[0, 0].nbytes
+            big = each * sum(page.full_size.pixels for page in pages) > 3 * 2**30
+            with TiffWriter(partial, bigtiff=big) as file:
+                for page in pages:
+                    place = page.photo().position.tags if page.photo else ()
+                    _add_page(file, page.full_size, pixels(page), palette, [*tags, *place])
+        else:
+            _save_picture(partial, pages[0].full_size, pixels(pages[0]), palette, void, suffix)
+        partial.replace(path)
+        for sidecar, text in (
+            pages[0].photo().position.beside(path).items() if pages[0].photo else ()
+        ):
+            sidecar.write_bytes(text)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
-        # An ordinary TIFF ends at 4 GiB, which three bytes a pixel could pass.
-        big = sum(page.full_size.pixels for page in pages) > 2**30
-        with TiffWriter(partial, bigtiff=big) as file:
-            for page in pages:
-                _add_page(file, page, pixels(page), palette)
 
-
-def _save_picture(path: Path, size: Size, read: ReadRows, palette: Array | None, png: bool) -> None:
+def _save_picture(
+    path: Path, size: Size, read: ReadRows, palette: Array | None, void: Any, suffix: str
+) -> None:
     from PIL import Image
     from PIL.PngImagePlugin import PngInfo
 
-    image = None
+    image = Image.new(Image.fromarray(read(slice(0, 1))).mode, (size.width, size.height))
     for rows, _ in size.blocks():
-        block = Image.fromarray(read(rows))
-        image = image or Image.new(block.mode, (size.width, size.height))
-        image.paste(block, (0, rows.start))
-    assert image is not None
+        image.paste(Image.fromarray(read(rows)), (0, rows.start))
     if palette is not None:
         image.putpalette(palette.tobytes())
     stamp = PngInfo()
     stamp.add_text("Software", SOFTWARE)
-    image.save(path, "PNG" if png else "JPEG", quality=90, pnginfo=stamp)
+    clear = {} if void is None else {"transparency": void}  # map programs take it for no data
+    image.save(path, "PNG" if suffix == ".png" else "JPEG", quality=90, pnginfo=stamp, **clear)
 
 
-def _add_page(file: Any, page: Prediction, read: ReadRows, palette: Array | None) -> None:
-    size, first = page.full_size, read(slice(0, 1))
+def _add_page(file: Any, size: Size, read: ReadRows, palette: Array | None, tags: Any) -> None:
+    first = read(slice(0, 1))
+    floats, bands = first.dtype.kind == "f", first[0, 0].size
+    height = 16 if floats else TILE  # of a row of tiles, which is held whole
 
     def tiles() -> Iterator[Array]:
-        for rows, _ in size.blocks(TILE * size.width):
-            band = np.empty((rows.stop - rows.start, *first.shape[1:]), first.dtype)
-            for part, _ in Size(*band.shape[:2]).blocks():
-                band[part] = read(slice(rows.start + part.start, rows.start + part.stop))
+        for rows, _ in size.blocks(height * size.width):
+            parts = Size(rows.stop - rows.start, size.width).blocks(BLOCK_PIXELS // bands)
+            band = np.concatenate(
+                [read(slice(rows.start + part.start, rows.start + part.stop)) for part, _ in parts]
+            )
             yield from (band[:, left : left + TILE] for left in range(0, size.width, TILE))
 
+    kind = "rgb" if first.ndim == 3 and not floats else "minisblack"
     file.write(
         tiles(),
         shape=(size.height, *first.shape[1:]),
         dtype=first.dtype,
-        tile=(TILE, TILE),
-        photometric="rgb" if first.ndim == 3 else "minisblack" if palette is None else "palette",
+        tile=(height, TILE),
+        photometric=kind if palette is None else "palette",
+        planarconfig="contig" if first.ndim == 3 else None,
         colormap=None if palette is None else palette.T * np.uint16(257),
         compression="zlib",
         compressionargs={"level": 3},  # on a speckled mask the usual 6 is far slower, for 2% less
         software=SOFTWARE,
         metadata=None,
-        extratags=_place(page.photo),
+        extratags=tags,
         maxworkers=1,
     )
-
-
-def _place(photo: PathLike | None) -> list[tuple[Any, ...]]:
-    """The tags that put a GeoTIFF on the map, so that its mask lies over it."""
-    from tifffile import TiffFile
-
-    if photo is None or not is_tiff(photo):
-        return []
-    with TiffFile(photo) as file:
-        tags = file.pages.first.tags
-        if tags.valueof(ORIENTATION_TAG, UPRIGHT) != UPRIGHT:
-            return []
-        return [tags[code].astuple() for code in PLACE_TAGS if code in tags]
-
-
-@contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
-    """Write beside the file and rename, so that a failure leaves no half-written picture."""
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(target)
-    except OSError as error:
-        raise StorageError(f"cannot write {target}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()

@@ -13,7 +13,6 @@ from support import extra
 import minnet
 from minnet.advice import advice_in
 from minnet.data import fit_schema
-from minnet.data.arrays import as_shown
 from minnet.data.images import read_images, read_like, read_photos, read_segmentation
 from minnet.errors import DataError, MinnetWarning
 
@@ -51,8 +50,6 @@ def test_a_drawing_on_a_transparent_background_is_kept(ink, bands, save, tmp_pat
     with Image.open(data.paths[0]) as image:
         given = fit_schema(read_images(tmp_path)).source(image, targets=False).dataset
         np.testing.assert_array_equal(given[0][0], data[0][0])
-        with pytest.warns(MinnetWarning, match="transparency of Pillow images"):
-            as_shown(image)
     assert not read_images(tmp_path, background="none")[0][0].std()
     np.testing.assert_array_equal(
         read_images(tmp_path, channels=bands + 1)[0][0][..., -1] > 0, DISC

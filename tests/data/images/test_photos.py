@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 from support import shared
 
+from minnet.data import fit_schema
 from minnet.data.images import photo_size, read_images, read_like, read_photos
 from minnet.errors import DataError, MinnetWarning, UsageError
 
@@ -183,15 +184,49 @@ def test_white_is_white_at_either_depth(save, tmp_path):
     save("a/8.png", [[0, 128, 255]])
     deep = save("a/16.png", np.array([[0, 128 * 257, 65535]], np.uint16))
     assert [x.ravel().tolist() for x, _ in read_images(tmp_path)] == [[0, 32896, 65535]] * 2
-    with pytest.warns(MinnetWarning, match="trained on 8-bit"):
-        assert own(deep, 1).ravel().tolist() == [0, 128, 255]
+    assert own(deep, 1).ravel().tolist() == [0, 128, 255]
 
 
-def test_dim_16_bit_images_get_a_hint(save, tmp_path, capsys):
-    for brightest in (694, 40_000):
+def test_dim_16_bit_images_are_standardised(save, tmp_path):
+    for brightest, shift in ((693, 492), (40_000, 0)):
         save("a/1.png", np.array([[291, brightest]], np.uint16))
+        assert fit_schema(read_images(tmp_path)).scaling()["input_shift"] == [shift]
+
+
+@pytest.mark.parametrize(("trained", "given"), [("camera", "bytes"), ("bytes", "camera")])
+def test_12_bit_and_8_bit_images_match_only_once_bits_is_given(trained, given, save, tmp_path):
+    levels = {"bytes": np.uint8([[0, 51, 255]]), "camera": np.uint16([[0, 819, 4095]])}
+    for folder, pixels in levels.items():
+        save(f"{folder}/a/1.png", pixels)
+    like = read_images(tmp_path / trained).details()
+    with pytest.raises(DataError, match=r"reach only 4,095.*bits=12"):
+        read_photos(tmp_path / given, like)
+    with pytest.raises(DataError, match="bits=12"):
         read_images(tmp_path)
-        assert ('scale="standard"' in capsys.readouterr().err) == (brightest == 694)
+    np.testing.assert_array_equal(
+        read_photos(tmp_path / given, like, bits=12)[0][0][:, :, 0], levels[trained]
+    )
+    assert [x.ravel().tolist() for x, _ in read_images(tmp_path, bits=12)] == [[0, 819, 4095]] * 2
+
+
+def test_copies_of_an_image_and_pages_of_a_stack_are_groups(save, noise, tmp_path):
+    related = [
+        [f"a/x_jpg.rf.{digit * 32}.jpg" for digit in "01f"],
+        ["a/y.png", "a/y_aug1.png", "a/y_flip_rot90.png", "a/y - Copy (2).png"],
+        ["a/rot1.png"],
+        ["a/z_aug_2019.png"],
+        ["a/z_aug_2020.png"],
+        [f"b/x_jpg.rf.{'2' * 32}.jpg"],
+    ]
+    for name in (name for names in related for name in names):
+        save(name, noise(4, 4))
+    shutil.copy(save("b/1.png", noise(4, 4)), tmp_path / "b/2.png")
+    save("b/s.tif", noise(4, 4), save_all=True, append_images=[Image.fromarray(noise(4, 4))])
+    data, found = read_images(tmp_path), {}
+    for index, key in enumerate(data.groups()):
+        found.setdefault(key, []).append(data.paths.name(index))
+    expected = [*related, ["b/1.png", "b/2.png"], ["b/s.tif"] * 2]
+    assert sorted(found.values()) == sorted(map(sorted, expected))
 
 
 def test_photos_come_from_a_file_a_list_or_a_folder(save, noise, tmp_path):

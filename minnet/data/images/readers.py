@@ -1,0 +1,227 @@
+"""From folders to data sets: each reader detects what the options leave open, and says so."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from minnet.advice import advice, joined, phrase
+from minnet.data.dataset import Dataset, Task
+from minnet.data.images.classes import LabelledPhotos
+from minnet.data.images.doubts import check_classes_left, check_not_swapped
+from minnet.data.images.files import PathLike, Paths, absolute, find_images, find_photos
+from minnet.data.images.folders import classified_names
+from minnet.data.images.labelling import MaskOptions, known_codes
+from minnet.data.images.labels import read_labels
+from minnet.data.images.masklist import guess_pages, list_masks
+from minnet.data.images.options import IMAGE_OPTIONS, OWN, ImageOptions
+from minnet.data.images.pairing import Affix, pair_files
+from minnet.data.images.photos import Photos
+from minnet.data.images.pixels import SizeLike
+from minnet.data.images.segmentation import Segmentation
+from minnet.data.images.survey import Survey
+from minnet.data.images.translation import KnownCodes
+from minnet.errors import UsageError
+from minnet.notices import announce, counted, some
+
+
+def read_images(
+    folder: PathLike,
+    size: SizeLike | None = None,
+    *,
+    channels: int | None = None,
+    bits: int | None = None,
+    pages: str | None = None,
+    background: str | None = None,
+    no_data: Any = None,
+    labels: PathLike | None = None,
+    target: str | int | Sequence[str] | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+) -> LabelledPhotos:
+    """Read a folder that has one subfolder of images per class, or whose labels are in a table.
+
+    size: (height, width), by default the commonest; or "own", which resizes nothing.
+    channels, bits: by default the most that any file has. 32 and 64 bits are floats. 10, 12 or
+        14 says how much of a 16-bit file the camera uses, which matters beside 8-bit files.
+    pages: whether a TIFF's pages are "samples" or "channels", or only the "first" counts.
+    background: "white", "black" or "grey" shows through transparency; "none" drops it.
+    no_data: pixel values that mean no data, besides what the files declare; False for none.
+    labels, target: a table with each image's name and label; the column of the labels, or several
+        columns of 0 and 1. The name may lack its folder, extension and leading zeros.
+    sheet, separator, encoding: for that table, as in `read_table`.
+    """
+    given = _given(locals())
+    if target is not None and labels is None:
+        raise UsageError(advice("target") + " names a column of the table in " + advice("labels"))
+    return _classify(folder, *_image_options(ImageOptions(), given), given)
+
+
+def read_segmentation(
+    images: PathLike,
+    masks: PathLike,
+    ignore: Any = None,
+    size: SizeLike | None = None,
+    colors: PathLike | Mapping[Any, Any] | None = None,
+    groups: PathLike | Mapping[Any, Any] | None = None,
+    *,
+    names: PathLike | Mapping[Any, str] | Sequence[str] | None = None,
+    threshold: int | None = None,
+    palette: str | None = None,
+    mask_suffix: str | None = None,
+    skip_unpaired: bool = False,
+    channels: int | None = None,
+    bits: int | None = None,
+    pages: str | None = None,
+    background: str | None = None,
+    no_data: Any = None,
+) -> Segmentation:
+    """Read images and their masks, paired by file name. The two may share a folder.
+
+    For one image, such as a large TIFF, `images` and `masks` may be the two files. `masks` may
+    also be a file of COCO, CVAT or VIA that outlines the objects of all the images.
+
+    ignore: a mask value, class name or colour, or a list of them; False for none. By default,
+        255 where the other values are class numbers. What a mask declares as no data is ignored
+        as well, unless that is 0.
+    size, channels, bits, pages, background, no_data: as in `read_images`.
+    colors, names: a file or mapping that names the masks' colours, or their values.
+    groups: each new class with its members. What is in no group is ignored.
+    threshold: make black-and-white masks of 0 and 255, white from this grey level up.
+    palette: whether the "indices" or the "colors" of palette masks are the labels.
+    mask_suffix, skip_unpaired: how the masks' names end; leave out files with no partner.
+    """
+    given = _given(locals())
+    options, rest = _image_options(ImageOptions(), given)
+    return _segment(images, masks, options, MaskOptions(**rest), None, given)
+
+
+def read_photos(
+    photos: PathLike | Iterable[PathLike],
+    like: Mapping[str, Any],
+    *,
+    own_size: bool = False,
+    **options: Any,
+) -> Photos:
+    """Read a file, a folder or a list of either, without labels, as a model's data was read.
+
+    `like` is that data's `details()`, or just {"input_shape": [H, W, C]}. With `own_size` nothing
+    is resized. The `options` size, bits, pages, background and no_data are as in `read_images`.
+    """
+    options |= {"size": OWN} if own_size else {}
+    survey = Survey(find_photos(photos), ImageOptions.like(like).changed(**options))
+    if losses := survey.losses():
+        announce("Read as the model's images were: " + joined("; ", losses) + ".")
+    return Photos(survey)
+
+
+def read_like(
+    like: Mapping[str, Any], images: PathLike, masks: PathLike | None = None, **changes: Any
+) -> Photos:
+    """Read labelled folders as the data whose `details()` are `like` was read.
+
+    `changes` are reader options that take the place of the remembered ones.
+    """
+    given = _given({"images": images, "masks": masks, **changes})
+    return _read_with(like, ImageOptions.like(like), given, images, masks)
+
+
+def as_recorded(data: Dataset, details: Mapping[str, Any]) -> Dataset:
+    """`data`, read again if a run whose data had these `details` began with another edition."""
+    if not isinstance(data, Photos) or details.get("reader") != data.reader:
+        return data
+    options, given = ImageOptions.like(details), data.arguments
+    if not (options.former and given):
+        return data
+    size = None if details.get("size") is None else options.size
+    options = replace(options, size=size, white=65_535, for_model=False)
+    return _read_with(details, options, given, given["images"], given.get("masks"))
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A reader's arguments, without those that were left to it."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    given["images"] = absolute(given.pop("folder", None) or given.get("images"))
+    return given | {name: absolute(given[name]) for name in ("masks", "labels") if name in given}
+
+
+def _image_options(
+    options: ImageOptions, given: Mapping[str, Any]
+) -> tuple[ImageOptions, dict[str, Any]]:
+    """The options with what was given for the images, and what was given for their labels."""
+    rest = {key: given[key] for key in given.keys() - {"images", "masks", *IMAGE_OPTIONS}}
+    return options.changed(**{name: given.get(name) for name in IMAGE_OPTIONS}), rest
+
+
+def _read_with(
+    like: Mapping[str, Any],
+    options: ImageOptions,
+    given: Mapping[str, Any],
+    images: PathLike,
+    masks: PathLike | None,
+) -> Photos:
+    options, changes = _image_options(options, given)
+    if masks is None and like.get("reader") == Segmentation.reader:
+        where = phrase("", " (--masks)")
+        raise UsageError(f"this model labels pixels, so {images} needs its masks" + where)
+    if masks is None:
+        remembered = {"target": like.get("target"), "task": like.get("task")}
+        return _classify(images, options, remembered | changes, given)
+    remembered_masks = MaskOptions.like(like)
+    if changes.get("colors"):
+        remembered_masks = replace(remembered_masks, names=None, palette=None, threshold=None)
+    if changes.get("names") or changes.get("threshold"):
+        remembered_masks = replace(remembered_masks, colors=None)
+    # Whoever says what these masks' codes mean is not second-guessed.
+    told = any(changes.get(name) for name in ("colors", "names", "groups", "palette"))
+    known = known_codes(like) if "palette" in like and not told else None
+    return _segment(images, masks, options, replace(remembered_masks, **changes), known, given)
+
+
+def _classify(
+    folder: PathLike, options: ImageOptions, table: dict[str, Any], given: Mapping[str, Any]
+) -> LabelledPhotos:
+    root, column = absolute(folder), None
+    task: Task | None = table.pop("task", None)
+    if labels := table.pop("labels", None):
+        label_of, column = read_labels(labels, find_images(root), task, **table)
+    else:
+        label_of = {name: name.partition("/")[0] for name in classified_names(root)}
+    survey = Survey(Paths(root, sorted(label_of)), options)
+    names = map(survey.catalog.paths.name, range(len(survey.catalog.paths)))
+    data = LabelledPhotos(survey, [label_of[name] for name in names], column)
+    data = data if task in (None, data.task) else data.with_task(task)
+    data.arguments, data.name = given, str(folder)
+    if data.classes is not None:
+        targets = f"{counted(len(data.classes), 'class')}: {some(data.classes, 12)}"
+    elif data.target_names:
+        targets = f"{len(data.target_names)} yes/no labels: {some(data.target_names, 12)}"
+    else:
+        targets = "labels that are quantities (" + advice("task", "classification") + " if not)"
+    announce(f"{folder}: " + survey.summary() + "; " + targets + ".")
+    return data
+
+
+def _segment(
+    images: PathLike,
+    masks: PathLike,
+    image_options: ImageOptions,
+    options: MaskOptions,
+    known: KnownCodes | None,
+    given: Mapping[str, Any],
+) -> Segmentation:
+    options = options.checked()
+    pairs = pair_files(given["images"], given["masks"], options.mask_suffix, options.skip_unpaired)
+    pages = image_options.pages or guess_pages(pairs)
+    survey = Survey(pairs.images, replace(image_options, pages=pages))
+    catalog, names = list_masks(pairs, survey, options.names)
+    check_not_swapped(survey.catalog, catalog)
+    naming = {"images": str(pairs.image_affix), "masks": str(pairs.mask_affix)}
+    data = Segmentation(survey, catalog, naming)
+    data.arguments, data.name = given, str(images)
+    legend = data.label(replace(options, names=names), known)
+    check_classes_left(legend, data.class_counts().counts, masks, for_model=known is not None)
+    named = "" if pairs.mask_affix == Affix() else f" named {pairs.mask_affix}"
+    of_masks = f".\n{masks}: masks{named} of " + legend.summary() + "."
+    announce(f"{images}: " + survey.summary() + of_masks)
+    return data
