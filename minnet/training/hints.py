@@ -12,11 +12,12 @@ from minnet.training.request import Training, training_of
 
 VALUES_PER_WEIGHT = 5  # with fewer targets than this to fit, a net can learn their noise
 LONG_RUN = 100  # epochs: a shorter run has seldom got as far as the noise
-CLEAR_RISE = 1.25  # times the least validation loss
 
 
 def hints(plan: Plan, history: dict[str, list[float]]) -> list[str]:
     request = training_of(plan)
+    if request.recipe.folds:
+        return []
     found = [_overfitting(request, history), _bayes(request, plan.budget)]
     return [hint for hint in found if hint]
 
@@ -30,17 +31,8 @@ def cure_for_divergence(request: Training) -> str:
 
 
 def _overfitting(request: Training, history: dict[str, list[float]]) -> str | None:
-    optimizer, held_out = request.recipe.optimizer, history.get("val_loss")
-    if held_out:
-        if request.keeps_best or not held_out[-1] > CLEAR_RISE * min(held_out):
-            return None
-        return (
-            "This model is likely to overfit: the validation loss was least in epoch "
-            f"{held_out.index(min(held_out)) + 1}, and has risen. "
-            + advice("monitor", "val_loss")
-            + " would keep the best epoch."
-        )
-    restrained = optimizer.regularised or bool(vars(optimizer).get("weight_decay"))
+    optimizer = request.recipe.optimizer
+    restrained = optimizer.regularised or vars(optimizer).get("weight_decay") or request.validation
     long = len(history["loss"]) >= (1 if optimizer.whole_set else LONG_RUN)
     weights = request.network.trained
     if restrained or not long or _values(request) >= VALUES_PER_WEIGHT * weights:

@@ -1,21 +1,26 @@
 """What training returns, and what a callback sees."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from minnet.data import Dataset
 from minnet.engine import Times
+from minnet.errors import MinnetError
 from minnet.memory import format_size
 from minnet.model.model import Model
 from minnet.notices import counted
 from minnet.optim import Optimizer
 from minnet.planning.plans import Plan
 from minnet.planning.summary import table
+from minnet.training.baselines import compared, guess_scores
 from minnet.training.hints import hints
 from minnet.training.request import training_of
 from minnet.training.scores import (
+    Folds,
     Scores,
     describe_part,
     error_table,
@@ -68,6 +73,7 @@ class Run:
     best_epoch: int | None = None  # the one whose weights the model has; None if those are the last
     rank: int = 0  # which worker this process is
     command: str | None = None  # that repeats the run, if the shell began it
+    folds: Folds | None = None  # with them, `history` and `usage` are those of one fit
     _held_out: Scores | None = None  # None if the run diverged
     # The classes that the model's epoch saw and never predicted, where the loop counted that
     _missed: list[int] = field(default_factory=list)
@@ -81,6 +87,18 @@ class Run:
         if self._held_out is None:
             return {}
         return training_scores(self.model, self.plan) | self._held_out
+
+    @cached_property
+    def baselines(self) -> Scores:
+        """To set the scores beside, on the part of the data that judges the model best.
+
+        "guess" always answers with the commonest class or the mean. With folds of a table,
+        "linear" is a linear model on the same folds.
+        """
+        found = {"linear": self.folds.linear} if self.folds and self.folds.linear else {}
+        with suppress(MinnetError):  # the data may have gone since
+            found["guess"] = guess_scores(self.model, _leading_part(self)[1])
+        return found
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update({"scores": {}, "_missed": []} | state)  # minnet 0.1 pickled neither
@@ -195,7 +213,7 @@ def run_summary(run: Run) -> str:
 
 
 def score_lines(run: Run) -> list[str]:
-    """How good the model is, on the fairest data first. Nothing is computed anew for this."""
+    """How good the model is, on the fairest data first."""
     schema, parts = run.model.schema, parts_of(run.plan)
     known = _history_scores(run) | run.scores
     scores = {part: known[part] for part in parts if part in known}
@@ -214,7 +232,19 @@ def score_lines(run: Run) -> list[str]:
         rows = guess_table(scores, schema) + [missed_text(schema, missed)] * bool(missed)
         if "training" in scores:
             rows.append("The training data was scored during the epoch, as the model learnt.")
-    return [f"{lead}:", *(f"  {row}" for row in rows)]
+    return [f"{lead}:", *(f"  {row}" for row in rows + baseline_lines(run))]
+
+
+def baseline_lines(run: Run) -> list[str]:
+    """The model's score beside a guess's and a linear model's, and whether it is any better."""
+    part, data = _leading_part(run)
+    own = (_history_scores(run) | run.scores).get(part)
+    return compared(own, run.baselines, data) if own else []
+
+
+def _leading_part(run: Run) -> tuple[str, Dataset]:
+    part, source = next(iter(parts_of(run.plan).items()))
+    return part, source.dataset
 
 
 def _history_scores(run: Run) -> Scores:

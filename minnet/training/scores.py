@@ -2,20 +2,59 @@
 
 import unicodedata
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from minnet.data import Schema, Source
+from minnet.backend import Array
+from minnet.data import Dataset, Schema, Source
 from minnet.errors import MinnetError
 from minnet.model.model import Model
 from minnet.notices import counted, some, warn
+from minnet.optim import Optimizer
 from minnet.planning.plans import Plan
 from minnet.planning.summary import table
 from minnet.training.request import training_of
 
 Scores = dict[str, dict[str, Any]]  # by part of the data, what `Model.evaluate` gave
 MOST_NAMES = 12  # of targets or classes, in a summary
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One net at one weight decay, trained once for each fold."""
+
+    net: str  # in words
+    optimizer: Optimizer  # with that weight decay
+    loss: float  # out of fold
+
+    def __str__(self) -> str:
+        decay = vars(self.optimizer).get("weight_decay")
+        how = self.optimizer.name + (f" and a weight decay of {decay:.2g}" if decay else "")
+        return f"{self.net}, with {how}: out-of-fold loss {self.loss:.4g}"
+
+
+@dataclass(frozen=True)
+class Folds:
+    """What a run with `folds` tried, and found."""
+
+    count: int  # of folds. A table in date order has one: its latest rows
+    data: Dataset  # the samples in them
+    predictions: Array  # for each row of a table, out of fold: probabilities, or values
+    trials: list[Trial]  # in the order in which they were made
+    chosen: Trial
+    averaged: bool  # the model is the mean of the folds' nets, and not one trained on everything
+    linear: dict[str, Any] | None  # the scores of a linear model on the same folds of a table
+    epochs_run: int  # by this call, over all the fits
+    seconds: float
+
+    def __str__(self) -> str:
+        mean = f"the mean of those {self.count} nets"
+        return (
+            f"Best of {counted(len(self.trials), 'trial')}: {self.chosen}. "
+            f"The model is {mean if self.averaged else 'one such net, trained on all the samples'}."
+        )
 
 
 def held_out_scores(model: Model, plan: Plan) -> Scores:

@@ -106,18 +106,30 @@ def test_a_run_names_its_optimizer_and_hints_at_a_better_recipe(hidden, options,
     assert any(Advice("optimizer", "bayes") in advice_in(hint) for hint in run.hints) == bayes
 
 
-def test_a_validation_loss_that_has_risen_is_pointed_out():
-    options = {"optimizer": "lm", "epochs": 15, "validation": 0.5, "patience": None}
-    run = minnet.train(minnet.feedforward(10), (X, Y), **options)
-    assert advice_in(run.hints[0]) == [Advice("monitor", "val_loss")]
-    kept = minnet.train(minnet.feedforward(10), (X, Y), monitor="val_loss", **options)
-    assert f"least in epoch {kept.best_epoch}," in run.hints[0]
-    assert "overfit" not in str(kept)
-
-
 def test_a_frozen_net_is_scored_in_the_room_of_a_batch_that_is_no_power_of_two():
     net = minnet.Sequential(layers.Conv2d(4), layers.MaxPool(3), layers.Dense())
     data = RANDOM.integers(0, 256, (14, 12, 12, 1), np.uint8), X[:14, 0]
     options = {"batch_size": 3, "epochs": 1, "optimizer": "sgd", "freeze": "encoder"}
     run = minnet.train(net, data, budget=minnet.plan(net, data, **options).minimum, **options)
     assert list(run.scores) == ["training"]
+
+
+def test_the_summary_sets_the_score_beside_a_guess_and_says_when_it_is_no_better():
+    dummy, labels = extra("sklearn.dummy"), (X[:, 0] > 0.5).astype(int)
+    learnt = minnet.train(NET, (X, labels), epochs=20)
+    share = dummy.DummyClassifier().fit(X, labels).score(X, labels)
+    assert learnt.baselines == {"guess": {"accuracy": pytest.approx(share)}}
+    assert f"commonest class gives an accuracy of {share:.1%}" in str(learnt)
+    assert "no better" not in str(learnt)
+    noise = minnet.train(NET, (X[:30], Y[30:, 0]), epochs=20, test=(X[30:], Y[:30, 0]))
+    assert noise.baselines["guess"]["rmse"] == pytest.approx(Y[:30, 0].std())
+    assert "no better than guessing" in str(noise)
+
+
+def test_masks_are_set_beside_a_guess_too():
+    masks = np.zeros((4, 4, 4), int)
+    masks[:, 0] = 1
+    data, net = (np.ones((4, 4, 4, 1)), masks), minnet.Sequential(layers.Conv2d(None, 1))
+    run = minnet.train(net, data, validation=data, epochs=20, optimizer=minnet.SGD(lr=0.5))
+    assert run.baselines["guess"] == {"accuracy": 0.75, "mean_iou": 0.375}
+    assert "mean IoU of 0.375" in str(run) and "no better than guessing" in str(run)
