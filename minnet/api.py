@@ -32,10 +32,11 @@ from minnet.planning.plans import Plan
 from minnet.planning.request import Gradient
 from minnet.runtime.session import open_session
 from minnet.training.keeper import check_folder
-from minnet.training.loop import run_training
+from minnet.training.loop import training_steps
 from minnet.training.peers import Peers
 from minnet.training.recipe import check_net, data_and_loss, request_training
 from minnet.training.run import Run
+from minnet.training.steps import Updates, to_the_end
 from minnet.workers import (
     job_to_join,
     plan_joined,
@@ -55,12 +56,28 @@ def train(net_or_model: Sequential | Model, data: Any, **options: Any) -> Run:
     `workers=4` starts four processes, each with this `budget`. Under mpiexec or srun the call joins
     the ranks of the job instead, unless it says `workers=1`.
     """
+    return to_the_end(_training(net_or_model, data, options, watched=False))
+
+
+@data_as_one
+def steps(net_or_model: Sequential | Model, data: Any, **options: Any) -> Updates:
+    """`train` as a generator, which yields an `Update` after each step.
+
+    Leaving the loop frees the arena, and saves the `checkpoint` if there is one. The model then
+    has its newest weights; if the loop runs to its end, it has those that `train` returns.
+    """
+    return _training(net_or_model, data, options, watched=True)
+
+
+def _training(
+    subject: Sequential | Model, data: Any, options: dict[str, Any], watched: bool
+) -> Updates:
     if job := job_to_join(options.get("workers")):
-        return train_joined(lambda: request_training(net_or_model, data, options), job)
-    request = request_training(net_or_model, data, options)
+        return train_joined(lambda: request_training(subject, data, options), job, watched)
+    request = request_training(subject, data, options)
     if request.resources.workers > 1:
-        return train_locally(plan_worker(request, request.resources.workers))
-    return run_training(make_plan(request, to_run=True), Peers())
+        return train_locally(plan_worker(request, request.resources.workers), watched)
+    return training_steps(make_plan(request, to_run=True), Peers(), watched)
 
 
 @data_as_one

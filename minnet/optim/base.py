@@ -1,9 +1,7 @@
 """What an optimizer declares, and what planning and training offer it in return."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -47,7 +45,6 @@ class Workspace(Protocol):
 
     residents: dict[str, Tensor]
     outside: dict[str, int]  # bytes that will be used outside the arena, by what for
-    streaming: bool  # the gradient, and vectors of the kind "optimizer", are in the spill store
 
     @property
     def xp(self) -> Backend: ...
@@ -68,41 +65,27 @@ class Objective(Protocol):
 
     xp: Backend
     arrays: Mapping[str, Array]  # the residents, by name
-    streaming: bool  # as in the workspace
     trained: int
     at: Position
     settled: bool  # the position and the arena agree, so the run could be saved
 
-    def batches(self) -> AbstractContextManager[Generator[Batch, None, None]]:
-        """The rest of this epoch. As each batch is given, its summed gradient has been queued."""
-
     def whole_set(self, program: str = "training") -> Totals:
         """Sum the loss and its gradient over all the training data. "trial" sums only the loss."""
-
-    def totals(self) -> Totals:
-        """Those of the last batch."""
-
-    def share_of_rate(self) -> float:
-        """What the recipe's schedule leaves of the learning rate, for the batch at hand."""
 
     def run(self, program: str, batch: Batch, **values: Any) -> None:
         """Run a program that the optimizer added. Its kernels find `values` in their batch."""
 
-    def move_statistics(self, samples: int) -> None:
-        """Move batch norm's running statistics towards those of the last batch."""
-
     def take_statistics(self) -> None:
-        """Replace them by those of the last batch, which was all the data."""
+        """Replace batch norm's running statistics by those of the last evaluation."""
 
 
 @dataclass(frozen=True)
-class Optimizer(ABC):
+class Optimizer:
     """Immutable settings, as a frozen dataclass. All state is in the arena and the `Position`."""
 
     whole_set: ClassVar[bool] = False  # each step sees all the data, so there is no batch_size
     # Then "training" sums JᵀJ into "hessian" and Jᵀe into "gradients", and there is a "trial".
     needs_jacobian: ClassVar[bool] = False
-    can_stream: ClassVar[bool] = False  # it can work with its vectors in the spill store
     default_epochs: ClassVar[int] = 10
 
     @property
@@ -132,13 +115,12 @@ class Optimizer(ABC):
         """The standard deviation of a new net's first biases."""
         return 0.0
 
-    @abstractmethod
     def declare(self, workspace: Workspace) -> None:
         """Add this optimizer's residents and programs to the plan."""
 
-    @abstractmethod
     def epoch(self, objective: Objective) -> Generator[None, None, None]:
         """The rest of the current epoch. It yields after each step, where a run can be saved."""
+        raise NotImplementedError
 
     def stop_reason(self, at: Position) -> str | None:
         """Why no further epoch could help, if none could."""

@@ -1,12 +1,15 @@
-"""The training loop: epochs, checkpoints, and the `Run` that comes of them.
+"""From the arguments of `train` to a `Run`, in this order:
 
-loop (epochs, validation, stopping) -> objective (batches for the optimizer)
-                                    -> keeper (when to save) -> checkpoint -> identity (which run)
+recipe      chooses the defaults, splits and scales the data, and makes a `request` to plan
+loop        epochs, validation, the best epoch, and when to stop
+objective   the steps of one epoch; `updating` moves the weights after each batch
+keeper      when to save; `checkpoint` is the file, and `identity` tells one run from another
 """
 
 from minnet.training import former
 from minnet.training.run import Epoch, Run
+from minnet.training.steps import Update
 
-__all__ = ["Epoch", "Run"]
+__all__ = ["Epoch", "Run", "Update"]
 
 former.stand_in()

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,12 +9,10 @@ from typing import Any
 
 from minnet import older
 from minnet.advice import phrase
-from minnet.backend import Array
-from minnet.engine.stored import StoredVector
 from minnet.errors import MinnetError
 from minnet.kernels.totals import Totals
 from minnet.model import container, description
-from minnet.model.container import PIECE, Container, Stored
+from minnet.model.container import Container, Stored
 from minnet.model.files import as_path
 from minnet.model.model_file import CHECKPOINT_FILE, POSITION
 from minnet.nets import Sequential
@@ -25,7 +22,9 @@ from minnet.options import RECIPE, checked
 from minnet.runtime.session import Session
 from minnet.training.identity import DifferentRunError, Identity, progress_differences
 from minnet.training.objective import start_position
-from minnet.training.request import Training
+from minnet.training.peers import Peers
+from minnet.training.request import BEST, Training
+from minnet.training.vectors import Vector
 
 RUN, ROUNDING = "minnet.run", "minnet.rounding"
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
@@ -81,18 +80,37 @@ class Checkpoint:
     def exists(self) -> bool:
         return os.path.lexists(self.path)
 
-    def write(self, session: Session, at: Position, rounding: dict[str, Any]) -> None:
-        position = json.dumps(vars(at), default=lambda scalar: scalar.item())
-        texts = {**self._texts, POSITION: position, ROUNDING: json.dumps(rounding)}
-        container.write(self.path, texts, _state(session, at), session.xp)
+    def write(self, session: Session, peers: Peers, at: Position, rounding: dict[str, Any]) -> None:
+        """Rank 0 writes. The others hand it their shares of the state, in the file's order."""
+        state = self._state(session, peers, at)
+        if peers.rank == 0:
+            position = json.dumps(vars(at), default=lambda scalar: scalar.item())
+            texts = {**self._texts, POSITION: position, ROUNDING: json.dumps(rounding)}
+            container.write(self.path, texts, state, session.xp)
+        elif self.request.shares_state:
+            for name in sorted(state):
+                for _ in state[name].pieces(to_fill=False):
+                    pass
 
-    def read(self, session: Session) -> tuple[Position, dict[str, Any]]:
+    def read(self, session: Session, peers: Peers) -> tuple[Position, dict[str, Any]]:
         """Fill the arena. Returns the position, and the rounding it was reached with."""
         with container.reading(self.path) as file:
             at = self._position(file)
-            for name, vector in _state(session, at).items():
+            for name, vector in self._state(session, peers, at).items():
                 file.read(name, vector, session.xp)
             return at, file.json(ROUNDING)
+
+    def _state(self, session: Session, peers: Peers, at: Position) -> dict[str, Stored]:
+        """The file holds each vector whole, so that any number of workers can resume from it."""
+        workload, state = session.layout.workload, {}
+        for name, tensor in (workload.residents | workload.stored).items():
+            if tensor.kind == "optimizer" and self.request.shares_state:
+                state[name] = Vector(session, name).for_a_file(workload.trained, peers)
+            elif tensor.kind in ("weights", "optimizer") and not tensor.constant:
+                state[name] = Vector(session, name).for_a_file(tensor.size, Peers())
+        if at.best_epoch is None:
+            state.pop(BEST, None)
+        return state
 
     def position(self) -> Position | None:
         """Where the run would resume, or None from the start. It raises what resuming would."""
@@ -126,36 +144,6 @@ class Checkpoint:
                 tuple(differences),
             )
         return replace(Position(**saved), totals=Totals(*saved["totals"]))
-
-
-@dataclass(frozen=True)
-class _Spilled(Stored):
-    """A vector in the spill store. It passes through `array` a piece at a time."""
-
-    vector: StoredVector
-
-    def pieces(self, to_fill: bool) -> Iterator[Array]:
-        for start in range(0, self.shape[0], len(self.array)):
-            piece = self.array[: self.shape[0] - start]
-            if not to_fill:
-                self.vector.read(start, piece)
-            yield piece
-            if to_fill:
-                self.vector.write(start, piece)
-
-
-def _state(session: Session, at: Position) -> dict[str, Stored]:
-    state = {
-        name: Stored(session.arrays[name], tensor.shape)
-        for name, tensor in session.layout.workload.residents.items()
-        if tensor.kind in ("weights", "optimizer") and not tensor.constant
-    }
-    for name, vector in session.stored.items():
-        if (tensor := vector.tensor).kind == "optimizer":
-            state[name] = _Spilled(session.spare(tensor.dtype, PIECE), tensor.shape, vector)
-    if at.best_epoch is None:
-        state.pop("best weights", None)
-    return state
 
 
 def _is_position(saved: dict[str, Any], request: Training) -> bool:

@@ -23,6 +23,7 @@ BETWEEN_STEPS = 180.0  # seconds from one save to the next within an epoch
 # An epoch is always saved if this many seconds have passed since the last save. Quicker ones are
 # saved while all the saving so far has taken no more than a grace period plus a share of the run.
 QUICK_EPOCHS, GRACE, SHARE = 1.0, 0.2, 0.05
+DUE = "due"  # a reason to save, beside the name of a signal
 
 
 def check_folder(plan: Plan) -> Position | None:
@@ -90,7 +91,7 @@ class Saver(Keeper):
 
     def resume(self) -> None:
         if self.checkpoint.exists():
-            self.at, self.earlier_rounding = self.checkpoint.read(self.session)
+            self.at, self.earlier_rounding = self.checkpoint.read(self.session, self.peers)
         self.saved = str(self.at)
         if self.peers.agree(self.saved) != self.saved:
             raise StorageError(
@@ -124,18 +125,20 @@ class Saver(Keeper):
 
     def rescue(self) -> None:
         # Part of a first epoch is not kept: mending a bad file would make it a different run's.
-        if self.peers.rank == 0 and self.at.epoch and not self.signals.urgent:
+        # Nor can workers save a state that they share out, now that one of them may be gone.
+        whole = self.peers.rank == 0 and not self.checkpoint.request.shares_state
+        if whole and self.at.epoch and not self.signals.urgent:
             with suppress(MinnetError):  # the failure at hand matters more
                 self._save()
                 self._announce_saved()
 
     def _pause(self, due: bool) -> None:
         """A point at which the run can be saved, and ended."""
-        pending = self.signals.pending
-        name = self.peers.agree(signal.Signals(pending).name if pending else None)
-        if due or name:
-            self._save()
+        pending, wish = self.signals.pending, DUE if due and self.peers.rank == 0 else None
+        name = self.peers.agree(signal.Signals(pending).name if pending else wish)
         if name:
+            self._save()
+        if name and name != DUE:
             self.peers.agree(None)  # one worker's end may end them all, so wait for the save
             self._announce_saved()
             self.signals.deliver(signal.Signals[name])
@@ -143,10 +146,10 @@ class Saver(Keeper):
                 raise KeyboardInterrupt
 
     def _save(self) -> None:
-        if self.peers.rank or self.saved == str(self.at):
+        if self.saved == str(self.at):
             return
         began = monotonic()
-        self.checkpoint.write(self.session, self.at, self.rounding)
+        self.checkpoint.write(self.session, self.peers, self.at, self.rounding)
         self.saved, self.saved_when = str(self.at), monotonic()
         self.seconds_saving += self.saved_when - began
 

@@ -1,8 +1,7 @@
-"""The loss over the training data, as an optimizer sees it: by batches, or all at once."""
+"""The loss over the training data, and the steps that lower it: by batches, or all at once."""
 
 import math
 from collections.abc import Generator, Mapping
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,18 @@ from minnet.engine import Batch
 from minnet.errors import DataError
 from minnet.kernels.blocks import ceil_div
 from minnet.kernels.totals import COUNTS, Totals
-from minnet.optim import Position
+from minnet.optim import Descent, Diverged, Optimizer, Position
 from minnet.runtime.session import Session
 from minnet.training.peers import Peers
 from minnet.training.request import Training
+from minnet.training.updating import Controls, gradient_limit
+from minnet.training.vectors import Vector
 
 MOMENTUM = 0.1  # of batch norm's running statistics
 HORIZON = 10  # steps that such an average looks back
 NO_WEIGHT = "no training sample has a label with any class weight"
+
+Steps = Generator[Totals, None, None]  # each batch's, once its step is taken and could be saved
 
 
 def start_position(request: Training) -> Position:
@@ -28,93 +31,92 @@ def start_position(request: Training) -> Position:
 
 
 class TrainingLoss:
-    """The `Objective` of optim/base.py, where its methods are described."""
+    """Runs the programs of a session. For SCG and LM it is the `Objective` of optim/base.py."""
 
     def __init__(self, request: Training, session: Session, peers: Peers, at: Position) -> None:
         self.request, self.session, self.peers, self.at = request, session, peers, at
-        self.xp, self.trained, self.settled = session.xp, request.network.trained, True
+        self.xp, self.trained, self.recipe = session.xp, request.network.trained, request.recipe
         self.arrays: Mapping[str, Array] = session.arrays
-        # The weights end with batch norm's running statistics, and the gradient with the batch's.
-        self.running = self.arrays["weights"][self.trained + request.network.frozen :]
-        self.streaming = bool(session.stored)
-        self.seen = self.arrays["gradients"][0 if self.streaming else self.trained :]
+        self.settled = True  # the position and the arena agree, so the run could be saved
         self.samples, self.size = len(request.source), request.batch
         self.steps_per_epoch = ceil_div(self.samples, self.size)
         self.order = np.empty(self.samples, np.intp) if request.lists_order else None
         self.own = peers.share(self.samples)
         self.counts: Array = None  # of each class's guesses in this epoch, if they are counted
+        self.last_gradient = "gradients", 1.0  # its vector, and the factor that makes it the mean's
         self.preloaded = "input" in self.arrays
         if self.preloaded and self.own:
             with session.feed(request.source, self.own) as feed, self.xp.in_thread():
                 feed.read(*(self.arrays[name][: len(self.own)] for name in ("input", "targets")))
 
-    def batches(self) -> closing[Generator[Batch, None, None]]:
-        return closing(self._batches())
+    def epoch(self) -> Steps:
+        """The rest of the current epoch."""
+        optimizer = self.recipe.optimizer
+        return (
+            self._descend(optimizer) if isinstance(optimizer, Descent) else self._search(optimizer)
+        )
 
-    def whole_set(self, program: str = "training") -> Totals:
-        batch = self._batch(self.samples)
-        if self.preloaded:
-            self.session.run(program, batch)
-        else:
-            with self.session.feed(self.request.source, self.own) as feed:
-                self.session.run(program, batch, feed=feed)
-        totals = self.totals()
-        if not totals.weight:
-            raise DataError(NO_WEIGHT + ", so there is no loss to lower")
+    def gradients(self) -> dict[str, Array]:
+        """Copies of those behind the last step, keyed like `state_dict()`."""
+        name, factor = self.last_gradient
+        flat = Vector(self.session, name).to_host(self.trained)
+        return self.request.network.state_dict(np.multiply(flat, factor, out=flat), True)
+
+    # By batches
+
+    def _descend(self, optimizer: Descent) -> Steps:
+        at = self.at
+        at.rates[at.epoch :] = [optimizer.rate(at.epoch)]
+        with self.session.feed(self.request.source, self._own_samples(), at.epoch) as feed:
+            for start in range(at.batch * self.size, self.samples, self.size):
+                batch = self._batch(min(self.size, self.samples - start))
+                with self.xp.in_thread():
+                    self.session.run("training", batch, feed=feed)
+                    totals = self._update(optimizer, batch.total)
+                yield totals
+
+    def _update(self, optimizer: Descent, samples: int) -> Totals:
+        at, xp, controls = self.at, self.xp, self.arrays["controls"]
+        lr, own = at.rates[at.epoch] * self._share_of_rate(), self.peers.share(self.trained)
+        limit = gradient_limit(optimizer, lr, self.request.network.dtype)
+        xp.upload(np.array(Controls(lr, at.updates + 1, self._momentum(samples), limit)), controls)
+        self.settled = False
+        self.session.run("update", Batch(1, 1), own=own)
+        outcome, totals = Controls(*xp.on_host(controls).tolist()), self._totals()
+        if outcome.go:
+            self.peers.all_gather(self.arrays["weights"][: self.trained])
+            at.updates, at.totals = at.updates + 1, at.totals.plus(totals)
+            self.last_gradient = "gradients", outcome.scale
+        elif totals.weight:  # a batch with no label teaches nothing, but does no harm
+            self.settled = True
+            finite = math.isfinite(totals.loss)
+            raise Diverged("the next step would overflow" if finite else "the loss is not finite")
+        at.batch += 1
+        self.settled = True
         return totals
 
-    def totals(self) -> Totals:
-        if self.request.counts_in_training:
-            counts = self.session.sums((COUNTS,))[COUNTS]
-            self.counts = counts if self.counts is None else self.counts + counts
-        return self.session.totals()
-
-    def share_of_rate(self) -> float:
+    def _share_of_rate(self) -> float:
         """Half a cosine, from 1 at the first step to 0 after the last (Loshchilov and Hutter)."""
-        recipe, steps = self.request.recipe, self.steps_per_epoch
-        if recipe.schedule is None:
+        if self.recipe.schedule is None:
             return 1.0
-        progress = (self.at.epoch * steps + self.at.batch) / (recipe.epochs * steps)
+        steps = self.steps_per_epoch
+        progress = (self.at.epoch * steps + self.at.batch) / (self.recipe.epochs * steps)
         return (1 + math.cos(math.pi * progress)) / 2
 
-    def run(self, program: str, batch: Batch, **values: Any) -> None:
-        batch.count = 1  # its steps run once, not for each sample
-        self.session.run(program, batch, **values)
-
-    def move_statistics(self, samples: int) -> None:
-        """As PyTorch does, but never let the average be staler than it need be.
+    def _momentum(self, samples: int) -> float:
+        """As in PyTorch, but batch norm's running average is never staler than it need be.
 
         Once its first horizon has passed, it forgets the untrained net and starts afresh; and it
         looks back no further than one epoch, since older batches hold no other samples.
         """
-        if not len(self.running):
-            return
-        momentum, since = MOMENTUM, self.at.updates - HORIZON
-        if since >= 0:
-            momentum = max(MOMENTUM, samples / min(self.samples, (since + 1) * self.size))
-        with self.xp.in_thread():
-            self.xp.multiply(self.seen, momentum, out=self.seen)
-            self.xp.multiply(self.running, 1 - momentum, out=self.running)
-            self.xp.add(self.running, self.seen, out=self.running)
-
-    def take_statistics(self) -> None:
-        if len(self.running):
-            self.xp.copyto(self.running, self.seen)
-
-    def _batches(self) -> Generator[Batch, None, None]:
-        with self.session.feed(self.request.source, self._own_samples(), self.at.epoch) as feed:
-            for start in range(self.at.batch * self.size, self.samples, self.size):
-                batch = self._batch(min(self.size, self.samples - start))
-                self.session.run("training", batch, feed=feed)
-                yield batch
-
-    def _batch(self, samples: int) -> Batch:
-        share = self.peers.share(samples)
-        return Batch(len(share), samples, share.start, self.at.updates, self.request.recipe.seed)
+        since = self.at.updates - HORIZON
+        if since < 0:
+            return MOMENTUM
+        return max(MOMENTUM, samples / min(self.samples, (since + 1) * self.size))
 
     def _own_samples(self) -> Any:
         """What this process has yet to read in this epoch, in order."""
-        order, recipe, done = self.order, self.request.recipe, self.at.batch * self.size
+        order, recipe, done = self.order, self.recipe, self.at.batch * self.size
         if order is None:
             return range(done, self.samples)
         order.fill(1)
@@ -130,3 +132,45 @@ class TrainingLoss:
             order[kept : kept + len(share)] = order[start + share.start : start + share.stop]
             kept += len(share)
         return order[:kept]
+
+    # All at once
+
+    def _search(self, optimizer: Optimizer) -> Steps:
+        for _ in optimizer.epoch(self):
+            # SCG keeps minus the mean gradient. LM sums Jᵀe, which is half that of Σe².
+            of_lm = "gradients", 2 / self.at.totals.weight
+            self.last_gradient = of_lm if optimizer.needs_jacobian else ("downhill", -1.0)
+            yield self.at.totals
+
+    def whole_set(self, program: str = "training") -> Totals:
+        batch = self._batch(self.samples)
+        if self.preloaded:
+            self.session.run(program, batch)
+        else:
+            with self.session.feed(self.request.source, self.own) as feed:
+                self.session.run(program, batch, feed=feed)
+        totals = self._totals()
+        if not totals.weight:
+            raise DataError(NO_WEIGHT + ", so there is no loss to lower")
+        return totals
+
+    def run(self, program: str, batch: Batch, **values: Any) -> None:
+        batch.count = 1  # its steps run once, not for each sample
+        self.session.run(program, batch, **values)
+
+    def take_statistics(self) -> None:
+        """The weights end with batch norm's running statistics, the gradient with the batch's."""
+        if count := self.request.network.statistics:
+            self.xp.copyto(self.arrays["weights"][-count:], self.arrays["gradients"][-count:])
+
+    # For both
+
+    def _batch(self, samples: int) -> Batch:
+        share = self.peers.share(samples)
+        return Batch(len(share), samples, share.start, self.at.updates, self.recipe.seed)
+
+    def _totals(self) -> Totals:
+        if self.request.counts_in_training:
+            counts = self.session.sums((COUNTS,))[COUNTS]
+            self.counts = counts if self.counts is None else self.counts + counts
+        return self.session.totals()

@@ -13,15 +13,18 @@ from minnet.kernels.blocks import ceil_div
 from minnet.model import Model
 from minnet.model.shapes import network_for
 from minnet.nets import heads, jacobian
+from minnet.optim import Descent
 from minnet.options import Recipe
 from minnet.planning.inputs import room_for
 from minnet.planning.layout import Layouts
 from minnet.planning.plans import Plan
 from minnet.planning.request import Request
 from minnet.planning.workload import BYTE, EXCHANGE_BYTES, Workload
+from minnet.training.updating import add_update
 
 SAVED_BYTES_PER_COLUMN = 256  # its scaling as 32 characters, of which a save makes 8 copies
 SPLIT_BYTES_PER_SAMPLE = 20  # to sort the samples by class, beyond the indices that stay
+BEST, STATE = "best weights", "optimizer"  # as `force=` names them
 FOR_CLASSES = "these targets are classes"
 
 
@@ -107,6 +110,14 @@ class Training(Request):
         return self.recipe.monitor != "last"
 
     @property
+    def shares_state(self) -> bool:
+        """Whether each worker keeps only its slice of the optimizer's state."""
+        optimizer = self.recipe.optimizer
+        return (
+            self.resources.workers > 1 and isinstance(optimizer, Descent) and bool(optimizer.state)
+        )
+
+    @property
     def counts_in_training(self) -> bool:
         """Validation counts each class's guesses. Without it, masks repay counting in training."""
         return len(self.network.output_shape) == 3 and self._guesses and not self.validation
@@ -131,29 +142,29 @@ class Training(Request):
         return ways
 
     def make_layouts(self) -> Layouts:
-        if self.recipe.optimizer.can_stream:
-            return self._with_state_kept_or_spilled()
+        """With the long vectors in the arena; and if the budget is too small, with them spilled."""
+        vectors = [BEST] * self.keeps_best + [STATE] * isinstance(self.recipe.optimizer, Descent)
+        force = dict(self.resources.force)
+        choices = {name: force.pop(name, None) for name in vectors}
+        for name, choice in choices.items():
+            if choice not in (None, KEEP, SPILL):
+                raise UsageError(f"force: the {name} can be kept or spilled, not {choice!r}")
+        training = replace(self, resources=replace(self.resources, force=force))._training
+        spilled = [name for name in vectors if choices[name] == SPILL]
+        free = [name for name in vectors if self.resources.spill and not choices[name]]
         # Where every step sees the same samples, and they are one chunk, one reading is enough.
         small = room_for(self.source, self.share) <= self.resources.backend.chunk_bytes
         whole = (self.resources.chunk_size or self.share) >= self.share
-        free = "input" not in self.resources.force and "targets" not in self.resources.force
-        hold = self.recipe.optimizer.whole_set and small and whole and free
-        return Layouts(self._training(), self._training(preload=True) if hold else None)
+        hold = self.recipe.optimizer.whole_set and small and whole
+        preloaded = hold and not force.keys() & {"input", "targets"}
+        return Layouts(
+            training(spilled),
+            training(spilled, preload=True) if preloaded else None,
+            partial(training, spilled + free) if free else None,
+        )
 
-    def _with_state_kept_or_spilled(self) -> Layouts:
-        force = dict(self.resources.force)
-        choice = force.pop("optimizer", None)
-        if choice not in (None, KEEP, SPILL):
-            raise UsageError(f"force: the optimizer can be kept or spilled, not {choice!r}")
-        request = replace(self, resources=replace(self.resources, force=force))
-        streamed = partial(request._training, streaming=True)
-        if choice == SPILL:
-            return Layouts(streamed())
-        free = self.resources.spill and not choice
-        return Layouts(request._training(), streamed=streamed if free else None)
-
-    def _training(self, preload: bool = False, streaming: bool = False) -> Workload:
-        workload = Workload(self.purpose, self.network, self.resources, streaming)
+    def _training(self, spilled: list[str], preload: bool = False) -> Workload:
+        workload = Workload(self.purpose, self.network, self.resources, STATE in spilled)
         if self.recipe.optimizer.needs_jacobian:
             workload.add_least_squares(self.source, self.share, preload)
         else:
@@ -165,9 +176,13 @@ class Training(Request):
                 preload,
                 self.counts_in_training,
             )
-        self.recipe.optimizer.declare(workload)
+        if isinstance(self.recipe.optimizer, Descent):
+            add_update(workload, self.recipe.optimizer, self.recipe.clip)
+        else:
+            self.recipe.optimizer.declare(workload)
         if self.keeps_best:
-            workload.vector("best weights", "weights", self.network.size)
+            home = workload.stored if BEST in spilled else workload.residents
+            home[BEST] = replace(workload.weights, name=BEST)
         if self.resources.workers > 1:
             sums = (t.nbytes for t in workload.residents.values() if t.kind == "gradients")
             largest = max(*sums, self.network.size * self.network.dtype.itemsize, 64)

@@ -11,7 +11,7 @@ import sys
 
 from minnet.errors import UsageError, require
 from minnet.planning.plans import Plan
-from minnet.training.run import Run
+from minnet.training.steps import Updates
 from minnet.workers.collective import PURPOSE
 from minnet.workers.fitting import plan_worker
 from minnet.workers.joined import job_to_join, plan_joined, train_joined
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 
-def train_locally(plan: Plan) -> Run:
+def train_locally(plan: Plan, watched: bool) -> Updates:
     """Follow a plan on workers of this process's own."""
     if sys.platform == "win32":
         raise UsageError(
@@ -38,4 +38,4 @@ def train_locally(plan: Plan) -> Run:
         require(module, "mpi", PURPOSE)
     from minnet.workers.local import direct
 
-    return direct(plan)
+    return direct(plan, watched)

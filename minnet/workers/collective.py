@@ -35,6 +35,7 @@ class Errand(IntEnum):
     OBJECT = -4  # to an agreement, with a reason
     FAILED = -5
     LEFT = -6  # its script has ended
+    SHARE = -7
 
 
 def start_mpi() -> Any:
@@ -92,10 +93,8 @@ class MpiPeers(Peers):
 
     def _add_piece(self, piece: Array, stripes: Array) -> None:
         """Each rank collects one stripe of every rank's piece, adds them, and hands out the sum."""
-        edges = [rank * len(piece) // self.size for rank in range(self.size + 1)]
-        counts = [edges[rank + 1] - edges[rank] for rank in range(self.size)]
-        whole = [piece, (counts, edges[:-1])]
-        own = piece[edges[self.rank] : edges[self.rank + 1]]
+        whole, share = self._by_rank(piece), self.share(len(piece))
+        own = piece[share.start : share.stop]
         rows = stripes[: self.size * len(own)].reshape(self.size, len(own))  # (rank, element)
         self._wait(self.comm.Ialltoallv(whole, [rows, len(own)]))
         np.add(rows[0], rows[1], out=own)
@@ -103,11 +102,21 @@ class MpiPeers(Peers):
             np.add(own, row, out=own)
         self._wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, whole))
 
-    def broadcast(self, array: Array) -> None:
+    def all_gather(self, vector: Array) -> None:
+        self._meet(Errand.SHARE)
+        self._wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, self._by_rank(vector)))
+        self.mid_exchange = False
+
+    def _by_rank(self, vector: Array) -> list[Any]:
+        """As MPI takes a vector that is cut into the ranks' shares."""
+        shares = [self.share(len(vector), rank) for rank in range(self.size)]
+        return [vector, ([len(share) for share in shares], [share.start for share in shares])]
+
+    def broadcast(self, array: Array, root: int = 0) -> None:
         data = array.reshape(-1, copy=False).view(np.uint8)
         self._meet(Errand.BROADCAST)
         for start in range(0, len(data), _PIECE):
-            self._wait(self.comm.Ibcast(data[start : start + _PIECE], root=0))
+            self._wait(self.comm.Ibcast(data[start : start + _PIECE], root=root))
         self.mid_exchange = False
 
     def agree(self, reason: str | None) -> str | None:

@@ -16,9 +16,9 @@ from minnet.backend import system
 from minnet.errors import MissingExtraError, UsageError, WorkerError
 from minnet.notices import announce, warn
 from minnet.planning.plans import Plan
-from minnet.training.loop import run_training
+from minnet.training.loop import training_steps
 from minnet.training.request import Training
-from minnet.training.run import Run
+from minnet.training.steps import Updates
 from minnet.workers.collective import MpiPeers, Told, start_mpi
 from minnet.workers.failure import Failure, name_worker
 from minnet.workers.fitting import plan_worker
@@ -40,7 +40,7 @@ def plan_joined(request: Training, job: Launch) -> Plan:
     return plan_worker(together, job.on_this_machine)
 
 
-def train_joined(make_request: Callable[[], Training], job: Launch) -> Run:
+def train_joined(make_request: Callable[[], Training], job: Launch, watched: bool) -> Updates:
     """Whatever goes wrong on one rank, from reading the options on, is raised on all."""
     alone = " To train in this process alone, give " + advice("workers", 1) + "."
     try:
@@ -59,9 +59,11 @@ def train_joined(make_request: Callable[[], Training], job: Launch) -> Run:
     try:
         with _training, _quiet(peers.rank):
             request = make_request()
-            run = run_training(_plan_together(request, peers), peers)
+            run = yield from training_steps(_plan_together(request, peers), peers, watched)
             peers.agree(None)  # rank 0 has written its last file
             return run
+    except GeneratorExit:  # every rank has left its loop, and that is no failure
+        raise
     except Told as told:
         raise told.error from None
     except BaseException as error:

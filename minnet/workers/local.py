@@ -4,7 +4,7 @@ import sys
 import tempfile
 import warnings
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,30 +18,30 @@ from minnet.model.model import Model
 from minnet.notices import announce, warn
 from minnet.planning.plans import Plan
 from minnet.runtime.progress import progress_bar
-from minnet.training.callbacks import call_back
 from minnet.training.keeper import check_folder
 from minnet.training.request import Training, training_of
 from minnet.training.run import Epoch, Run
 from minnet.training.signals import HeldSignals, Terminated
+from minnet.training.steps import Update, Updates, call_back, offer
 from minnet.workers import messages
 from minnet.workers.crew import Crew
 from minnet.workers.failure import Failure
 from minnet.workers.parcel import Parcel, load_reply, pack
 
 
-def direct(plan: Plan) -> Run:
+def direct(plan: Plan, watched: bool) -> Updates:
     """With a checkpoint, Ctrl-C and SIGTERM take effect when the workers have saved and ended."""
     check_folder(plan)
     saving, signals = plan.request.resources.checkpoint is not None, HeldSignals(speaks=True)
     try:
         with ExitStack() as stack:
-            parcel = _write_parcel(plan, stack)
+            parcel = _write_parcel(plan, watched, stack)
             if saving:
                 stack.enter_context(signals)
             crew = stack.enter_context(Crew(plan.workers, parcel.descriptors))
             director = Director(plan, crew, parcel.classes, stack)
             try:
-                return director.serve(signals)
+                return (yield from director.serve(signals))
             except Exception:
                 if saving:
                     director.let_rank_0_save()
@@ -53,7 +53,7 @@ def direct(plan: Plan) -> Run:
         raise
 
 
-def _write_parcel(plan: Plan, stack: ExitStack) -> Parcel:
+def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> Parcel:
     request = training_of(plan)
     resources = request.resources
     settled = replace(resources, budget=plan.budget, threads=resources.most_threads, callbacks=())
@@ -61,6 +61,7 @@ def _write_parcel(plan: Plan, stack: ExitStack) -> Parcel:
         replace(request, resources=settled, start=None),
         _starting_weights(request),
         callbacks=bool(resources.callbacks),
+        watched=watched,
     )
     folder = _folder(resources.spill_folder)
     try:
@@ -105,17 +106,28 @@ class Director:
         request = training_of(self.plan)
         return Model(request.network, request.schema, self.resources.backend, request.recipe.loss)
 
-    def serve(self, signals: HeldSignals) -> Run:
-        passed_on = False
+    def serve(self, signals: HeldSignals) -> Updates:
+        passed_on = left = False
         while self.unfinished:
             for rank in self.crew.ready():
-                self._act(rank, self._receive(rank))
+                message = self._receive(rank)
+                if not isinstance(message, messages.StepTaken):
+                    self._act(rank, message)
+                    continue
+                self._receive_weights()
+                try:
+                    yield from offer(Update(*astuple(message), self.model, self._gradients))
+                except GeneratorExit:  # the workers have yet to save and end
+                    left = True
+                self._answer(messages.STOP if left else messages.GO)
             if signals.pending and not passed_on and 0 in self.crew.processes:
                 passed_on = True
                 with suppress(psutil.Error):  # rank 0 saves, and stops the others
                     self.crew.processes[0].terminate()
-        assert self.run
         self.crew.dismiss()
+        if left:
+            raise GeneratorExit
+        assert self.run
         return replace(self.run, model=self.model, plan=self.plan)
 
     def let_rank_0_save(self) -> None:
@@ -158,9 +170,20 @@ class Director:
         self._receive_weights()
         shown = replace(epoch, model=self.model)
         epoch.stop_reason = call_back(self.resources.callbacks, shown)
+        self._answer(epoch)
+
+    def _answer(self, answer: object) -> None:
+        """With the weights, which the user may have edited."""
         with suppress(OSError):  # a death is reported at the next read
-            self.crew.connections[0].send(epoch)
+            self.crew.connections[0].send(answer)
             messages.send_array(self.crew.connections[0], self.model.vector)
+
+    def _gradients(self) -> dict[str, Array]:
+        try:
+            self.crew.connections[0].send(messages.GRADIENTS)
+            return dict(self.crew.connections[0].recv())
+        except (EOFError, OSError):
+            raise self.crew.lost(0) from None
 
     def _show(self, message: object) -> None:
         match message:

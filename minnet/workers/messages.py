@@ -10,6 +10,7 @@ from minnet.training.request import Training
 from minnet.training.run import Epoch, Run
 
 GRACE = 3.0  # seconds for a worker to finish a checkpoint and end by itself
+GRADIENTS, GO, STOP = "gradients", "go", "stop"
 _PIECE = 2**18
 
 
@@ -20,6 +21,7 @@ class Work:
     request: Training  # with the budget and threads settled, and no callbacks or starting model
     start: Array | None  # that model's weights
     callbacks: bool
+    watched: bool  # the caller wants each step
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,15 @@ class EpochEnded:
     """The weights follow. The caller answers with the epoch and weights as callbacks left them."""
 
     epoch: Epoch  # without its model
+
+
+@dataclass(frozen=True)
+class StepTaken:
+    """The weights follow. The caller may ask for GRADIENTS, and then sends GO or STOP, and weights."""
+
+    number: int
+    epoch: int
+    loss: float
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
@@ -23,8 +23,9 @@ from minnet.advice import message_of
 from minnet.backend import Array
 from minnet.model.model import Model
 from minnet.planning.plans import Plan
-from minnet.training.loop import run_training
-from minnet.training.run import Epoch
+from minnet.training.loop import training_steps
+from minnet.training.run import Epoch, Run
+from minnet.training.steps import Update, Updates
 from minnet.workers import messages
 from minnet.workers.collective import MpiPeers, Told, unlink_shared_memory
 from minnet.workers.crew import alive
@@ -65,6 +66,17 @@ class Caller:
             messages.receive_array(self.connection, epoch.model.vector)
             epoch.history.update(answer.history)
             epoch.stop_reason = answer.stop_reason
+
+    def show(self, update: Update) -> str | None:
+        """Returns a reason to stop if the caller has left its loop."""
+        with self.lock, suppress(EOFError, OSError):
+            taken = messages.StepTaken(update.number, update.epoch, update.loss)
+            self.tell(taken, update.model.vector)
+            while (answer := self.connection.recv()) == messages.GRADIENTS:
+                self.connection.send(update.gradients())
+            messages.receive_array(self.connection, update.model.vector)
+            return messages.STOP if answer == messages.STOP else None
+        return None
 
 
 class LocalPeers(MpiPeers):
@@ -171,14 +183,30 @@ def _train(work: messages.Work, peers: LocalPeers, caller: Caller) -> None:
     assert resources.budget is not None
     layout = request.layouts.within(resources.budget)
     assert layout, "the caller has made the same plan"
-    run = run_training(Plan(request, layout, resources.budget), peers)
+    updates = training_steps(Plan(request, layout, resources.budget), peers, work.watched)
+    run = _shown(updates, peers, caller)
     peers.agree(None)
     sys.stdout.flush()
     sys.stderr.flush()
-    if peers.rank == 0:
+    if run and peers.rank == 0:
         caller.tell(messages.Finished(_without(run, "model", "plan")), run.model.vector)
     else:
         caller.tell(messages.Finished(None))
+
+
+def _shown(updates: Updates, peers: LocalPeers, caller: Caller) -> Run | None:
+    """Let the caller see each step. There is no run if it leaves its loop early."""
+    with closing(updates):
+        while True:
+            try:
+                update = next(updates)
+            except StopIteration as end:
+                run: Run = end.value
+                return run
+            stop = peers.agree(caller.show(update) if peers.rank == 0 else None)
+            peers.broadcast(update.model.vector)  # which the caller may have edited
+            if stop:
+                return None
 
 
 def _without(record: Any, *names: str) -> Any:

@@ -253,3 +253,31 @@ def test_workers_train_a_net_that_branches_from_a_model_with_its_encoder_frozen(
     for key, array in alone.state_dict().items():
         np.testing.assert_allclose(shared.state_dict()[key], array, atol=1e-12)
     np.testing.assert_array_equal(shared.state_dict()["3.weight"], start.state_dict()["3.weight"])
+
+
+SHARED = {"optimizer": "adam", "clip": 0.5, "batch_size": 8, "dtype": "float64"}
+
+
+def test_each_worker_keeps_its_slice_of_the_state_and_any_number_resumes(tmp_path):
+    alone = minnet.train(NET, (X, Y), epochs=3, **SHARED)
+    first = minnet.train(NET, (X, Y), epochs=1, workers=3, checkpoint=tmp_path, **SHARED)
+    assert first.plan.buffer("mean").shape == (-(-alone.model.network.trained // 3),)
+    spilled = {"workers": 2, "force": {"optimizer": "spill"}}
+    for epochs, options in ((2, spilled), (3, {})):
+        with pytest.warns(minnet.MinnetWarning, match="workers was"):
+            run = minnet.train(NET, (X, Y), epochs=epochs, checkpoint=tmp_path, **SHARED, **options)
+        assert len(run.usage) == 1
+    np.testing.assert_allclose(run.model.vector, alone.model.vector, rtol=0, atol=1e-8)
+
+
+def test_steps_come_from_workers_and_leaving_the_loop_saves(tmp_path):
+    seen = {1: [], 2: []}
+    for count, found in seen.items():
+        folder = tmp_path / str(count)
+        for step in minnet.steps(NET, (X, Y), workers=count, checkpoint=folder, **SHARED):
+            step.model.vector[:4] = 0.5
+            found.append([step.loss, *step.gradients()["0.weight"].flat, *step.model.vector])
+            if step.number == 3:
+                break
+        assert minnet.load(folder).vector.tobytes() == step.model.vector.tobytes()
+    np.testing.assert_allclose(seen[2], seen[1], rtol=0, atol=1e-8)

@@ -1,0 +1,49 @@
+"""Measures what each epoch takes, and tells the user if it mostly waits for data."""
+
+from time import perf_counter
+
+from minnet.backend import system
+from minnet.engine import Times
+from minnet.notices import announce
+from minnet.planning.plans import Plan
+from minnet.runtime.session import Session
+from minnet.training.run import Usage
+
+STARVED = 0.3  # of an epoch spent on data, past which the user is told
+# Asking the system for the resident bytes would slow an epoch of fewer seconds, so few of them ask.
+BRIEF, READ_EVERY = 0.02, 10
+
+
+class Meter:
+    def __init__(self, plan: Plan, session: Session, speaks: bool) -> None:
+        self.plan, self.session, self.speaks = plan, session, speaks
+        self.usage: list[Usage] = []
+
+    def start(self) -> None:
+        self.before = vars(self.session.times).copy()
+        self.started, self.cpu = perf_counter(), system.cpu_seconds()
+
+    def stop(self, epoch: int) -> None:
+        seconds = max(perf_counter() - self.started, 1e-9)
+        spent = Times(
+            **{use: now - self.before[use] for use, now in vars(self.session.times).items()}
+        )
+        cpu = (system.cpu_seconds() - self.cpu) / seconds
+        skip = seconds < BRIEF and len(self.usage) % READ_EVERY
+        resident = self.usage[-1].resident if skip else system.resident_bytes()
+        self.usage.append(Usage(seconds, spent, resident, cpu, self.session.xp.readings()))
+        if self.speaks and seconds > 1 and spent.data > STARVED * seconds:
+            self.speaks = False  # once is enough
+            announce(
+                f"Data loading is the bottleneck: {spent.data / seconds:.0%} of epoch {epoch} went "
+                f"to waiting for samples. {self._cure()}."
+            )
+
+    def _cure(self) -> str:
+        if not self.plan.request.source.slow:  # nothing is decoded, so nothing is read ahead
+            return "The net is so small that copying rows rivals it; arrays in memory are quickest"
+        if not self.plan.request.resources.prefetch:
+            return "Leave prefetch on"
+        if not self.plan.prefetch:
+            return "A larger budget would leave room to read ahead"
+        return "Smaller files or a faster disk would help"
