@@ -26,7 +26,8 @@ from minnet.planning.workload import Workload
 UPDATE_COST = 200  # operations per weight, for the planner
 SPILLED_PIECES = 16  # at least, so that spilling saves most of the memory, however small the net
 KEPT_PIECES = 4  # at least, so that the working copy of a piece costs little
-SHORTEST_SPILLED, SHORTEST_KEPT = 2**10, 2**14  # elements: shorter pieces are mostly overhead
+SHORTEST_KEPT = 2**14  # elements: shorter pieces are mostly overhead
+SHORTEST_SPILLED = 2**8  # and a multiple of this lies aligned, so its sum rounds as a kept one's
 FLUSH_EVERY = 64  # steps
 CLIP_EPSILON = 1e-6  # as in PyTorch's clip_grad_norm_
 
@@ -57,7 +58,7 @@ def add_update(workload: Workload, optimizer: Descent, clip: float | None) -> No
     size, dtype = network.trained, network.dtype
     own = ceil_div(size, workload.resources.workers)
     block = workload.xp.block_bytes // dtype.itemsize
-    short = min(block, size, max(ceil_div(size, SPILLED_PIECES), SHORTEST_SPILLED))
+    short = min(block, size, ceil_div(size, SPILLED_PIECES * SHORTEST_SPILLED) * SHORTEST_SPILLED)
     piece = even_step(own, min(block, max(ceil_div(size, KEPT_PIECES), SHORTEST_KEPT)))
     # Only clipping lets the gradient's length into the result. Its sum must then be cut one way.
     measured = short if spilled or clip else size
@@ -169,7 +170,7 @@ def _update(
     work: Array,
     **state: Array,
 ) -> None:
-    """Move this job's pieces of the worker's own slice. The state's first element is the slice's."""
+    """Move this job's pieces of the worker's own slice, which is all that the state covers."""
     own, stored = job.batch.values["own"], job.batch.values["stored"]
     numbers = job.share(ceil_div(len(own), piece))
     starts = range(own.start, own.stop, piece)[numbers.start : numbers.stop]

@@ -65,7 +65,7 @@ class EpochEnded:
 
 @dataclass(frozen=True)
 class StepTaken:
-    """The weights follow. The caller may ask for GRADIENTS, and then sends GO or STOP, and weights."""
+    """The weights follow. The caller may ask for GRADIENTS, then sends GO or STOP and weights."""
 
     number: int
     epoch: int

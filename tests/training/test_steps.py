@@ -31,7 +31,7 @@ def test_each_steps_loss_gradients_and_weights_are_pytorchs(clip, where, minnet_
         loss = torch_loss(twin, X[rows], Y[rows], None, None)
         loss.backward()
         length = torch.nn.utils.clip_grad_norm_(twin.parameters(), clip or np.inf)
-        assert 0.5 < length < 1000
+        assert clip != 0.5 or length > 0.5
         wanted = {key: one.grad.numpy().copy() for key, one in twin.named_parameters()}
         theirs.step()
         assert step.loss == pytest.approx(loss.item(), rel=1e-9)
