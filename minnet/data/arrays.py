@@ -154,7 +154,10 @@ def as_shown(x: Any, background: Any = None) -> Any:
     grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data and background != "none":
         under = pillow.new("RGBA", image.size, background or "white")
-        image = pillow.alpha_composite(under, image.convert("RGBA"))
+        drawn = image.convert("RGBA")
+        image = pillow.alpha_composite(under, drawn)
+        if background is None and image.tobytes() == under.tobytes() and drawn.getbbox():
+            raise DataError("a Pillow image is white on transparent. Lay it on a dark background")
     return np.asarray(image.convert("L" if grey else "RGB"))
 
 

@@ -100,7 +100,7 @@ def _is_raw_table(x: Array, model: Schema | None) -> bool:
         return x.ndim in (1, 2) and x.size > 0
     if model is None or x.ndim != 2 or x.shape[1:] == model.input_shape:
         return False
-    return x.shape[1] == len(model.columns)
+    return bool(x.shape[1] == len(model.columns))
 
 
 def _in_order(y: Any, names: tuple[str, ...]) -> Any:

@@ -1,6 +1,5 @@
 """The one record of what was done to the training data, which all later data goes through."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from minnet.advice import phrase
 from minnet.data.dataset import Array, Dataset, Label, TargetForm, Task
-from minnet.data.layout import Column, Layout
+from minnet.data.layout import Column, Layout, numbers_in
 from minnet.data.saved import checked_fields, vector_to_json
 from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
@@ -90,10 +89,7 @@ class Schema:
     @cached_property
     def markers(self) -> Array | None:
         """Each number that meant a missing cell, (markers, inputs); NaN where it does not apply."""
-        values = []
-        for text in self.details.get("table", {}).get("missing", ()):
-            with suppress(ValueError):
-                values.append(float(text.replace(",", ".")))
+        values = numbers_in(self.details.get("table", {}).get("missing", ()))
         if not values:
             return None
         numeric = [column.kind == "number" for column in self.columns for _ in column.input_names]

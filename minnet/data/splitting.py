@@ -152,11 +152,17 @@ def _latest(times: Array, groups: Array | None, fraction: float) -> Array | None
     if groups is not None:  # a group is as old as its first sample
         times = least_of_each(groups, times)[groups]
     moments, counts = np.unique(times, return_counts=True)
-    if len(moments) == 1:
-        announce("No row, or group of related rows, begins after the others, so they are drawn.")
+    wanted, later = fraction * len(times), len(times) - np.cumsum(counts)[:-1]
+    if groups is not None:  # where nearly all begin together, the few others are no fair test
+        later = np.where(
+            (wanted / 2 <= later) & (later <= len(times) * (1 + fraction) / 2), later, 0
+        )
+    if not later.any():
+        announce(
+            "Too few rows, or groups of related rows, begin after the rest, so some are drawn."
+        )
         return None
-    later = len(times) - np.cumsum(counts)[:-1]
-    held: Array = times > moments[np.abs(later - fraction * len(times)).argmin()]
+    held: Array = times > moments[np.where(later, np.abs(later - wanted), np.inf).argmin()]
     announce(
         f"The latest {held.sum():,} of {counted(len(times), 'row')} are held out, as suits rows "
         "in date order; " + advice("split", "random") + " overrides."
@@ -211,4 +217,4 @@ def _place_in_class(labels: Array) -> Array:
     """For each sample, the share of its class that comes before it."""
     order = np.argsort(labels, kind="stable")
     before = np.argsort(order) - np.searchsorted(labels[order], labels)
-    return before / _class_sizes(labels)
+    return np.divide(before, _class_sizes(labels))

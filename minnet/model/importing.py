@@ -82,7 +82,9 @@ def _reordered(
     moved: dict[str, Array] = {}
     sites = model.network.sites
     for places, from_the_end in ((inputs, sites), (outputs, sites[::-1])):
-        for site in from_the_end if places is not None else ():
+        if places is None:
+            continue
+        for site in from_the_end:
             mixes = isinstance(site.layer, Conv2d | Dense)
             readers = [other for other in sites if site.inputs[0] in other.inputs]
             branches = len(site.inputs) > 1 or (places is inputs and len(readers) > 1)

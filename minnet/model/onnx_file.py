@@ -128,8 +128,9 @@ def _resized(writer: Writer, schema: Schema, size: Size, x: str, missing: str) -
         for axis, side in ((3, size.width), (2, size.height)):
             before = op("Shape", values, start=0, end=axis), op("Shape", values, start=axis + 1)
             shape = op("Concat", before[0], [side], before[1], axis=0)
-            filtering = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
-            values = op("Resize", values, "", "", shape, **filtering)
+            values = op(
+                "Resize", values, "", "", shape, mode="linear", antialias=1, exclude_outside=1
+            )
             values = op("Floor", op("Add", values, np.array(0.5))) if rounding else values
         return op("Transpose", values, perm=CHANNELS_LAST)
 

@@ -86,6 +86,13 @@ def test_a_plot_replaces_no_image_or_mask(cli, segmenter):
         assert "an input" in cli(line, status=2).err
 
 
+def test_predictions_carry_their_row_and_identifier(cli, table):
+    fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=20)
+    Path("new.csv").write_text("id,a,b\n007,2,0\n,,\n=A1,-2,0\n9,2,1\n")
+    rows = [["2", "007", "up"], ["4", "'=A1", "down"], ["5", "9", "up"]]
+    assert parsed(cli(f"predict {MODEL} new.csv").out) == [["row", "id", "kind"], *rows]
+
+
 def test_a_row_far_outside_the_training_data_is_marked_and_counted(cli, table):
     fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=1)
     Path("new.csv").write_text("a,b\n1,3\n0,5000\n-1,0\n")

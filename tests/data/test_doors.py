@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from support import extra
 
@@ -84,8 +85,37 @@ def test_images_that_training_resized(size, deep, tmp_path):
     data = minnet.read_images(tmp_path / "set", size=size)
     model = minnet.build(minnet.feedforward(4), data, scale="standard")
     wanted = model.predict_proba(tmp_path / "set")
-    exported = by_onnx(model, images.reshape(4, 29, 37, -1), tmp_path)
-    np.testing.assert_allclose(exported, wanted, atol=1e-3)
+    raw = images.reshape(4, 29, 37, -1)
+    answers = {
+        "array": model.predict_proba(raw),
+        "Pillow": model.predict_proba([Image.fromarray(image) for image in images]),
+        "ONNX": by_onnx(model, raw, tmp_path),
+    }
+    for door, answer in answers.items():
+        np.testing.assert_allclose(answer, wanted, atol=1e-3, err_msg=door)
+
+
+@pytest.mark.parametrize("size", [None, (7, 9)])
+@pytest.mark.parametrize(
+    ("dtype", "mark", "tag"),
+    [
+        (np.float32, -9999, "-9999"),
+        (np.float32, np.finfo(np.float32).min, "-3.40282e+38"),
+        (np.uint16, 65535, "65535"),
+        (np.uint8, 0, "0"),
+    ],
+)
+def test_images_with_pixels_that_hold_no_data(dtype, mark, tag, size, tmp_path):
+    raw = RANDOM.integers(0, 200, (4, 20, 24, 3)).astype(dtype)
+    raw[:, :6], raw[:, 10, 10, 0] = mark, mark
+    for index, image in enumerate(raw):
+        path = tmp_path / "set" / str(index // 2) / f"{index}.tif"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(path, image, photometric="rgb", extratags=[(42113, "s", 0, tag, True)])
+    model = minnet.build(minnet.feedforward(4), minnet.read_images(tmp_path / "set", size=size))
+    wanted = model.predict_proba(tmp_path / "set")
+    np.testing.assert_allclose(model.predict_proba(raw), wanted, atol=1e-5)
+    np.testing.assert_allclose(by_onnx(model, raw, tmp_path), wanted, atol=2e-3)
 
 
 NORMED = Sequential(layers.BatchNorm(), layers.Dense(4), layers.Dense(), layers.BatchNorm())

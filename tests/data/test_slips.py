@@ -77,6 +77,16 @@ def test_pillow_images_are_read_as_their_files_are(tmp_path):
             np.testing.assert_array_equal(model.forward([image]), model.forward(path))
 
 
+def test_transparent_pillow_images_are_laid_on_white_unless_that_hides_them():
+    model, ink = minnet.build(minnet.cnn((2,)), (IMAGES, LABELS)), MASKS[0] == 0
+    black, white = (np.dstack([np.full((8, 8, 3), level), ink * 255]) for level in (0, 255))
+    shown = np.where(ink[..., None], 0, white[..., :3])
+    drawing = Image.fromarray(black.astype(np.uint8))
+    np.testing.assert_array_equal(model.forward(drawing), model.forward(shown))
+    with pytest.raises(DataError, match="white on transparent"):
+        model.forward(Image.fromarray(white.astype(np.uint8)))
+
+
 def test_a_folder_is_scored_as_the_training_folder_was_read(tmp_path):
     for index, image in enumerate(IMAGES):
         (tmp_path / str(index % 2)).mkdir(exist_ok=True)
@@ -113,9 +123,9 @@ def test_pandas_pairs():
     x, y = frame[["a", "b"]], frame[["c", "d"]]
     model = fit(minnet.feedforward(2), (x, y))
     assert model.evaluate((x, y[["d", "c"]]))["mse"] == model.evaluate((x, y))["mse"]
-    with pytest.warns(MinnetWarning, match="paired by position"):
+    with pytest.raises(DataError, match="different orders"):
         fit(minnet.feedforward(2), (x[::-1], y))
-    with pytest.warns(MinnetWarning, match="'d' is also an input"):
+    with pytest.raises(DataError, match="'d' is an input too"):
         fit(minnet.feedforward(2), (frame, frame["d"]))
     with pytest.raises(DataError, match="a dict"):
         model.predict({"a": 1, "b": 2})

@@ -126,6 +126,22 @@ def test_the_latest_rows_part_no_group():
     assert apart(patients, rest, part) and part.indices.tolist() == list(range(98, 119))
 
 
+def test_groups_that_begin_together_are_drawn():
+    shops, days = np.r_[np.arange(119) % 10, 10], np.arange(120) // 10
+    rest, part = split(Known(X[:, 0], shops, days), 0.2)
+    assert apart(shops, rest, part) and len(part) > 10
+
+
+def test_training_on_a_dated_table_is_scored_on_its_latest_rows(tmp_path):
+    days, y = np.datetime64("2020-01-01") + np.arange(120), X[:, 0] + np.arange(120) / 10
+    rows = (f"{day},{x},{value}" for day, x, value in zip(days, X[:, 0], y, strict=True))
+    (tmp_path / "t.csv").write_text("\n".join(["day,x,y", *rows]))
+    data = minnet.read_table(tmp_path / "t.csv")
+    run = minnet.train(minnet.feedforward(2), data, validation=0.25, epochs=2)
+    errors = run.model.predict(data)[90:] - y[90:]
+    assert run.scores["validation"]["mse"] == pytest.approx(np.mean(errors**2), rel=1e-4)
+
+
 def test_rows_are_drawn_as_if_nothing_were_known_of_them():
     known = Known(LABELS, np.arange(120) // 4, np.arange(120))
     drawn = split(known, 0.2, 3, split="rows")[1]
