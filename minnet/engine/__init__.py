@@ -2,19 +2,20 @@
 
 steps      tensors, and the steps that read and write them
 program    cuts the steps into passes, and fixes how many samples each kernel call gets
-schedule   the records that the next two fill in: ops, buffers and passes
-scheduler  lists the ops of each pass, with whatever is recomputed, spilled or loaded
+schedule   the records that the next two fill in: entries, buffers and passes
+scheduler  lists each pass's steps, with whatever is recomputed, spilled or loaded
 lifetimes  gives each buffer a size, a first step and a last
-bands      how a pass rolls down an image that is too large to hold
-choices    searches for tensors worth recomputing or spilling
 planner    finds the fastest schedule that packs into the budget
-executor   runs a schedule in an arena, with tasks, threads, replay, overlap and rolling
+runner     turns a schedule into calls on views of the arena, and makes them
+
+The rest can wait: choices (what to recompute or spill), bands (images too large to hold), views,
+threads, recording, stored (vectors in the spill store), and debug with watched.
 """
 
-from minnet.engine.executor import Executor, Times
-from minnet.engine.planner import Allowed, Ladder, packed_peak
+from minnet.engine.planner import Allowed, Planner, packed_peak
 from minnet.engine.program import Program
-from minnet.engine.schedule import Buffer, Op, Schedule
+from minnet.engine.runner import Runner, Times
+from minnet.engine.schedule import Buffer, Entry, Schedule
 from minnet.engine.steps import KINDS, Band, Batch, Job, Scratch, Step, Tensor
 from minnet.engine.threads import Team
 
@@ -24,11 +25,11 @@ __all__ = [
     "Band",
     "Batch",
     "Buffer",
-    "Executor",
+    "Entry",
     "Job",
-    "Ladder",
-    "Op",
+    "Planner",
     "Program",
+    "Runner",
     "Schedule",
     "Scratch",
     "Step",

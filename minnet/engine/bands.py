@@ -1,10 +1,10 @@
 """Works out how a pass rolls down an image that is too large to hold, a band of rows at a time.
 
-At each *tick* every op makes the next `band_rows` rows of its outputs. A convolution needs rows
-below those that it makes, so it runs a few rows behind the op before it: that is its *lag*. The
-rows that it needs from earlier ticks are *carried* over. With bands of 4 rows and a 3x3 filter:
+For each band, every step makes the next `band_rows` rows of its outputs. A convolution needs rows
+below those that it makes, so it runs a few rows behind the step before it: that is its *lag*. The
+rows that it needs from earlier bands are *carried* over. With bands of 4 rows and a 3x3 filter:
 
-    tick                0        1        2
+    band                0        1        2
     read, lag 0         0-3      4-7      8-11
     conv, lag 1         0-2      3-6      7-10     made from rows 0-3, 2-7 and 6-11
 
@@ -14,11 +14,62 @@ twice, and each comes from the same pixels as in the whole image, so there is no
 
 from collections.abc import Iterator
 
-from minnet.engine.schedule import Buffer, Pass
-from minnet.engine.steps import Step, Tensor
+from minnet.engine.schedule import Buffer, Entry, Pass, Schedule
+from minnet.engine.steps import Band, Step, Tensor
 
 
-def program_lags(steps: list[Step]) -> dict[Step, int]:
+def add_windows(schedule: Schedule) -> dict[Buffer, int]:
+    """In passes that take bands, shrink each image's buffer to the rows that are in use.
+
+    Returns how many rows behind each image is read, in the last such pass to read it.
+    """
+    lags = _least_lags(schedule.program.steps)
+    behind: dict[Buffer, int] = {}
+    for pass_ in (pass_ for pass_ in schedule.passes if pass_.banded):
+        _assign_lags(pass_, lags)
+        behind |= _looking_back(pass_)
+        for buffer in (e.buffers[tensor] for e in pass_.loop for tensor in e.step.outputs):
+            tensor = buffer.tensor
+            if tensor.band_rows and not buffer.whole_batch:
+                carried = behind[buffer] - lag_of(buffer) if buffer in behind else 0
+                buffer.window = carried + tensor.band_rows
+                if carried:
+                    shape = (carried, *tensor.shape[1:])
+                    rows = Tensor(f"{tensor.name} carried", shape, tensor.dtype, tensor.kind)
+                    buffer.carry = Buffer(rows, pass_.loop[0], pass_.loop[-1])
+                    schedule.buffers.append(buffer.carry)
+    return behind
+
+
+def lag_of(buffer: Buffer) -> int:
+    """How many of its own rows behind it is written."""
+    return buffer.first.lag * buffer.first.step.scale(buffer.tensor)
+
+
+def band_numbers(pass_: Pass) -> range:
+    """From the first at which any step reaches the image, to the last at which one is in it."""
+    entries = [entry for entry in pass_.loop if entry.step.band_rows]
+    first = min(entry.lag // entry.step.band_rows for entry in entries)
+    return range(first, max(-(-(e.step.height + e.lag) // e.step.band_rows) for e in entries))
+
+
+def band_at(entry: Entry, number: int) -> Band | None:
+    """The rows that an entry makes for the band of that number. None if they miss the image."""
+    step = entry.step
+    top = number * step.band_rows - entry.lag
+    top, bottom = max(0, top), min(step.height, top + step.band_rows)
+    halos = (min(above, top * step.scale(tensor)) for tensor, above, _ in _images_read(step))
+    return Band(top, bottom - top, step.height, max(halos, default=0)) if top < bottom else None
+
+
+def is_interior(entry: Entry, number: int) -> bool:
+    """Whether the band of that number, with its halo, is clear of the image's top and bottom."""
+    step = entry.step
+    top, margin = number * step.band_rows - entry.lag, max(map(max, step.halo.values()), default=0)
+    return margin < top and top + step.band_rows + margin < step.height
+
+
+def _least_lags(steps: list[Step]) -> dict[Step, int]:
     """The least lag of each step, were they all in one pass. This fixes where its bands are cut."""
     lags: dict[Step, int] = {}
     made: dict[Tensor, int] = {}  # each image's lag, in its own rows
@@ -33,48 +84,36 @@ def program_lags(steps: list[Step]) -> dict[Step, int]:
     return lags
 
 
-def assign_lags(one: Pass, lags: dict[Step, int]) -> None:
-    """Run each op as late as its readers allow, so that few rows are carried between ticks.
+def _assign_lags(pass_: Pass, lags: dict[Step, int]) -> None:
+    """Run each step as late as its readers allow, so that few rows are carried between bands.
 
     Where a step's bands are cut decides its rounding. So unless it is cheap, which means that it
     rounds each element alone, it moves only by whole bands, whichever pass repeats it.
     """
     latest: dict[Buffer, int] = {}  # the largest lag, in its own rows, that its readers allow
-    ops = [op for op in one.loop if op.step.band_rows]
-    for op in reversed([op for op in ops if op.role != "spill"]):
-        step, usual = op.step, lags.get(op.step, 0)
-        wanted = [tensor for tensor in step.outputs if op.buffers[tensor] in latest]
-        op.lag = min((latest[op.buffers[t]] // step.scale(t) for t in wanted), default=usual)
+    entries = [entry for entry in pass_.loop if entry.step.band_rows]
+    for entry in reversed([entry for entry in entries if entry.role != "spill"]):
+        step, buffers, usual = entry.step, entry.buffers, lags.get(entry.step, 0)
+        wanted = [tensor for tensor in step.outputs if buffers[tensor] in latest]
+        entry.lag = min((latest[buffers[t]] // step.scale(t) for t in wanted), default=usual)
         if not (step.cheap or step.transfer):
-            op.lag -= (op.lag - usual) % step.band_rows
+            entry.lag -= (entry.lag - usual) % step.band_rows
         for tensor, _, below in _images_read(step):
-            buffer, limit = op.buffers[tensor], op.lag * step.scale(tensor) - below
-            latest[buffer] = min(limit, latest.get(buffer, limit))
-    for op in ops:
-        if op.role == "spill":  # it takes the rows that have just been made
-            op.lag = lag_of(op.buffers[op.step.inputs[0]])
+            limit = entry.lag * step.scale(tensor) - below
+            latest[buffers[tensor]] = min(limit, latest.get(buffers[tensor], limit))
+    for entry in entries:
+        if entry.role == "spill":  # it takes the rows that have just been made
+            entry.lag = lag_of(entry.buffers[entry.step.inputs[0]])
 
 
-def lag_of(buffer: Buffer) -> int:
-    """How many of its own rows behind the tick it is written."""
-    return buffer.first.lag * buffer.first.step.scale(buffer.tensor)
-
-
-def looking_back(one: Pass) -> dict[Buffer, int]:
-    """For each image that the pass reads: how many rows behind the tick it is still needed."""
+def _looking_back(pass_: Pass) -> dict[Buffer, int]:
+    """For each image that the pass reads: how many rows behind it is still needed."""
     behind: dict[Buffer, int] = {}
-    for op in one.loop:
-        for tensor, above, _ in _images_read(op.step):
-            buffer, rows = op.buffers[tensor], op.lag * op.step.scale(tensor) + above
+    for entry in pass_.loop:
+        for tensor, above, _ in _images_read(entry.step):
+            buffer, rows = entry.buffers[tensor], entry.lag * entry.step.scale(tensor) + above
             behind[buffer] = max(rows, behind.get(buffer, rows))
     return behind
-
-
-def ticks(one: Pass) -> range:
-    """From the first at which any op reaches the image, to the last at which one is still in it."""
-    ops = [op for op in one.loop if op.step.band_rows]
-    first = min(op.lag // op.step.band_rows for op in ops)
-    return range(first, max(-(-(op.step.height + op.lag) // op.step.band_rows) for op in ops))
 
 
 def _images_read(step: Step) -> Iterator[tuple[Tensor, int, int]]:

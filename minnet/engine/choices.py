@@ -1,22 +1,22 @@
-"""Chooses which tensors to recompute or spill, so that less is stored between passes.
+"""Chooses which tensors to recompute or spill, so that less is stored for the backward steps.
 
 Dropping activations and making them again in the backward pass is from Chen, Xu, Zhang and
-Guestrin, "Training Deep Nets with Sublinear Memory Cost" (2016), arXiv:1604.06174. They keep
-evenly spaced activations; here tensors differ in size and cost, so a greedy search picks them.
-Its time grows with the square of the depth at least, so very deep nets get even spacing after all.
+Guestrin, "Training Deep Nets with Sublinear Memory Cost" (2016), arXiv:1604.06174. They keep one
+activation in about sqrt(n), evenly spaced. Here tensors differ in size and cost, so unless the net
+is very deep a greedy search is tried as well.
 
-The search tries thousands of choices, so it works on a `Sketch`: the scheduler's rules, applied to
-plain numbers. Its results are only proposals, each of which the planner schedules and packs.
+The searches try thousands of choices, so they work on a `Sketch`: the scheduler's rules, applied to
+plain numbers. Their results are only proposals, each of which the planner schedules and packs.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, groupby
 from math import inf, isqrt, sqrt
-from operator import add
+from typing import NamedTuple
 
-from minnet.engine.program import Program
+from minnet.engine.program import Program, power_of_two
 from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL
 from minnet.engine.steps import Step, Tensor
 
@@ -31,6 +31,7 @@ REMEMBERED_FOR = 5  # moves, during which a poor move is not tried again
 DEEP = 48  # tensors that can be made again: a net with more is not searched greedily
 STRIDES = (2, 4, 6, 8)  # in a deep net's segment, one tensor in so many may be stored
 SHARES = 6  # a deep net may give up the tensors of its first sixth, two sixths, and so on
+SHORT_PASS = 8  # layers, forward or backward: what such a pass holds only for itself is ignored
 
 Numbers = tuple[int, ...]  # positions in a sketch's list of tensors
 
@@ -39,13 +40,14 @@ Numbers = tuple[int, ...]  # positions in a sketch's list of tensors
 class Cost:
     """The memory and time that some choices lead to, for one sample."""
 
-    crossing: list[int]  # the bytes stored between each pass and the next
-    peak: int  # the most stored during a pass, counting both what it uses up and what it makes
-    pressure: float  # a smooth peak, which also falls when a nearly fullest pass gets emptier
+    crossing: int  # the most bytes stored between one pass and the next
+    peak: int  # the most stored at any moment, with those between passes counted for the batch
+    pressure: float  # a smooth peak, which also falls when a nearly fullest moment gets emptier
     arithmetic: float  # operations, with those that are repeated
     traffic: float  # bytes to and from the spill store
     time: float  # of both, in operations
-    crowded: list[int]  # the tensors stored during the fullest pass
+    crowded: list[int]  # the tensors stored at the fullest moment
+    missed: set[int]  # those that had to be made again, or loaded
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,8 @@ class Proposal:
     cost: Cost
 
 
-@dataclass(frozen=True)
-class Storable:
-    """A tensor that could be stored between passes."""
+class Storable(NamedTuple):
+    """A tensor that could be stored for a later step."""
 
     name: str
     size: int
@@ -66,106 +67,152 @@ class Storable:
     forced: str | None
 
 
+class Moment(NamedTuple):
+    """The work of one layer, or a whole short pass."""
+
+    its_pass: range  # the moments of that
+    needed: Numbers
+    made: Numbers
+    unwanted: Numbers  # dropped before it, unless they are kept: backward begins here
+
+
 @dataclass(frozen=True)
 class Sketch:
-    """A program reduced to its storable tensors, for one sample, so it suits any batch size."""
+    """A program reduced to its storable tensors, for one sample, so it suits many batch sizes."""
 
     tensors: tuple[Storable, ...]
-    made: tuple[Numbers, ...]  # by each pass
-    needed: tuple[Numbers, ...]  # by each pass, from earlier ones
-    turn: int  # the first pass that is all backward
+    moments: tuple[Moment, ...]
+    turn: int  # the first moment of the first pass that is all backward
     base: float  # the arithmetic if nothing is repeated
     spill_cost: float  # for each byte
+    grains: int  # about how many times more room a tensor takes if it outlives its pass
 
     @classmethod
     def of(cls, program: Program, forced: Mapping[str, str]) -> "Sketch":
-        writers = {
-            t: step
-            for t, step in program.writer.items()
-            if t.per_sample and not program.is_cheap(t)
-        }
-        number = {tensor: position for position, tensor in enumerate(writers)}
-        tensors, made, needed = [], [], []
-        for tensor, step in writers.items():
+        made = [tensor for tensor in program.writer if tensor.per_sample]
+        storable = [t for t in made if t.name in forced or not program.is_cheap(t)]
+        number = {tensor: position for position, tensor in enumerate(storable)}
+        tensors = []
+        for tensor in storable:
+            step, name = program.writer[tensor], tensor.name
             parents, cost = _sources(program, number, step)
             again = not (step.backward or step.transfer or step.sums or tensor in program.pinned)
-            name = tensor.name
             tensors.append(Storable(name, tensor.nbytes, parents, cost, again, forced.get(name)))
-        for section in program.sections:
-            outputs = [number[t] for step in section.loop for t in step.outputs if t in number]
-            inputs = {n for step in section.loop for n in _sources(program, number, step)[0]}
-            made.append(tuple(outputs))
-            needed.append(tuple(sorted(inputs.difference(outputs))))
-        turn = sum(program.is_forward(section) for section in program.sections)
+        moments: list[Moment] = []
+        turn, grains = 0, 1
+        for steps in program.passes:
+            looped = [step for step in steps if step.looped]
+            layers = [list(run) for _, run in groupby(looped, lambda s: (s.layer, s.backward))]
+            if len(layers) <= SHORT_PASS and len(program.passes) > 1:
+                layers = [looped]
+            elif len(program.passes) > 1:
+                in_flight = program.grain[looped[0]] * looped[0].band_share
+                grains = max(grains, power_of_two(program.batch / in_flight))
+            moments += _moments(program, number, layers, len(moments))
+            turn = turn if all(step.backward for step in looped) else len(moments)
         base = max(1.0, sum(step.cost for step in program.steps if step.looped))
         spill_cost = BAND_SPILL_COST if program.banded else SPILL_COST
-        return cls(tuple(tensors), tuple(made), tuple(needed), turn, base, spill_cost)
+        return cls(tuple(tensors), tuple(moments), turn, base, spill_cost, grains)
+
+    @property
+    def has_long_pass(self) -> bool:
+        return any(len(moment.its_pass) > 1 for moment in self.moments)
 
     def start(self) -> list[str]:
         """A choice for each tensor: to keep it, unless the user has forced another."""
         return [tensor.forced or KEEP for tensor in self.tensors]
 
     def proposal(self, choices: list[str]) -> Proposal:
-        """These choices, but for those that the user has forced."""
-        pairs = [(t, t.forced or choice) for t, choice in zip(self.tensors, choices, strict=True)]
-        cost = self.cost_of([choice for _, choice in pairs])
-        return Proposal({tensor.name: choice for tensor, choice in pairs if choice != KEEP}, cost)
+        """Those of these choices that have any effect, and the user's in place of them."""
+        choices = [t.forced or choice for t, choice in zip(self.tensors, choices, strict=True)]
+        cost = self.cost_of(choices)
+        chosen = [n for n, tensor in enumerate(self.tensors) if tensor.forced or n in cost.missed]
+        return Proposal({self.tensors[n].name: choices[n] for n in chosen}, cost)
 
     def cost_of(self, choices: list[str]) -> Cost:
-        """Go through the passes as the scheduler would, counting bytes and work."""
-        tensors = self.tensors
-        stored: list[list[int] | None] = [None] * len(choices)  # [tensor, first pass, last pass]
+        """Go through the steps as the scheduler would, counting bytes and work."""
+        tensors, arithmetic, traffic = self.tensors, self.base, 0
+        held: list[list[int] | None] = [None] * len(choices)  # [tensor, first moment, last]
         spans: list[list[int]] = []
-        seen = [-1] * len(choices)
-        arithmetic, traffic = self.base, 0
-        for now, (made, needed) in enumerate(zip(self.made, self.needed, strict=True)):
+        fresh: list[int] = []  # made or loaded in this pass
+        missed: set[int] = set()
+        for now, (its_pass, needed, made, unwanted) in enumerate(self.moments):
             if now == self.turn:
-                stored = [None if c == REBUILD else s for c, s in zip(choices, stored, strict=True)]
-            wanted, fresh = [*needed], [*made]
+                for number, choice in enumerate(choices):
+                    if choice == REBUILD and number not in missed:
+                        held[number] = None
+            for number in unwanted:
+                if choices[number] != KEEP:
+                    held[number] = None
+            for number in made:
+                held[number] = span = [number, now, now]
+                spans.append(span)
+            fresh += made
+            wanted = [*needed]
             while wanted:
-                number = wanted.pop()
-                if seen[number] == now:
-                    continue
-                seen[number], span = now, stored[number]
-                if span is None:
-                    arithmetic += tensors[number].cost
-                    wanted += tensors[number].parents
-                    fresh.append(number)
+                if found := held[number := wanted.pop()]:
+                    found[2] = now
                     continue
                 if choices[number] == SPILL:
-                    traffic += tensors[number].size * (2 if span[1] == span[2] else 1)
-                span[2] = now
-            for number in fresh:
-                if choices[number] != RECOMPUTE:
-                    stored[number] = span = [number, now, now]
-                    if choices[number] != SPILL:
-                        spans.append(span)
-        return self._measure(spans, arithmetic, traffic)
+                    traffic += tensors[number].size * (1 if number in missed else 2)
+                else:
+                    arithmetic += tensors[number].cost
+                    wanted += tensors[number].parents
+                held[number] = span = [number, now, now]
+                spans.append(span)
+                fresh.append(number)
+                missed.add(number)
+            if now + 1 == its_pass.stop:
+                for number in fresh:
+                    if choices[number] in (RECOMPUTE, SPILL):
+                        held[number] = None
+                fresh = []
+        loads, crossing, crowded = self._measure([span for span in spans if span[1] < span[2]])
+        pressure, time = _norm(loads) + _norm(crossing), arithmetic + self.spill_cost * traffic
+        between = max(crossing) // self.grains
+        return Cost(between, max(loads), pressure, arithmetic, traffic, time, crowded, missed)
 
-    def _measure(self, spans: list[list[int]], arithmetic: float, traffic: int) -> Cost:
-        """Add up the stored bytes in each pass, from each tensor's first pass and last."""
-        spans = [span for span in spans if span[1] < span[2]]
-        starting: list[list[int]] = [[] for _ in self.made]
-        change, extra = [0] * len(self.made), [0] * len(self.made)
+    def _measure(self, spans: list[list[int]]) -> tuple[list[int], list[int], list[int]]:
+        """The bytes held at each moment; those kept on for later passes; the fullest's tensors."""
+        moments, tensors = self.moments, self.tensors
+        load, crossing = [0] * (len(moments) + 1), [0] * (len(moments) + 1)
+        starting: list[list[int]] = [[] for _ in moments]  # sizes, by a pass's first moment
+        for span in spans:
+            born, dies = moments[span[1]].its_pass, moments[span[2]].its_pass
+            if born is not dies:  # it is there from the start of one loop to the end of another
+                span[1:] = born.start, dies.stop - 1
+                starting[born.start].append(tensors[span[0]].size)
         for number, first, last in spans:
-            size = self.tensors[number].size
-            starting[first].append(size)
-            change[first] += size
-            change[last] -= size
-        for number, _, last in spans:
-            size = self.tensors[number].size
-            if size in starting[last]:  # a tensor of its size takes over its bytes
-                starting[last].remove(size)
-            else:
-                extra[last] += size
-        crossing = list(accumulate(change))
-        loads = list(map(add, crossing, extra))
-        peak = max(loads)
-        fullest = loads.index(peak)
+            size, dies, end = tensors[number].size, moments[last].its_pass, last + 1
+            if first < dies.start:
+                if size in starting[dies.start]:  # a tensor of its size takes over its bytes
+                    starting[dies.start].remove(size)
+                    end = dies.start
+                size *= self.grains
+                crossing[first] += size
+                crossing[dies.start] -= size
+            load[first] += size
+            load[end] -= size
+        loads = list(accumulate(load))
+        fullest = loads.index(max(loads))
         crowded = [number for number, first, last in spans if first <= fullest <= last]
-        pressure = _norm(loads) + _norm(crossing)
-        time = arithmetic + self.spill_cost * traffic
-        return Cost(crossing, peak, pressure, arithmetic, traffic, time, crowded)
+        return loads, list(accumulate(crossing)), crowded
+
+
+def _moments(
+    program: Program, number: dict[Tensor, int], layers: list[list[Step]], first: int
+) -> list[Moment]:
+    """Those of one pass, which has these steps for each of its layers."""
+    its_pass, moments = range(first, first + len(layers)), []
+    forward: list[int] = []
+    for steps in layers:
+        made = [tensor for step in steps for tensor in step.outputs if tensor in number]
+        needed = {n for step in steps for n in _sources(program, number, step)[0]}
+        unwanted = tuple(forward) if steps and steps[0] is program.first_backward else ()
+        outputs = tuple(number[tensor] for tensor in made)
+        moments.append(Moment(its_pass, tuple(sorted(needed - {*outputs})), outputs, unwanted))
+        forward += [number[tensor] for tensor in made if tensor.kind != "gradients"]
+    return moments
 
 
 def _norm(sizes: list[int]) -> float:
@@ -197,8 +244,10 @@ def proposals(sketch: Sketch, recompute: bool, spill: bool) -> list[Proposal]:
     """Choices that store less and less, and take longer and longer."""
     # Allowing spills must never make a plan worse, so the proposals without any stay.
     found = proposals(sketch, recompute, False) if spill else []
-    deep = sum(tensor.can_recompute for tensor in sketch.tensors) > DEEP
-    fresh = (_evenly_spaced if deep else _greedy)(sketch, recompute, spill)
+    count = sum(tensor.can_recompute for tensor in sketch.tensors)
+    fresh = _evenly_spaced(sketch, recompute and count > 0, spill)
+    if count <= DEEP:
+        fresh += _greedy(sketch, recompute, spill)
     return found + [one for one in fresh if not spill or one.cost.traffic]
 
 
@@ -233,7 +282,7 @@ def _evenly_spaced(sketch: Sketch, recompute: bool, spill: bool) -> list[Proposa
             for pattern in (keeping, *patterns)
         ]
     # Early tensors are held longest, so giving up only those saves most for the time.
-    forward = sum(map(len, sketch.made[: sketch.turn]))
+    forward = max((n for n, t in enumerate(sketch.tensors) if t.can_recompute), default=0)
     ends = [forward * share // SHARES for share in range(1, SHARES)]
     patterns += [patterns[0][:end] + keeping[end:] for end in ends]
     tried = [sketch.proposal(pattern) for pattern in patterns]

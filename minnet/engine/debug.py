@@ -8,122 +8,113 @@ from contextlib import contextmanager
 import numpy as np
 
 from minnet.backend import Array
-from minnet.engine.executor import Executor
-from minnet.engine.schedule import Buffer, Op, Round
+from minnet.engine.schedule import Buffer, Entry
 from minnet.engine.steps import Step, Tensor
+from minnet.engine.views import Place, Views
 from minnet.engine.watched import CURE, POISON, probing, watching
 from minnet.errors import UsageError
-from minnet.memory import Arena, format_size
+from minnet.memory import format_size
 
 ALLOWANCE = 32 * 2**10  # per thread, for Python's objects and NumPy's cast buffers
 
 
-class Inspector:
+class Checks:
+    """What every run checks: that the `users` own layers, by position, write all their outputs."""
+
+    every_step = False  # whether each step must run alone, inside `around`
+
+    def __init__(self, views: Views, users: Collection[int | str]) -> None:
+        self.xp, self.schedule = views.xp, views.schedule
+        # Where arrays are not the host's, reading them back would stall the device.
+        steps = self.schedule.program.steps if self.xp.host_arrays else []
+        wrap = watching if self.every_step else probing
+        self.wrapped = {s: wrap(s) for s in steps if s.layer in users and not s.transfer}
+
+    def kernel(self, step: Step) -> Callable[..., None]:
+        return self.wrapped.get(step, step.kernel)
+
+    def around(self, entry: Entry, at: Place, run: Callable[[], None]) -> None:
+        run()
+
+
+class Inspector(Checks):
     """Fills dead bytes with NaN, checksums what a step must not touch, and traces allocations.
 
-    `suspect` holds the positions of the user's own layers, whose arrays are watched as well
-    (see watched.py).
+    `top` is the arena's bytes above the residents, and `residents` has the bytes of each of those.
     """
+
+    every_step = True
 
     def __init__(
         self,
-        executor: Executor,
-        arena: Arena,
-        floor: int,
-        residents: Mapping[Tensor, int],
-        suspect: Collection[int | str] = (),
+        views: Views,
+        users: Collection[int | str],
+        top: Array,
+        residents: Mapping[Tensor, Array],
     ) -> None:
-        self.executor, self.xp, self.suspect = executor, executor.xp, suspect
-        _wrap_kernels(executor, suspect, watching)
-        self.top = arena.raw(floor, arena.capacity - floor)
-        self.residents = {t: arena.raw(at, t.nbytes) for t, at in residents.items()}
-        self.residents = {t: raw for t, raw in self.residents.items() if t.name != "prefetch"}
+        super().__init__(views, users)
+        self.top, self.residents = top, residents
 
-    def watch(self, op: Op, now: Round, run: Callable[[], None]) -> None:
-        first, count = now.first, now.samples
-        buffers = self.executor.schedule.buffers
-        alive = [(v.offset, v.offset + v.size) for v in buffers if v.start <= op.time < v.end]
-        outputs = [op.buffers[tensor] for tensor in op.step.outputs]
-        # Other bands have already written to what is not a window.
-        partly = [b for b in outputs if now.tick is not None and op.step.band_rows and not b.window]
-        written = [self._rows(buffer, first, count) for buffer in outputs if buffer not in partly]
-        if op.scratch:
-            written.append(self._rows(op.scratch, first, count))
-        for start, end in _gaps(alive, len(self.top)) + written:
-            self.top[start:end].fill(POISON)
-        partly += [op.buffers[tensor] for tensor in op.step.totals]
-        partly += [buffer.carry for buffer in outputs if buffer.carry]
-        written += [self._rows(buffer, first, count) for buffer in partly]
-
-        untouched = {
-            "bytes of other tensors": [self.top[a:b] for a, b in _gaps(written, len(self.top))]
-        }
-        declared = [*op.step.writes.values(), *op.step.sums.values()]
-        for tensor, raw in self.residents.items():
-            item = tensor.dtype.itemsize
-            own = [
-                (t.start * item, (t.start + t.size) * item) for t in declared if t.root is tensor
-            ]
-            untouched[f"the {tensor.name}"] = [raw[a:b] for a, b in _gaps(own, len(raw))]
+    def around(self, entry: Entry, at: Place, run: Callable[[], None]) -> None:
+        step, untouched = entry.step, self._prepare(entry, at)
         before = {name: self._checksum(pieces) for name, pieces in untouched.items()}
         with _tracing():
-            suspect = _is_suspect(op, self.suspect) and not self.xp.on_device
-            held = _array_bytes() if suspect else 0
+            held = _array_bytes() if step in self.wrapped else 0
             tracemalloc.reset_peak()
-            with self.xp.device_allocations() as on_device:
+            with self.xp.device_allocations() as device_arrays:
                 run()
             # What stays is counted only if it is an array: Python's own tables grow now and then.
             remaining, highest = tracemalloc.get_traced_memory()
-            # A device's arena is not host memory, which CuPy takes to compile and launch kernels.
-            allocated = 0 if self.xp.on_device else highest - remaining
-            cached = _array_bytes() - held if suspect else 0
+            cached = _array_bytes() - held if step in self.wrapped else 0
         for name, pieces in untouched.items():
             if self._checksum(pieces) != before[name]:
                 raise UsageError(
-                    f"step {op.step.name} changed {name}. A layer may write only its outputs, "
+                    f"step {step.name} changed {name}. A layer may write only its outputs, "
                     "its parameters' gradients and its scratch."
                 )
-        too_much = allocated > ALLOWANCE * op.threads and not op.step.transfer
-        if cached > 0 or on_device or too_much:
-            allocated = sum(on_device) or allocated
-            size, kept = (cached, ", and kept it") if cached > 0 else (allocated, "")
+        # A device's arena is not host memory, which CuPy takes to compile and launch kernels.
+        passing = highest - remaining if self.xp.host_arrays and not step.transfer else 0
+        if cached > 0 or device_arrays or passing > ALLOWANCE * entry.threads:
+            size = cached if cached > 0 else sum(device_arrays) or passing
+            kept = ", and kept it" * (cached > 0)
             raise UsageError(
-                f"step {op.step.name} allocated {format_size(size)} outside the arena{kept}. {CURE}"
+                f"step {step.name} allocated {format_size(size)} outside the arena{kept}. {CURE}"
             )
 
-    def _rows(self, buffer: Buffer, first: int, count: int) -> tuple[int, int]:
+    def _prepare(self, entry: Entry, at: Place) -> dict[str, list[Array]]:
+        """Poison the dead bytes and those about to be written. Returns those that must not be."""
+        step, buffers = entry.step, self.schedule.buffers
+        alive = [(b.offset, b.offset + b.size) for b in buffers if b.start <= entry.time < b.end]
+        declared = [*step.writes.values(), *step.sums.values()]
+        changed = [entry.buffers[tensor.root] for tensor in declared if not tensor.resident]
+        changed += [buffer.carry for buffer in changed if buffer.carry]
+        fresh = [entry.buffers[tensor] for tensor in step.outputs]
+        if at.band is not None and step.band_rows:  # other bands have written to the rest
+            fresh = [buffer for buffer in fresh if buffer.window]
+        scratch = [entry.scratch] if entry.scratch else []
+        for start, end in _gaps(alive, len(self.top)) + [self._own(b, at) for b in fresh + scratch]:
+            self.top[start:end].fill(POISON)
+        others = _gaps([self._own(buffer, at) for buffer in changed + scratch], len(self.top))
+        untouched = {"bytes of other tensors": [self.top[a:b] for a, b in others]}
+        for tensor, raw in self.residents.items():
+            item, views = tensor.dtype.itemsize, [t for t in declared if t.root is tensor]
+            own = [(view.start * item, (view.start + view.size) * item) for view in views]
+            untouched[f"the {tensor.name}"] = [raw[a:b] for a, b in _gaps(own, len(raw))]
+        return untouched
+
+    def _own(self, buffer: Buffer, at: Place) -> tuple[int, int]:
         """The bytes of a buffer that one chunk may write."""
         if buffer.window or buffer.paged:
             return buffer.offset, buffer.offset + buffer.size
-        row = buffer.tensor.nbytes
-        start = buffer.offset + (first * row if buffer.whole_batch else 0)
-        start += buffer.shift(first)
-        return start, start + (count * row if buffer.tensor.per_sample else row)
+        row, first = buffer.tensor.nbytes, at.first % self.schedule.program.batch
+        start = buffer.offset + (first * row if buffer.whole_batch else buffer.shift(first))
+        return start, start + (at.samples * row if buffer.tensor.per_sample else row)
 
     def _checksum(self, pieces: list[Array]) -> int:
         checksum = 0
         for piece in pieces:
-            checksum = zlib.crc32(self.xp.to_host(piece) if self.xp.on_device else piece, checksum)
+            checksum = zlib.crc32(self.xp.on_host(piece), checksum)
         return checksum
-
-
-def probe(executor: Executor, suspect: Collection[int | str]) -> None:
-    """Make the user's layers prove that they write all their outputs. Every run does this."""
-    _wrap_kernels(executor, suspect, probing)
-
-
-def _wrap_kernels(
-    executor: Executor, suspect: Collection[int | str], wrap: Callable[[Step], Callable[..., None]]
-) -> None:
-    if executor.xp.on_device:  # reading the arrays back would stall the device
-        return
-    for op, task in executor.tasks.items():
-        if _is_suspect(op, suspect):
-            task.kernel = wrap(op.step)
-
-
-def _is_suspect(op: Op, suspect: Collection[int | str]) -> bool:
-    return op.step.layer in suspect and not op.step.transfer
 
 
 def _gaps(spans: list[tuple[int, int]], length: int) -> list[tuple[int, int]]:

@@ -1,26 +1,25 @@
 """Finds the fastest schedule of a program that fits in a given number of bytes.
 
-The policies form a ladder, from the fastest to the slowest, and the first that fits is taken. The
+The candidates are tried from the fastest to the slowest, and the first that fits is taken. Their
 order does not depend on the budget, so a larger budget never gets a slower plan.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 
 from minnet.advice import phrase
 from minnet.engine.choices import Proposal, Sketch, proposals
 from minnet.engine.program import Program
 from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL, Buffer, Policy, Schedule
 from minnet.engine.scheduler import schedule
-from minnet.engine.steps import Tensor
 from minnet.errors import UsageError
 from minnet.memory import QUICK, height, live_peak, pack
 from minnet.notices import counted, still_working
 
 HALF_THE_THREADS = 1.7  # a batch takes so many times as long with half the threads
-SMALLEST_CHUNKS = 1.05  # and with chunks of one grain
+SMALLEST_CHUNKS = 1.05  # and with chunks of one grain, or one that is too large for the cache
+REMAKING_CHEAP = 1.02  # and if activations are made again for backward
 OVERLAPPED = 0.5  # the share of spilling's time that is still waited for, with overlap
 SKETCH_ERROR = 0.95  # a schedule needs at least this share of what its sketch stores
 
@@ -38,8 +37,8 @@ class Allowed:
 
 
 @dataclass(eq=False)
-class Rung:
-    """One policy on the ladder. Scheduling and packing are slow, so they wait until needed.
+class Candidate:
+    """A policy to try. Scheduling and packing are slow, so they wait until they are needed.
 
     It is skipped if the room is below its estimated lower bound, or below what its smallest
     variant needs. If it turns out smaller than those it is never taken, with any room, so that
@@ -48,9 +47,9 @@ class Rung:
 
     program: Program
     policy: Policy
-    slowdown: float = 1.0  # estimated time, against the first rung's
+    slowdown: float = 1.0  # estimated time, against the first candidate's
     lower_bound: int = 0
-    smallest: "Rung | None" = None  # the same choices with the least working space
+    smallest: "Candidate | None" = None  # the same choices with the least working space
     _live_peak: int | None = None
     _schedule: Schedule | None = None
 
@@ -68,7 +67,7 @@ class Rung:
         if self._live_peak is None:
             self._live_peak = live_peak(_spans(_chains(self.scheduled())))
             if self._live_peak > room:
-                self._schedule = None  # they are large, and a ladder has many
+                self._schedule = None  # they are large, and there are many
         return self._live_peak
 
     def scheduled(self) -> Schedule:
@@ -79,8 +78,8 @@ class Rung:
         return self._schedule
 
 
-class Ladder:
-    """A program's policies, from the fastest to the slowest.
+class Planner:
+    """A program's candidates, from the fastest to the slowest.
 
     The first keeps everything. Then come smaller chunks, and then, by estimated time, fewer threads
     and the `proposals` of choices.py, each of which names tensors to recompute or spill.
@@ -88,19 +87,25 @@ class Ladder:
 
     def __init__(self, program: Program, allowed: Allowed) -> None:
         self.program, self.allowed = program, allowed
-        if allowed.forced:
-            _check_forced(self.sketch, allowed.forced)
+        forced = allowed.forced
+        if forced:
+            _check_forced(program, self.sketch, forced)
         tensors = [t for step in program.steps for t in step.tensors() if t.per_sample]
-        widest = max((tensor.nbytes for tensor in tensors), default=0)
-        chunk_bytes = min(allowed.chunk_bytes, widest * program.batch)
-        policy = Policy(chunk_bytes, allowed.threads, allowed.forced, allowed.run_ahead)
-        overlap = SPILL in allowed.forced.values() and not program.xp.on_device
-        self._first = Rung(program, replace(policy, overlap=overlap))
+        self._one_chunk = program.batch * max((tensor.nbytes for tensor in tensors), default=0)
+        policy = Policy(
+            min(allowed.chunk_bytes, self._one_chunk),
+            allowed.threads,
+            forced,
+            remake_cheap=any(choice != KEEP for choice in forced.values()),
+            run_ahead=allowed.run_ahead,
+            overlap=SPILL in forced.values() and program.xp.threaded,
+        )
+        self._first = Candidate(program, policy)
 
-    def __iter__(self) -> Iterator[Rung]:
+    def __iter__(self) -> Iterator[Candidate]:
         yield self._first
         yield from self._smaller_chunks
-        yield from self._slower_rungs
+        yield from self._slower
 
     def fastest(self) -> Schedule:
         first = self._first.scheduled()
@@ -109,18 +114,18 @@ class Ladder:
 
     def first_within(self, room: int) -> Schedule | None:
         """The fastest schedule that packs into `room` bytes, if any does."""
-        return next(filter(None, (rung.within(room) for rung in self)), None)
+        return next(filter(None, (candidate.within(room) for candidate in self)), None)
 
     def leanest(self) -> Schedule:
         """The schedule with the lowest peak."""
         best = self.fastest()
-        for rung in sorted(self, key=lambda rung: (rung.smallest is not None, rung.lower_bound)):
-            best = rung.within(packed_peak(best) - 1) or best
+        for one in sorted(self, key=lambda c: (c.smallest is not None, c.lower_bound, -c.slowdown)):
+            best = one.within(packed_peak(best) - 1) or best
         return best
 
     def quick_bound(self) -> int:
         """Room that is certain to be enough, found with a single attempt at packing."""
-        spans = _spans(_chains(self._variants(self._keeping)[-1].scheduled()))
+        spans = _spans(_chains(self._keeping[-1].scheduled()))
         return height(spans, pack(spans, effort=0))
 
     @cached_property
@@ -129,7 +134,7 @@ class Ladder:
         return Sketch.of(self.program, self.allowed.forced)
 
     @cached_property
-    def _smaller_chunks(self) -> list[Rung]:
+    def _smaller_chunks(self) -> list[Candidate]:
         """Smaller chunks cost next to nothing while each thread has a grain or a part of one."""
         program, threads = self.program, self.allowed.threads
         shares = [
@@ -142,83 +147,82 @@ class Ladder:
         policies = [replace(self._first.policy, run_ahead=False)]
         while (size := policies[-1].chunk_bytes) > enough:
             policies.append(replace(policies[-1], chunk_bytes=max(enough, size // 2)))
-        return [
-            Rung(program, policy, lower_bound=self._lower_bound(self._keeping))
-            for policy in policies
-        ]
+        return [Candidate(program, policy, lower_bound=self._least_kept) for policy in policies]
 
     @cached_property
-    def _slower_rungs(self) -> list[Rung]:
+    def _as_forced(self) -> Proposal:
+        return self.sketch.proposal(self.sketch.start())
+
+    @property
+    def _least_kept(self) -> int:
+        """What the user forces is always tried."""
+        return 0 if self.allowed.forced else self._lower_bound(self._as_forced)
+
+    @cached_property
+    def _keeping(self) -> list[Candidate]:
+        """Those that keep every tensor, but for the ones that the user has forced."""
+        policy = self._smaller_chunks[-1].policy
+        return self._variants(policy, self._as_forced, self._least_kept)
+
+    @cached_property
+    def _slower(self) -> list[Candidate]:
         """Those that give up threads, recompute or spill, by estimated time."""
-        found, allowed = [self._keeping], self.allowed
-        if len(self.program.sections) > 1:
-            found += proposals(self.sketch, allowed.recompute, allowed.spill)
-        rungs = [rung for proposal in found for rung in self._variants(proposal)]
-        return sorted(rungs[1:], key=lambda rung: rung.slowdown)  # the first is listed already
+        program, allowed, found = self.program, self.allowed, self._keeping[1:]
+        if not (program.first_backward or len(program.passes) > 1):
+            return sorted(found, key=lambda candidate: candidate.slowdown)
+        usual = self._smaller_chunks[-1].policy
+        choices = proposals(self.sketch, allowed.recompute, allowed.spill)
+        if self.sketch.has_long_pass and (allowed.recompute or allowed.spill):
+            usual, choices = replace(usual, remake_cheap=True), [self._as_forced, *choices]
+        policies = [usual]
+        if self._sums_outweigh_samples:
+            policies.append(replace(usual, chunk_bytes=self._one_chunk))
+        for proposal in choices:
+            for policy in policies:
+                variants = self._variants(policy, proposal, self._lower_bound(proposal))
+                for candidate in variants[:-1]:
+                    candidate.smallest = variants[-1]
+                found += variants
+        return sorted(found, key=lambda candidate: candidate.slowdown)
 
-    @cached_property
-    def _keeping(self) -> Proposal:
-        """The proposal to keep every tensor, but for those that the user has forced."""
-        return Proposal(self.allowed.forced, self.sketch.cost_of(self.sketch.start()))
+    @property
+    def _sums_outweigh_samples(self) -> bool:
+        """Then one large chunk may take least, since each sum can leave as soon as it is made."""
+        program = self.program
+        sums = sum(total.nbytes for step in program.steps for total in step.totals)
+        can_leave = self.sketch.has_long_pass and not (program.shared or program.banded)
+        return can_leave and sums > self._one_chunk > self._smaller_chunks[-1].policy.chunk_bytes
 
     def _lower_bound(self, proposal: Proposal) -> int:
         """An estimate of the bytes that it stores between passes, which any schedule must hold."""
-        if proposal is self._keeping and self.allowed.forced:
-            return 0  # what the user asks for is always tried
-        pairs = zip(proposal.cost.crossing, self._stored_once, strict=True)
-        return max(int(SKETCH_ERROR * each) * self.program.batch + once for each, once in pairs)
+        return int(SKETCH_ERROR * proposal.cost.crossing) * self.program.batch
 
-    @cached_property
-    def _stored_once(self) -> list[int]:
-        """Bytes between each pass and the next that no choice saves, such as batch norm's means."""
-        program = self.program
-        first: dict[Tensor, int] = {}
-        last: dict[Tensor, int] = {}
-        for now, section in enumerate(program.sections):
-            waiting = [*section.loop, *section.after]
-            while waiting:
-                step = waiting.pop()
-                first.update((t, now) for t in step.outputs if not program.is_cheap(t))
-                fresh = [tensor for tensor in step.inputs if last.get(tensor) != now]
-                last.update(dict.fromkeys(fresh, now))
-                waiting += [program.writer[t] for t in fresh if program.is_cheap(t)]
-        change = [0] * len(program.sections)
-        for tensor, made in first.items():
-            if not tensor.per_sample:
-                change[made] += tensor.nbytes
-                change[last.get(tensor, made)] -= tensor.nbytes
-        return list(accumulate(change))
-
-    def _variants(self, proposal: Proposal) -> list[Rung]:
-        """Rungs for one proposal, with fewer filters, threads and samples in flight in turn."""
-        policy = replace(self._smaller_chunks[-1].policy, choices=proposal.choices, overlap=False)
+    def _variants(self, policy: Policy, proposal: Proposal, lower_bound: int) -> list[Candidate]:
+        """One proposal with fewer filters, threads and samples in flight, in turn."""
+        program, base, found = self.program, self.sketch.base, []
+        stays_whole = policy.chunk_bytes > self._smaller_chunks[-1].policy.chunk_bytes
+        policy = replace(policy, choices=proposal.choices, overlap=False)
         # Both are times, as multiples of that of the arithmetic with nothing repeated.
-        arithmetic = proposal.cost.arithmetic / self.sketch.base
-        waiting = self.sketch.spill_cost * proposal.cost.traffic / self.sketch.base
-        rungs, lower_bound = [], self._lower_bound(proposal)
+        arithmetic = proposal.cost.arithmetic / base * (SMALLEST_CHUNKS if stays_whole else 1)
+        arithmetic *= REMAKING_CHEAP if policy.remake_cheap > self._first.policy.remake_cheap else 1
+        waiting = self.sketch.spill_cost * proposal.cost.traffic / base
+        # A device queues its copies anyway, and within one pass a load must follow its spill.
+        can_overlap = waiting and program.xp.threaded and len(program.passes) > 1
         while True:
             for per_chunk, factor in self._filter_factors.items():
-                variant = replace(policy, filters_per_chunk=per_chunk)
-                if waiting and not self.program.xp.on_device:  # a device queues its copies anyway
-                    slowdown = arithmetic * factor + OVERLAPPED * waiting
-                    overlapped = replace(variant, overlap=True)
-                    rungs.append(Rung(self.program, overlapped, slowdown, lower_bound))
-                rungs.append(
-                    Rung(self.program, variant, arithmetic * factor + waiting, lower_bound)
-                )
+                for overlap in (True, False) if can_overlap else (False,):
+                    variant = replace(policy, filters_per_chunk=per_chunk, overlap=overlap)
+                    slowdown = arithmetic * factor + waiting * (OVERLAPPED if overlap else 1)
+                    found.append(Candidate(program, variant, slowdown, lower_bound))
             if policy.threads > 1:
-                threads, size = policy.threads // 2, policy.chunk_bytes // 2
-                policy = replace(policy, threads=threads, chunk_bytes=size)
+                size = policy.chunk_bytes // (1 if stays_whole else 2)
+                policy = replace(policy, threads=policy.threads // 2, chunk_bytes=size)
                 arithmetic *= HALF_THE_THREADS
-            elif policy.chunk_bytes:
+            elif policy.chunk_bytes and not stays_whole:
                 policy = replace(policy, chunk_bytes=0)
                 arithmetic *= SMALLEST_CHUNKS
             else:
-                break
-        if proposal is not self._keeping:
-            for rung in rungs[:-1]:
-                rung.smallest = rungs[-1]
-        return rungs
+                return found
 
     @cached_property
     def _filter_factors(self) -> dict[bool, float]:
@@ -228,8 +232,7 @@ class Ladder:
             program.writer[tensor].cost / (program.grain[step] * step.band_share)
             for step in program.steps
             for tensor in step.inputs
-            if step.looped and tensor in program.writer and program.writer[tensor].cheap
-            if not tensor.per_sample
+            if step.looped and program.is_cheap(tensor) and not tensor.per_sample
         ]
         return {False: 1.0, True: 1 + sum(costs) / self.sketch.base} if costs else {False: 1.0}
 
@@ -262,7 +265,7 @@ def _spans(chains: list[list[Buffer]]) -> list[tuple[int, int, int]]:
     return [(chain[0].start, chain[-1].end, chain[0].size) for chain in chains]
 
 
-def _check_forced(sketch: Sketch, forced: Mapping[str, str]) -> None:
+def _check_forced(program: Program, sketch: Sketch, forced: Mapping[str, str]) -> None:
     tensors = {tensor.name: tensor for tensor in sketch.tensors}
     option = phrase("force", "--force")
     for name, choice in forced.items():
@@ -271,6 +274,7 @@ def _check_forced(sketch: Sketch, forced: Mapping[str, str]) -> None:
                 option + f': {choice!r} is not "{KEEP}", "{REBUILD}", "{RECOMPUTE}" or "{SPILL}"'
             )
         if name not in tensors:
-            raise UsageError(option + f": {name!r} is not one of {', '.join(tensors)}")
+            names = ", ".join(tensor.name for tensor in program.writer if tensor.per_sample)
+            raise UsageError(option + f": {name!r} is not one of {names}")
         if choice in (REBUILD, RECOMPUTE) and not tensors[name].can_recompute:
             raise UsageError(option + f": {name} can be kept or spilled, but not made again")

@@ -4,7 +4,6 @@ Everything that affects rounding is decided here, from shapes alone. Nothing her
 or the number of threads, which is why neither can change a result.
 """
 
-from dataclasses import dataclass, field
 from itertools import groupby
 
 from minnet.backend import Backend
@@ -25,23 +24,11 @@ IMAGES_PER_WEIGHT_READ = 2  # or this many images, each of which is many rows of
 NEARLY = 0.7  # a grain with this share of those rows is rounded up to them, not down to half
 
 
-@dataclass
-class Section:
-    """The steps of one pass. The scheduler makes a `Pass` of it, adding repeats and spills."""
-
-    loop: list[Step] = field(default_factory=list)  # run for each chunk of the batch
-    after: list[Step] = field(default_factory=list)  # run once, when the loop's sums are complete
-
-    @property
-    def banded(self) -> bool:
-        """Whether its steps take bands of rows. Either all do, or none."""
-        return bool(self.loop and self.loop[0].band_rows)
-
-
 class Program:
-    """Steps for a batch of `samples`, cut into passes (`sections`), with their grains and parts.
+    """Steps for a batch of `samples`, cut into `passes`, with their grains and parts.
 
-    `chunk_size` is the user's limit on the samples in flight.
+    `chunk_size` is the user's limit on the samples in flight. If the batch is `shared` with other
+    processes, each pass's sums are added to theirs when its loop ends.
 
     If no step waits for a sum over the batch, each sample can go through all the passes before the
     next begins, and nothing is stored for the others. A program runs so, `one_by_one`, if it is
@@ -56,18 +43,27 @@ class Program:
         samples: int,
         chunk_size: int | None = None,
         one_by_one: bool = False,
+        shared: bool = False,
     ) -> None:
         self.name, self.xp, self.samples, self.chunk_size = name, xp, samples, chunk_size
-        self.steps = steps
+        self.steps, self.shared = steps, shared
         self.writer = _writers(steps)
         by_sums = _cut(steps)
-        self.sections = [part for section in by_sums for part in _split_by_bands(section)]
+        self.passes = [part for one in by_sums for part in _split_by_bands(one)]
+        self.after_loop = {step for one in self.passes for step in one if not step.looped}
+        self.first_backward = next((s for s in steps if s.backward and s.looped), None)
+        read = {tensor for step in steps for tensor in step.inputs}
+        # Such as a frozen layer's gradient. Only the step that makes one has its bytes.
+        self.unread = {total for step in steps for total in step.totals} - read
+        self.per_batch = {t.root: t.per_batch for s in steps for t in s.tensors() if t.per_batch}
+        self.banded = any(step.band_rows for step in steps)
         self.one_by_one = len(by_sums) == 1 and (one_by_one or self.banded)
         self.batch = 1 if self.one_by_one else samples
         self.pinned = _pinned(steps, self.writer) if self.banded else set()  # never recomputed
         self.grain = dict.fromkeys(steps, 1)
-        for section in self.sections:
-            self.grain.update(dict.fromkeys(section.loop, self._grain(section.loop)))
+        for one in self.passes:
+            loop = [step for step in one if step.looped]
+            self.grain.update(dict.fromkeys(loop, self._grain(loop)))
         self.parts = {step: self._parts(step) for step in steps}
         # Refuse now any array that is too large for one call on this backend.
         for step, grain in self.grain.items():
@@ -77,16 +73,9 @@ class Program:
             for scratch in step.scratch.values():
                 xp.check_size(f"{step.name} scratch", scratch.size * min(grain, scratch.samples))
 
-    @property
-    def banded(self) -> bool:
-        return any(section.banded for section in self.sections)
-
     def is_cheap(self, tensor: Tensor) -> bool:
-        """Whether it is always recomputed, and never stored between passes."""
+        """Whether it is made again, and not stored between passes, unless the user forces that."""
         return tensor in self.writer and self.writer[tensor].cheap and tensor not in self.pinned
-
-    def is_forward(self, section: Section) -> bool:
-        return any(not step.backward for step in section.loop)
 
     def _grain(self, loop: list[Step]) -> int:
         """The samples in one kernel call, for all the steps of a pass.
@@ -112,10 +101,10 @@ class Program:
         grain = self.xp.grain_bytes * (2 if is_image else 1) / widest.nbytes
         if not is_image and grain >= NEARLY * ROWS_PER_WEIGHT_READ:
             grain = max(grain, ROWS_PER_WEIGHT_READ)
-        if not self.xp.on_device:
+        if self.xp.threaded:
             sample_bytes = sum({t.root: t.nbytes for t in tensors if t.per_sample}.values())
             grain = min(grain, max(USUAL_GRAIN, self.xp.grain_bytes / sample_bytes))
-        if not (self.xp.on_device or shared):
+        if self.xp.threaded and not shared:
             grain = min(grain, max(GRAIN_COST / max(1, cost), self.batch / GRAINS_PER_BATCH))
 
         weights = max((t.nbytes for t in tensors if not t.per_sample), default=0)
@@ -130,7 +119,7 @@ class Program:
 
     def _parts(self, step: Step) -> int:
         """Into how many jobs a grain of this step is cut, for threads to share."""
-        if step.blocks is None or self.xp.on_device:
+        if step.blocks is None or not self.xp.threaded:
             return 1
         samples, band = min(self.grain[step], self.batch), Band(0, step.band_rows, step.height)
         blocks = step.blocks(1, band) if step.band_rows else step.blocks(samples)
@@ -173,37 +162,34 @@ def _pinned(steps: list[Step], writer: dict[Tensor, Step]) -> set[Tensor]:
     }
 
 
-def _split_by_bands(section: Section) -> list[Section]:
+def _split_by_bands(steps: list[Step]) -> list[list[Step]]:
     """End a pass between steps that take bands and steps that need whole samples."""
-    runs = groupby(section.loop, key=lambda step: bool(step.band_rows))
-    sections = [Section(list(run)) for _, run in runs] or [Section()]
-    sections[-1].after = section.after
-    return sections
+    looped = (step for step in steps if step.looped)
+    runs = [list(run) for _, run in groupby(looped, key=lambda step: bool(step.band_rows))]
+    if len(runs) <= 1:
+        return [steps]
+    return [*runs[:-1], runs[-1] + [step for step in steps if not step.looped]]
 
 
-def _cut(steps: list[Step]) -> list[Section]:
+def _cut(steps: list[Step]) -> list[list[Step]]:
     """Start a new pass wherever a step needs a sum over the whole batch.
 
     Batch norm does: it can normalise no sample until every chunk has added to the mean.
     """
-    sections = [Section()]
+    passes: list[list[Step]] = [[]]
     summed: set[Tensor] = set()  # sums, and all that is made from them
     unfinished: set[Tensor] = set()  # those of them that the current pass is still adding to
     for step in steps:
-        if step.looped:
-            if unfinished.intersection(step.inputs):
-                sections.append(Section())
-                unfinished.clear()
-            sections[-1].loop.append(step)
-            made = step.totals
-        elif summed.intersection(step.inputs) or not step.outputs:
-            sections[-1].after.append(step)
-            made = step.outputs
-        else:
+        if step.looped and unfinished.intersection(step.inputs):
+            passes.append([])
+            unfinished.clear()
+        if not step.looped and step.outputs and not summed.intersection(step.inputs):
             continue  # made from the weights alone: the scheduler runs it where it is needed
+        passes[-1].append(step)
+        made = step.totals if step.looped else step.outputs
         summed.update(made)
         unfinished.update(made)
-    return sections
+    return passes
 
 
 def power_of_two(limit: float) -> int:

@@ -1,18 +1,18 @@
 """Writes out a program's passes under a policy: what is run, repeated, spilled and loaded."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from minnet.backend import Array, Backend
-from minnet.engine.lifetimes import assign_lifetimes
-from minnet.engine.program import Program, Section
+from minnet.engine.lifetimes import arrange, assign_lifetimes
+from minnet.engine.program import Program
 from minnet.engine.schedule import (
     KEEP,
     REBUILD,
     RECOMPUTE,
     SPILL,
     Buffer,
-    Op,
-    Pass,
+    Entry,
     Policy,
     Schedule,
 )
@@ -22,129 +22,139 @@ from minnet.memory.spill import PAGE, is_large
 
 
 def schedule(program: Program, policy: Policy) -> Schedule:
-    """The ops in order, and each buffer's size and lifetime. The planner adds the offsets."""
+    """The steps in order, and each buffer's size and lifetime. The planner adds the offsets."""
     scheduler = _Scheduler(program, policy)
-    for section in program.sections:
-        scheduler.add_pass(section)
-    result = Schedule(program, policy, scheduler.passes, scheduler.buffers)
-    result.spill_bytes = scheduler.add_spills()
+    passes = [arrange(program, policy, scheduler.write_pass(steps)) for steps in program.passes]
+    result = Schedule(program, policy, passes, scheduler.buffers)
+    result.spill_bytes = _place_spills(result, list(scheduler.moves.values()))
     assign_lifetimes(result)
     return result
 
 
 class _Scheduler:
-    """Goes through the passes in order, keeping track of where each tensor can be had."""
+    """Goes through the steps in order, keeping track of which tensors are in the arena.
+
+    A tensor that is not kept is dropped at the end of its pass, or where backward begins. The first
+    step that then misses it has it loaded or made again, from whatever is still there.
+    """
 
     def __init__(self, program: Program, policy: Policy) -> None:
         self.program, self.policy = program, policy
-        self.passes: list[Pass] = []
         self.buffers: list[Buffer] = []
-        self.stored: dict[Tensor, Buffer] = {}  # from earlier passes, in the arena or spilled
-        self.fresh: dict[Tensor, Buffer] = {}  # made or loaded by this pass
-        self.loads: dict[Buffer, list[Op]] = {}  # by spilled buffer: the ops that load it
-        self.in_forward = True
+        self.held: dict[Tensor, Buffer] = {}
+        self.moves: dict[Tensor, list[Entry]] = {}  # of each spilled tensor: its spill, its loads
+        self.entries: list[Entry] = []  # of the pass at hand
+        self.pass_number, self.backward = -1, False
 
     def choice(self, tensor: Tensor) -> str:
-        if self.program.is_cheap(tensor):
-            return RECOMPUTE
-        return self.policy.choices.get(tensor.name, KEEP)
+        usual = RECOMPUTE if self.program.is_cheap(tensor) else KEEP
+        return self.policy.choices.get(tensor.name, usual)
 
-    def add_pass(self, section: Section) -> None:
-        """Append a pass. What it makes is stored for later ones, unless they are to repeat it."""
-        if self.in_forward and not self.program.is_forward(section):
-            self.in_forward = False
-            self.stored = {t: v for t, v in self.stored.items() if self.choice(t) != REBUILD}
-        current = Pass(banded=section.banded)
-        self.passes.append(current)
-        self.fresh = {}
-        for step in section.loop:
-            self.emit(step, "data" if step.transfer else "compute", current.loop)
-        for step in section.after:
-            self.emit(step, "spill" if step.transfer else "compute", current.after)
-        for tensor, buffer in self.fresh.items():
-            if self.choice(tensor) != RECOMPUTE:
-                self.stored.setdefault(tensor, buffer)
+    def write_pass(self, steps: list[Step]) -> list[Entry]:
+        self.entries, self.pass_number = [], self.pass_number + 1
+        to_rebuild = []
+        for number, step in enumerate(steps):
+            if step is self.program.first_backward:
+                self.backward = True
+                self.drop(self.unwanted_by_backward(steps[:number]))
+                to_rebuild = [tensor for tensor in self.held if self.choice(tensor) == REBUILD]
+                if number == 0:  # or else this pass holds them anyway, for its forward steps
+                    self.drop(to_rebuild)
+                    to_rebuild = []
+            self.add_with_inputs(step)
+        made = (tensor for entry in self.entries for tensor in entry.step.outputs)
+        self.drop([*to_rebuild, *(t for t in made if self.choice(t) in (RECOMPUTE, SPILL))])
+        return self.entries
 
-    def emit(self, step: Step, role: str, ops: list[Op]) -> None:
-        """Append a step, after the steps that recompute or load its missing inputs.
+    def unwanted_by_backward(self, forward: list[Step]) -> list[Tensor]:
+        """What the forward steps of a pass need not hold for the backward steps of the same one."""
+        policy, is_cheap = self.policy, self.program.is_cheap
+        made = [t for step in forward for t in step.outputs if t.per_sample]
+        named = [t for t in made if t.name in policy.choices or policy.remake_cheap]
+        unwanted = [t for t in named if self.choice(t) != KEEP and t.kind != "gradients"]
+        if policy.filters_per_chunk and policy.remake_cheap:
+            unwanted += [t for t in self.held if is_cheap(t) and not t.per_sample]
+        return unwanted
+
+    def drop(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            self.held.pop(tensor, None)
+
+    def add_with_inputs(self, step: Step) -> None:
+        """Add a step, after the steps that recompute or load its missing inputs.
 
         Those may miss inputs in turn, as far back as the net is deep, so they wait on a stack.
         """
-        waiting = [(step, role)]
+        moves = "data" if step.looped else "spill"
+        waiting = [(step, moves if step.transfer else "compute")]
         while waiting:
             step, role = waiting[-1]
-            missing = next((tensor for tensor in step.inputs if not self.in_arena(tensor)), None)
+            missing = next((tensor for tensor in step.inputs if tensor not in self.held), None)
             if missing is None:
-                self.append(*waiting.pop(), ops)
-            elif missing in self.stored:
-                self.append_load(missing, ops)
+                self.add(*waiting.pop())
+            elif missing in self.moves:
+                self.add_move("load", missing)
             else:
                 writer = self.program.writer[missing]
                 repeated = role == "recompute" or not writer.cheap
                 waiting.append((writer, "recompute" if repeated else "compute"))
 
-    def in_arena(self, tensor: Tensor) -> bool:
-        return tensor in self.fresh or (tensor in self.stored and self.choice(tensor) != SPILL)
-
-    def append(self, step: Step, role: str, ops: list[Op]) -> Op:
-        """Append an op. Its inputs now live until it, and each output gets a new buffer."""
+    def add(self, step: Step, role: str) -> Entry:
+        """Each of the step's outputs gets a new buffer, and is spilled at once if it is to be."""
         grain, parts = self.program.grain.get(step, 1), self.program.parts.get(step, 1)
-        op = Op(step, role, len(self.passes) - 1, grain, parts)
-        for tensor in step.inputs:
-            op.buffers[tensor] = buffer = self.fresh.get(tensor) or self.stored[tensor]
-            buffer.last = op
-            if tensor not in self.fresh:
-                buffer.whole_batch = tensor.per_sample
+        entry = Entry(step, role, self.pass_number, grain, parts)
+        self.entries.append(entry)
+        entry.buffers = {tensor: self.held[tensor] for tensor in step.inputs}
         for tensor in step.outputs + step.totals:
-            op.buffers[tensor] = buffer = Buffer(tensor, op, op)
+            entry.buffers[tensor] = buffer = Buffer(tensor, entry, entry)
             self.buffers.append(buffer)
-            self.fresh.setdefault(tensor, buffer)
-        ops.append(op)
-        return op
+            self.held.setdefault(tensor, buffer)
+            if self.policy.choices.get(tensor.name) == SPILL and tensor not in self.moves:
+                self.add_move("spill", tensor)
+        return entry
 
-    def append_load(self, tensor: Tensor, ops: list[Op]) -> None:
-        spilled = self.stored[tensor]
-        step = Step(f"load {tensor.name}", load, writes={"rows": tensor}, transfer=True)
-        step.layer, step.backward = spilled.first.step.layer, not self.in_forward
-        self.loads.setdefault(spilled, []).append(self.append(step, "load", ops))
-
-    def add_spills(self) -> int:
-        """Write out each buffer that was later loaded. Returns the size of the spill store."""
-        spans = [
-            (buffer.first.pass_number, loads[-1].pass_number + 1, self.batch_bytes(buffer))
-            for buffer, loads in self.loads.items()
-        ]
-        paged = not self.program.xp.on_device and is_large(live_peak(spans))
-        spans = [(start, end, align(size, PAGE) if paged else size) for start, end, size in spans]
-        offsets = pack(spans, effort=0)
-        for (buffer, loads), offset in zip(self.loads.items(), offsets, strict=True):
-            tensor, writer = buffer.tensor, buffer.first
-            step = Step(f"spill {tensor.name}", spill, reads={"rows": tensor}, transfer=True)
-            step.layer, step.backward = writer.step.layer, writer.step.backward
-            op = Op(step, "spill", writer.pass_number, buffers={tensor: buffer})
-            loop = self.passes[writer.pass_number].loop
-            loop.insert(loop.index(writer) + 1, op)
-            if buffer.last is writer:
-                buffer.last = op
-            for move in (op, *loads):
-                move.step.kernel = partial(move.step.kernel, offset=offset)
-                move.buffers[tensor].paged = paged
-        return height(spans, offsets)
-
-    def batch_bytes(self, buffer: Buffer) -> int:
-        return buffer.tensor.nbytes * self.program.batch
+    def add_move(self, role: str, tensor: Tensor) -> None:
+        name, rows, moves = f"{role} {tensor.name}", {"rows": tensor}, self.moves
+        step = Step(name, spill, reads=rows) if role == "spill" else Step(name, load, writes=rows)
+        step.transfer, step.backward = True, self.backward
+        step.layer = self.program.writer[tensor].layer
+        moves.setdefault(tensor, []).append(self.add(step, role))
 
 
-def _position(job: Job, rows: Array) -> int:
-    """The bytes of a spilled tensor that come before these samples, or this band of one."""
+def _place_spills(result: Schedule, moves: list[list[Entry]]) -> int:
+    """Give each spilled tensor its place in the spill store, and return the size of that."""
+    program, spans, samples = result.program, [], []
+    for entries in moves:
+        first, last = entries[0].pass_number, entries[-1].pass_number
+        samples.append(result.passes[first].chunk if first == last else program.batch)
+        spans.append((first, last + 1, samples[-1] * entries[0].step.inputs[0].nbytes))
+    paged = program.xp.spills_to == "disk" and is_large(live_peak(spans))
+    spans = [(start, end, align(size, PAGE) if paged else size) for start, end, size in spans]
+    offsets = pack(spans, effort=0)
+    for entries, offset, count in zip(moves, offsets, samples, strict=True):
+        in_one_pass = [entry for entry in entries if entry.pass_number == entries[0].pass_number]
+        for entry in entries:
+            entry.step.kernel = partial(entry.step.kernel, offset=offset, samples=count)
+            # Rows that the same pass reads back must be in the store before it goes on.
+            may_overlap = entry not in in_one_pass or len(in_one_pass) == 1
+            repeats = result.passes[entry.pass_number].repeats
+            entry.background = result.policy.overlap and may_overlap and repeats
+            for buffer in entry.buffers.values():
+                buffer.paged = paged
+    return height(spans, offsets)
+
+
+def _position(job: Job, rows: Array, samples: int) -> int:
+    """The bytes before these samples, or this band of one, in a place that holds `samples`."""
+    start = job.start % samples
     if band := job.band:
-        return int((job.start * band.height + band.top) * (rows.nbytes // band.rows))
-    return int(job.start * (rows.nbytes // len(rows)))
+        return int((start * band.height + band.top) * (rows.nbytes // band.rows))
+    return int(start * (rows.nbytes // len(rows)))
 
 
-def spill(xp: Backend, job: Job, rows: Array, offset: int) -> None:
-    job.batch.values["spill"].write(offset + _position(job, rows), rows)
+def spill(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
+    job.batch.values["spill"].write(offset + _position(job, rows, samples), rows)
 
 
-def load(xp: Backend, job: Job, rows: Array, offset: int) -> None:
-    job.batch.values["spill"].read(offset + _position(job, rows), rows)
+def load(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
+    job.batch.values["spill"].read(offset + _position(job, rows, samples), rows)

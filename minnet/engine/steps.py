@@ -84,7 +84,9 @@ class Step:
 
     It is called as `kernel(xp, job, **arrays)`, with one array for each name in `reads`, `writes`,
     `sums` and `scratch`. A sum runs over the whole batch, as a weight's gradient does: each call
-    writes the sum over its own samples, and the executor adds those up in a fixed order.
+    writes the sum over its own samples, and the runner adds those up in a fixed order.
+
+    A step that runs once for the batch may change a tensor in place, by reading and writing it.
 
     If its images are taken in bands, a call gets the same few rows of each, and of those named in
     `halo` also the neighbouring rows, as far as the image has them.
@@ -113,6 +115,8 @@ class Step:
         self.inputs = _roots(*self.reads.values(), *self.holds)
         self.outputs = [root for root in _roots(*self.writes.values()) if root not in self.inputs]
         self.totals = _roots(*self.sums.values())
+        function = getattr(self.kernel, "func", self.kernel)
+        self.replay |= getattr(function, "__module__", "").startswith("minnet.kernels.")
         # A looped step runs for each chunk of samples; any other runs once for the batch.
         self.looped = any(tensor.per_sample for tensor in self.tensors())
         images = {n: t for n, t in (*self.reads.items(), *self.writes.items()) if t.band_rows}

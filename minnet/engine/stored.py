@@ -35,35 +35,40 @@ class StoredVector:
 
 
 def spill_when_written(steps: list[Step], vector: Tensor, stored: int, rest: Tensor) -> list[Step]:
-    """The same steps, for a `vector` that they only write, and that begins in the store.
+    """The same steps, for a `vector` that they fill, and that begins in the store.
 
-    Each piece of its first `stored` elements becomes a tensor of its own, which lives until a new
-    step has spilled it. What follows those stays in the arena, as the resident `rest`.
+    Each piece of its first `stored` elements becomes a tensor of its own, which a new step spills
+    after the last that uses it. What follows those stays in the arena, as the resident `rest`.
     """
-    result, pieces = [], []
+    pieces: dict[tuple[int, int], Tensor] = {}  # by start and size in the vector
+    last_user: dict[tuple[int, int], Step] = {}
+
+    def moved(view: Tensor, step: Step) -> Tensor:
+        if view.root is not vector:
+            return view
+        if view.start >= stored:
+            return rest.view(view.shape, view.start - stored)
+        key = view.start, view.size
+        skip = view.start % (ALIGNMENT // view.dtype.itemsize)  # as it lay in the vector
+        piece = Tensor(f"{step.name} {vector.name}", (skip + view.size,), view.dtype, vector.kind)
+        last_user[key] = step
+        return pieces.setdefault(key, piece).view(view.shape, skip)
+
+    after: dict[Step, list[Step]] = {}
     for step in steps:
-        assert not any(tensor.root is vector for tensor in step.reads.values())
-        moved, spills = {}, []
-        for view in step.tensors():
-            if view.root is vector and view.start >= stored:
-                moved[view] = rest.view(view.shape, view.start - stored)
-            elif view.root is vector:
-                skip = view.start % (ALIGNMENT // view.dtype.itemsize)  # as it lay in the vector
-                name = f"{step.name} {vector.name}"
-                piece = Tensor(name, (skip + view.size,), view.dtype, vector.kind)
-                moved[view] = piece.view(view.shape, skip)
-                pieces.append((view.start, view.start + view.size))
-                spill = Step(
-                    f"spill {name}",
-                    partial(_spill, vector=vector.name, start=view.start),
-                    reads={"piece": piece.view((view.size,), skip)},
-                )
-                spills.append(replace(spill, transfer=True, backward=True, layer=step.layer))
-        writes = {name: moved.get(tensor, tensor) for name, tensor in step.writes.items()}
-        sums = {name: moved.get(tensor, tensor) for name, tensor in step.sums.items()}
-        result += [replace(step, writes=writes, sums=sums), *spills]
-    assert all(end <= start for (_, end), (start, _) in pairwise(sorted(pieces)))
-    return result
+        groups = (step.reads, step.writes, step.sums)
+        reads, writes, sums = ({n: moved(t, step) for n, t in g.items()} for g in groups)
+        after[step] = [replace(step, reads=reads, writes=writes, sums=sums)]
+    assert all(
+        start + size <= following for (start, size), (following, _) in pairwise(sorted(pieces))
+    )
+    for (start, size), piece in pieces.items():
+        step, kernel = last_user[start, size], partial(_spill, vector=vector.name, start=start)
+        spill = Step(
+            f"spill {piece.name}", kernel, {"piece": piece.view((size,), piece.size - size)}
+        )
+        after[step].append(replace(spill, transfer=True, backward=True, layer=step.layer))
+    return [step for following in after.values() for step in following]
 
 
 def _spill(xp: Backend, job: Job, piece: Array, vector: str, start: int) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 
 from minnet.advice import advice
@@ -14,10 +15,10 @@ class _Abandoned(Exception):
 
 
 class Team:
-    """The calling thread, which is number 0, and `size - 1` others."""
+    """The calling thread, which is number 0, `size - 1` others, and the `mover`."""
 
     def __init__(self, xp: Backend, size: int) -> None:
-        self._xp = xp
+        self._xp, self.mover = xp, Mover()
         self._work: Callable[[int, int], None] | None = None
         self._queues: list[Iterator[int]] = []  # of jobs, one for each thread
         self._error: BaseException | None = None
@@ -72,6 +73,7 @@ class Team:
 
     def close(self) -> None:
         """End the threads, even in the middle of `run`, where Ctrl-C can leave them."""
+        self.mover.close()
         with self._turn_taken:
             self._closing = True
             self._turn_taken.notify_all()
@@ -97,6 +99,33 @@ class Team:
             with self._turn_taken:
                 self._error = self._error or error
                 self._turn_taken.notify_all()
+
+
+class Mover:
+    """A thread that spills and loads beside the arithmetic. It starts when it is first needed."""
+
+    def __init__(self) -> None:
+        self._pool: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "minnet mover")
+        self._moving: dict[object, Future[None]] = {}
+
+    def start(self, key: object, move: Callable[[], None]) -> None:
+        if self._pool:
+            try:
+                self._moving[key] = self._pool.submit(move)
+                return
+            except RuntimeError:  # the system has no thread to spare, so make the moves in turn
+                self.close()
+        move()
+
+    def wait(self, key: object) -> None:
+        """For the last move that was started under this key. Its error is raised here."""
+        if key in self._moving:
+            self._moving.pop(key).result()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        self._pool, self._moving = None, {}
 
 
 def start_all(threads: list[threading.Thread], close: Callable[[], None], cure: str) -> None:

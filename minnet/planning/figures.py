@@ -45,7 +45,10 @@ class PlannedStep:
 
 
 class Figures:
-    """The numbers of a `Plan`, read off its request and its layout. Sizes are in bytes."""
+    """The numbers of a `Plan`, read off its request and its layout. Sizes are in bytes.
+
+    `budget` is what it was planned for.
+    """
 
     def __init__(self, request: Request, layout: Layout, budget: int) -> None:
         self.request, self.layout, self.budget = request, layout, budget
@@ -73,6 +76,7 @@ class Figures:
 
     @property
     def batch_size(self) -> int:
+        """The samples behind one step."""
         return self._main.program.samples
 
     @property
@@ -98,25 +102,24 @@ class Figures:
 
     @property
     def passes(self) -> int:
+        """How many times a step loops over its chunks."""
         return len(self._main.passes)
 
     @property
     def threads(self) -> int:
+        """What is left of that option once the run fits."""
         return self.layout.threads
 
     @property
     def prefetch(self) -> bool:
+        """Whether samples are read ahead, which takes room."""
         return self.layout.residents.prefetch
 
     @property
     def choices(self) -> dict[str, str]:
-        """For each tensor that outlives its pass: "keep", "rebuild", "recompute" or "spill"."""
-        found = {value.tensor.name: "keep" for value in self._main.buffers if value.whole_batch}
-        chosen = self._main.policy.choices
-        for op in self._main.ops():
-            if op.role in ("recompute", "load"):
-                found |= {t.name: chosen[t.name] for t in op.step.outputs if t.name in chosen}
-        return found
+        """By tensor: "rebuild", "recompute" or "spill", or "keep" if it outlives its pass."""
+        kept = {value.tensor.name: "keep" for value in self._main.buffers if value.whole_batch}
+        return {**kept, **self._main.policy.choices, **self.layout.workload.resources.force}
 
     @property
     def extra_work(self) -> float:
@@ -141,8 +144,8 @@ class Figures:
     @property
     def host_bytes(self) -> int:
         """For a GPU, the host memory beside `peak`: pinned input buffers and the spill store."""
-        on_device = self.layout.workload.xp.on_device
-        return self.layout.residents.host_top + self.spill_bytes if on_device else 0
+        on_disk = self.layout.workload.xp.spills_to == "disk"
+        return self.layout.residents.host_top + (0 if on_disk else self.spill_bytes)
 
     @property
     def outside(self) -> dict[str, int]:
@@ -157,23 +160,29 @@ class Figures:
     @property
     def machine_bytes(self) -> int:
         """The host memory of all workers on one machine, their interpreters included."""
-        arena = self.host_bytes if self.layout.workload.xp.on_device else self.peak
+        arena = self.peak if self.layout.workload.xp.host_arrays else self.host_bytes
         beside = [size for name, size in self.outside.items() if not name.endswith("on the device")]
         return self.workers * (arena + sum(beside) + INTERPRETER_BYTES)
 
     @cached_property
     def steps(self) -> list[PlannedStep]:
-        """The time axis of `buffers`. A loop over chunks appears once."""
+        """The time axis of `buffers`. A loop over chunks appears once.
+
+        Each has a `name`, `phase`, `pass_number`, `role`, `layer` and `backward`.
+        """
         return [
-            PlannedStep(
-                op.step.name, phase, op.pass_number, op.role, op.step.layer, op.step.backward
-            )
+            PlannedStep(e.step.name, phase, e.pass_number, e.role, e.step.layer, e.step.backward)
             for phase, schedule in self.layout.schedules.items()
-            for op in schedule.ops()
+            for e in schedule.entries()
         ]
 
     @cached_property
     def buffers(self) -> list[Buffer]:
+        """Every lifetime of every tensor, from step `start` up to but not at step `end`.
+
+        Each also has a `name`, `kind`, `offset`, `size`, `shape`, `dtype`, `scope`, `layer`,
+        `writer`, `last_reader` and `role`.
+        """
         bottom, buffers, begin = self.layout.residents, [], 0
         for tensor, offset in bottom.offsets.items():
             size, dtype = bottom.size(tensor), tensor.dtype.name
@@ -184,7 +193,7 @@ class Figures:
         for schedule in self.layout.schedules.values():
             values = sorted(schedule.buffers, key=lambda value: value.start)
             buffers += [_buffer(value, bottom.top, begin) for value in values]
-            begin += schedule.length
+            begin += len(list(schedule.entries()))
         return buffers
 
     @cached_property
@@ -198,6 +207,7 @@ class Figures:
 
     @property
     def peak_step(self) -> int:
+        """The first of the fullest steps."""
         return self.live.index(self.live_peak)
 
     def buffer(self, name: str) -> Buffer:
@@ -222,7 +232,10 @@ class Figures:
 
     @property
     def by_kind(self) -> dict[str, int]:
-        """The bytes alive at the fullest step."""
+        """The bytes alive at the fullest step, by kind.
+
+        The kinds are weights, gradients, optimizer, activations, indices, inputs and scratch.
+        """
         sizes = dict.fromkeys(KINDS, 0)
         for buffer in self.alive_at(self.peak_step):
             sizes[buffer.kind] += buffer.size
@@ -239,26 +252,9 @@ class Figures:
 
 _FIGURES = (
     *("peak", "live_peak", "minimum", "budget", "largest_batch", "batch_size", "chunk_size"),
-    *(
-        "grain",
-        "bands",
-        "band_rows",
-        "passes",
-        "threads",
-        "prefetch",
-        "by_kind",
-        "choices",
-        "extra_work",
-    ),
-    *(
-        "spill_bytes",
-        "spill_traffic",
-        "spilled_state",
-        "host_bytes",
-        "outside",
-        "workers",
-        "machine_bytes",
-    ),
+    *("grain", "bands", "band_rows", "passes", "threads", "prefetch", "by_kind", "choices"),
+    *("extra_work", "spill_bytes", "spill_traffic", "spilled_state", "host_bytes", "outside"),
+    *("workers", "machine_bytes"),
 )
 
 

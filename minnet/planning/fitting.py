@@ -21,7 +21,7 @@ def make_plan(request: Request, *, to_run: bool) -> Plan:
     The budget is the user's, or a share of what is free. The fastest layout within it is taken.
     A plan that is only to be read, with its budget and threads given, ignores this machine.
     """
-    resources, xp = request.resources, request.resources.backend
+    resources = request.resources
     fit_machine = to_run or resources.threads is None or resources.budget is None
     if fit_machine:
         request, free, limit = with_threads_that_fit(request)
@@ -51,7 +51,7 @@ def make_plan(request: Request, *, to_run: bool) -> Plan:
         raise refusal(request, budget, origin, free if fit_machine else None)
     _check_spill(layout, to_run)
     plan = Plan(request, layout, budget)
-    if xp.on_device and to_run:
+    if plan.host_bytes and to_run:
         _check_host(plan)
     return plan
 
@@ -92,10 +92,8 @@ def with_threads_that_fit(request: Request) -> tuple[Request, int, str]:
 
 def _room(request: Request, threads: int) -> tuple[int, str]:
     """The bytes that this machine has free for an arena, and the name of what limits them."""
-    xp = request.resources.backend
-    free, limit = xp.available(threads)
-    beside = 0 if xp.on_device else yet_to_take(request.layouts.workload, threads)
-    return max(0, free - beside), limit
+    free, limit = request.resources.backend.available(threads)
+    return max(0, free - yet_to_take(request.layouts.workload, threads)), limit
 
 
 def _check_host(plan: Plan) -> None:
@@ -115,7 +113,7 @@ def _check_host(plan: Plan) -> None:
 
 def _check_spill(layout: Layout, to_run: bool) -> None:
     resources = layout.workload.resources
-    if resources.backend.on_device or (to_run and layout.spill_bytes):
+    if resources.backend.spills_to != "disk" or (to_run and layout.spill_bytes):
         return  # a run checks as it makes the file
     if layout.spill_bytes or resources.spill_folder:
         check_spill_folder(resources.spill_folder, layout.spill_bytes)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from minnet.engine import Ladder, Schedule, Tensor, packed_peak
+from minnet.engine import Planner, Schedule, Tensor, packed_peak
 from minnet.engine.choices import SPILL_COST
 from minnet.memory import align
 from minnet.notices import long_work
@@ -27,9 +27,9 @@ class Residents:
         sizes = {"prefetch": workload.prefetch_bytes * prefetch, "staging": workload.staging_bytes}
         buffers = [Tensor(name, (size,), BYTE, "inputs") for name, size in sizes.items() if size]
         tensors = list(workload.residents.values())
-        on_device = workload.xp.on_device
-        self.offsets, self.top = self._stack(tensors if on_device else tensors + buffers)
-        self.host_offsets, self.host_top = self._stack(buffers if on_device else [])
+        apart = not workload.xp.host_arrays
+        self.offsets, self.top = self._stack(tensors if apart else tensors + buffers)
+        self.host_offsets, self.host_top = self._stack(buffers if apart else [])
 
     def size(self, tensor: Tensor) -> int:
         return align(tensor.nbytes, self.workload.xp.alignment)
@@ -60,13 +60,13 @@ class Layout:
     @property
     def slowdown(self) -> float:
         """An estimate of the time, against that with room for everything."""
-        name, ladder = next(iter(self.workload.ladders.items()))
+        name, planner = next(iter(self.workload.planners.items()))
         slowdown = self.schedules[name].slowdown
         if self.workload.prefetch_bytes and not self.residents.prefetch:
-            reading = READ_COST * room_for(self.workload.sources[0], 1) / ladder.sketch.base
+            reading = READ_COST * room_for(self.workload.sources[0], 1) / planner.sketch.base
             slowdown += min(reading, 1)  # reading ahead hides no more than the work beside it
         if traffic := self.workload.stored_traffic:
-            slowdown += SPILL_COST * traffic / ladder.program.samples / ladder.sketch.base
+            slowdown += SPILL_COST * traffic / planner.program.samples / planner.sketch.base
         return slowdown
 
     @property
@@ -137,7 +137,7 @@ class Layouts:
     @cached_property
     @long_work("planning")
     def _smallest(self) -> Layout:
-        lean = [_layout(one, Ladder.leanest) for one in self._every_bottom() if not one.prefetch]
+        lean = [_layout(one, Planner.leanest) for one in self._every_bottom() if not one.prefetch]
         if self.preloaded:  # for very few samples, holding them takes less than reading them
             lean.append(self._preloaded)
         return min(lean, key=lambda layout: layout.peak)
@@ -159,7 +159,7 @@ class Layouts:
     def _preloaded(self) -> Layout:
         assert self.preloaded
         return _layout(
-            Residents(self.preloaded, bool(self.preloaded.prefetch_bytes)), Ladder.fastest
+            Residents(self.preloaded, bool(self.preloaded.prefetch_bytes)), Planner.fastest
         )
 
     def __iter__(self) -> Iterator[Layout]:
@@ -178,7 +178,7 @@ def _bottoms(workload: Workload) -> list[Residents]:
 
 def _widest_in_flight(workload: Workload) -> int:
     """The bytes of the largest tensor of one sample, or of one band of it."""
-    steps = next(iter(workload.ladders.values())).program.steps
+    steps = next(iter(workload.planners.values())).program.steps
     tensors = (tensor for step in steps for tensor in step.tensors() if tensor.per_sample)
     return max(t.band_rows * t.row_bytes if t.band_rows else t.nbytes for t in tensors)
 
@@ -186,14 +186,14 @@ def _widest_in_flight(workload: Workload) -> int:
 def _first_within(residents: Residents, budget: int) -> Layout | None:
     """Each program's fastest schedule that fits above these residents, if all have one."""
     schedules = {}
-    for name, ladder in residents.workload.ladders.items():
-        if budget < residents.top or not (found := ladder.first_within(budget - residents.top)):
+    for name, planner in residents.workload.planners.items():
+        if budget < residents.top or not (found := planner.first_within(budget - residents.top)):
             return None
         schedules[name] = found
     return Layout(residents, schedules)
 
 
-def _layout(residents: Residents, pick: Callable[[Ladder], Schedule]) -> Layout:
+def _layout(residents: Residents, pick: Callable[[Planner], Schedule]) -> Layout:
     return Layout(
-        residents, {name: pick(ladder) for name, ladder in residents.workload.ladders.items()}
+        residents, {name: pick(planner) for name, planner in residents.workload.planners.items()}
     )

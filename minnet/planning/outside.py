@@ -3,8 +3,7 @@
 from collections import Counter
 
 from minnet.data.subset import whole_of
-from minnet.engine.replay import replay_bytes
-from minnet.engine.rolling import RECORDED_BYTES
+from minnet.engine.recording import ROOM_FOR_BANDS, recording_bytes
 from minnet.planning.inputs import reader_count
 from minnet.planning.workload import Workload
 
@@ -25,14 +24,12 @@ HELD_ALREADY = (
 
 def outside_bytes(workload: Workload, threads: int) -> dict[str, int]:
     sizes = Counter(workload.xp.outside(threads))
-    programs = [ladder.program for ladder in workload.ladders.values()]
+    programs = [planner.program for planner in workload.planners.values()]
     steps = sum(len(p.steps) * (2 if p.name in workload.own_sizes else 1) for p in programs)
     sizes["Python objects"] = 8 * MIB + PER_STEP * steps * (1 + 2 * (steps > 100))
-    if workload.purpose == "training":  # a program that runs once records nothing
-        sizes["recorded calls"] = sum(map(replay_bytes, programs))
-    in_bands = sum(p.banded or p.name in workload.own_sizes for p in programs)
-    if in_bands and not workload.xp.on_device:
-        sizes["recorded calls"] += in_bands * RECORDED_BYTES
+    sizes["recorded calls"] = sum(  # images of another size may be taken in bands
+        ROOM_FOR_BANDS if p.name in workload.own_sizes else recording_bytes(p) for p in programs
+    )
     for name, size in _for_data(workload, threads).items():
         sizes[name] += size
     sizes.update(workload.outside)
@@ -40,7 +37,9 @@ def outside_bytes(workload: Workload, threads: int) -> dict[str, int]:
 
 
 def yet_to_take(workload: Workload, threads: int) -> int:
-    """The part of the allowance that is not in memory before the run starts."""
+    """The part of the allowance that is not in memory yet, and will compete with the arena."""
+    if not workload.xp.host_arrays:
+        return 0
     sizes = outside_bytes(workload, threads)
     return sum(size for name, size in sizes.items() if name not in HELD_ALREADY)
 

@@ -94,7 +94,7 @@ def _spilling(request: Request, budget: int) -> list[str]:
     layout = request.layouts.within(budget)
     if layout is None:
         return []
-    store = "host memory" if request.resources.backend.on_device else "disk"
+    store = request.resources.backend.spills_to
     try:
         if store == "disk":
             check_spill_folder(None, layout.spill_bytes)

@@ -41,7 +41,7 @@ class LastPlan:
         # A slower one may owe to a shortage that will pass, and mixed sizes are their data's own.
         if layout.slowdown == 1 and not request.source.own_sizes:
             workload = layout.workload
-            beside = 0 if workload.xp.on_device else yet_to_take(workload, layout.threads)
+            beside = yet_to_take(workload, layout.threads)
             workload.sources.clear()
             workload.windows.clear()
             self._entry = _Entry(key, layout, beside)

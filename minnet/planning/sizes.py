@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary
 from minnet.advice import advice
 from minnet.data import Source
 from minnet.data.windows import Size
-from minnet.engine import Ladder, Tensor, packed_peak
+from minnet.engine import Planner, Tensor, packed_peak
 from minnet.errors import DataError
 from minnet.nets import Network
 
 Tables = dict[str, Tensor]
-LadderFor = Callable[[Size, Tables], Ladder]  # it adds the constants that it needs to the tables
+PlannerFor = Callable[[Size, Tables], Planner]  # it adds the constants that it needs to the tables
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,20 @@ class Survey:
 _surveys: WeakKeyDictionary[Source, dict[Hashable, Survey]] = WeakKeyDictionary()
 
 
-def survey(source: Source, ladder_for: LadderFor, key: Hashable) -> Survey:
-    """Plan every size of image. `key` stands for all else that the ladders depend on."""
+def survey(source: Source, planner_for: PlannerFor, key: Hashable) -> Survey:
+    """Plan every size of image. `key` stands for all else that the planners depend on."""
     known = _surveys.setdefault(source, {})
     if key not in known:
-        known[key] = _survey(sorted(source.sizes(), reverse=True), ladder_for)
+        known[key] = _survey(sorted(source.sizes(), reverse=True), planner_for)
     return known[key]
 
 
-def _survey(sizes: list[Size], ladder_for: LadderFor) -> Survey:
+def _survey(sizes: list[Size], planner_for: PlannerFor) -> Survey:
     tables: Tables = {}
     bounds, for_tables = {}, []
     for size in sizes:
         before = [table.size for table in tables.values()]
-        bounds[size] = ladder_for(size, tables).quick_bound()
+        bounds[size] = planner_for(size, tables).quick_bound()
         if before != [table.size for table in tables.values()]:
             for_tables.append(size)
     # Packing well is slow, so stop at the first size whose rough bound is already covered.
@@ -52,7 +52,7 @@ def _survey(sizes: list[Size], ladder_for: LadderFor) -> Survey:
     for size in sorted(sizes, key=lambda size: -bounds[size]):
         if bounds[size] <= most:
             break
-        if (least := packed_peak(ladder_for(size, tables).leanest())) > most:
+        if (least := packed_peak(planner_for(size, tables).leanest())) > most:
             neediest, most = size, least
     return Survey(neediest, for_tables)
 

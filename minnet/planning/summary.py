@@ -76,7 +76,7 @@ def summary(plan: Figures) -> str:
     if gaps := plan.peak - plan.live_peak:
         lines.append(_kind_line("gaps", gaps, "between buffers, and not in use at this step"))
     lines += ["", *frozen_text(plan), *matrices_text(plan), *state_text(plan), _extra_work(plan)]
-    if xp.on_device:
+    if plan.host_bytes:
         lines.append(
             f"On the device {format_size(plan.peak)}; on the host {format_size(plan.host_bytes)}."
         )

@@ -5,14 +5,15 @@ Start at `add_gradient`. A request calls it and its kin: see `_training` in trai
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from math import prod
 
 import numpy as np
 
-from minnet.advice import advice
+from minnet.advice import advice, phrase
 from minnet.backend import Array, Backend
 from minnet.data import Source
 from minnet.data.windows import Size
-from minnet.engine import Allowed, Job, Ladder, Program, Step, Tensor
+from minnet.engine import Allowed, Job, Planner, Program, Step, Tensor
 from minnet.engine.stored import spill_when_written
 from minnet.errors import UsageError
 from minnet.nets import Graph, Network, jacobian
@@ -26,7 +27,6 @@ from minnet.planning.sizes import Tables, network_at, survey
 BYTE = np.dtype(np.uint8)
 ENDLESS = 2**40  # a count of samples that stands for any
 PREFETCH_BYTES = 8 * 2**20  # a batch is read ahead, or as much of one as this holds
-STAGING_BYTES = 4 * 2**20  # of samples on their way to a device
 EXCHANGE_BYTES = 2**20  # through which workers add up their sums
 LARGEST_CONFUSION = 4096  # classes; past it `evaluate` leaves the matrix out
 USUAL_CROP = (256, 256)  # the largest that a message suggests
@@ -34,7 +34,7 @@ USUAL_CROP = (256, 256)  # the largest that a message suggests
 
 @dataclass
 class Workload:
-    """All that will run in one arena. Each program has a ladder of ways to run, fastest first."""
+    """All that will run in one arena. Each program has a planner, which finds its schedule."""
 
     purpose: str  # "training", "prediction", ...
     network: Network
@@ -42,11 +42,11 @@ class Workload:
     streaming: bool = False  # the gradient and the optimizer's state live in the spill store
     residents: dict[str, Tensor] = field(default_factory=dict)  # the weights come first
     stored: dict[str, Tensor] = field(default_factory=dict)  # vectors in the spill store
-    ladders: dict[str, Ladder] = field(default_factory=dict)  # by program, the main one first
+    planners: dict[str, Planner] = field(default_factory=dict)  # by program, the main one first
     sources: list[Source] = field(default_factory=list)  # of samples: training, validation
     windows: dict[Source, Size] = field(default_factory=dict)  # of those that are read by rows
-    # By program, where images differ in size: what makes the ladder for one size.
-    own_sizes: dict[str, Callable[[Size], Ladder]] = field(default_factory=dict)
+    # By program, where images differ in size: what makes the planner for one size.
+    own_sizes: dict[str, Callable[[Size], Planner]] = field(default_factory=dict)
     prefetch_bytes: int = 0  # of the ring that samples are read ahead into, if there is room
     staging_bytes: int = 0  # through which samples reach a device
     outside: dict[str, int] = field(default_factory=dict)  # bytes beside the arena, by use
@@ -153,7 +153,7 @@ class Workload:
             batch, samples = ENDLESS, in_flight
         chunk_size = min(filter(None, (in_flight, options.chunk_size)), default=None)
 
-        def ladder(network: Network, tables: Tables) -> Ladder:
+        def planner(network: Network, tables: Tables) -> Planner:
             bands = choose_bands(network, self.xp, options.band_rows, layers)
             by_rows = bool(bands.rows) or source.own_sizes
             graph = self._graph(network, None, 1 if by_rows else samples, tables)
@@ -168,10 +168,10 @@ class Workload:
                 reads = {"out": head(graph, y), "targets": targets[0] if targets else None}
                 graph.add("hand out", _hand_out, reads=reads, transfer=True)
             program = Program(name, graph.steps, self.xp, batch, chunk_size, by_rows)
-            return Ladder(program, self._allowed(forced=False))
+            return Planner(program, self._allowed())
 
-        def at_size(size: Size, tables: Tables = self.residents) -> Ladder:
-            return ladder(network_at(network, source, size), tables)
+        def at_size(size: Size, tables: Tables = self.residents) -> Planner:
+            return planner(network_at(network, source, size), tables)
 
         if source.own_sizes:
             found = survey(
@@ -191,9 +191,9 @@ class Workload:
             )
             for size in found.for_tables:
                 at_size(size)
-            self.ladders[name], self.own_sizes[name] = at_size(found.neediest), at_size
+            self.planners[name], self.own_sizes[name] = at_size(found.neediest), at_size
         else:
-            self.ladders[name] = ladder(network, self.residents)
+            self.planners[name] = planner(network, self.residents)
         labels, classes = source.y_dtype, network.output_shape[-1]
         if head and labels is not None and labels.kind == "i" and classes <= LARGEST_CONFUSION:
             self.outside["confusion matrix"] = 8 * classes**2
@@ -245,9 +245,9 @@ class Workload:
         rows = max(tensor.band_rows or tensor.shape[0] for tensor in (x, mask) if tensor)
         window, before = Size(rows, shape[1]), self.windows.get(source, Size(0, 0))
         self.windows[source] = max(window, before, key=lambda size: size.pixels)
-        if self.xp.on_device:  # rows pass through it a few at a time
+        if self.xp.staging_bytes:  # rows pass through it a few at a time
             row = max(t.nbytes if t is label else t.row_bytes for t in tensors)
-            staging = max(row, min(STAGING_BYTES, row * rows))
+            staging = max(row, min(self.xp.staging_bytes, row * rows))
             self.staging_bytes = max(self.staging_bytes, staging)
         return tensors
 
@@ -257,8 +257,8 @@ class Workload:
         if source.slow and self.resources.prefetch:
             ring = inputs.room_for(source, max(2, min(batch, PREFETCH_BYTES // one)))
             self.prefetch_bytes = max(self.prefetch_bytes, ring)
-        if self.xp.on_device:
-            staging = inputs.room_for(source, max(1, min(batch, STAGING_BYTES // one)))
+        if self.xp.staging_bytes:
+            staging = inputs.room_for(source, max(1, min(batch, self.xp.staging_bytes // one)))
             self.staging_bytes = max(self.staging_bytes, staging)
         self.sources.append(source)
         tensors = [Tensor("input", source.x_shape, source.x_dtype, "inputs", per_sample=True)]
@@ -274,18 +274,37 @@ class Workload:
     def _add(
         self, name: str, steps: list[Step], batch: int, chunk_size: int | None, forced: bool = False
     ) -> None:
-        program = Program(name, steps, self.xp, batch, chunk_size)
-        self.ladders[name] = Ladder(program, self._allowed(forced))
+        shared = self.resources.workers > 1
+        program = Program(name, steps, self.xp, batch, chunk_size, shared=shared)
+        self.planners[name] = Planner(program, self._allowed(steps if forced else None))
 
-    def _allowed(self, forced: bool) -> Allowed:
-        """`forced` marks the program that the user's `force=` applies to: "training"."""
+    def _forced(self, steps: list[Step]) -> dict[str, str]:
+        """The user's `force=`. A layer that is fused into the one before shares its output."""
+        made = {tensor.name for step in steps for tensor in step.outputs}
+        sites, shares = self.network.sites, {}
+        for site in sites:
+            name, same_size = f"{site.name}.out", prod(site.input_shape) == prod(site.output_shape)
+            if name not in made and same_size and len(site.inputs) == 1 and site.inputs[0] >= 0:
+                before = f"{sites[site.inputs[0]].name}.out"
+                shares[name] = shares.get(before, before)
+        forced: dict[str, str] = {}
+        for name, choice in self.resources.force.items():
+            if forced.setdefault(shares.get(name, name), choice) != choice:
+                raise UsageError(
+                    phrase("force", "--force") + f": {shares.get(name, name)} is given two "
+                    "choices, since a layer that is fused into it has the same output"
+                )
+        return forced
+
+    def _allowed(self, forced: list[Step] | None = None) -> Allowed:
+        """`forced` has the steps of the program that the user's `force=` applies to: "training"."""
         options = self.resources
         return Allowed(
             threads=options.most_threads,
             chunk_bytes=ENDLESS if options.reference and forced else self.xp.chunk_bytes,
             recompute=options.recompute and not options.reference,
             spill=bool(options.spill),
-            forced=options.force if forced else {},
+            forced=self._forced(forced) if forced else {},
             run_ahead=not options.reference,
         )
 
@@ -295,6 +314,5 @@ def _read_already(xp: Backend, job: Job, x: Array, y: Array) -> None:
 
 
 def _hand_out(xp: Backend, job: Job, **arrays: Array) -> None:
-    if xp.on_device:
-        arrays = {name: xp.to_host(array) for name, array in arrays.items()}
+    arrays = {name: xp.on_host(array) for name, array in arrays.items()}
     job.batch.values["receive"](job.position, band=job.band, **arrays)

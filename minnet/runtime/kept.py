@@ -47,6 +47,7 @@ def _can_keep(layout: Layout, weights: Slab) -> bool:
         layout.peak - weights.nbytes <= MOST_KEPT
         and not workload.sources  # `LastPlan` lets go of them if it will give this layout again
         and layout.threads == 1
-        and not (layout.spill_bytes or workload.xp.on_device or workload.resources.debug)
+        and workload.xp.host_arrays
+        and not (layout.spill_bytes or workload.resources.debug)
         and not any_armed()  # `fail` counts on each run making the same allocations
     )

@@ -10,8 +10,9 @@ import numpy as np
 from minnet.backend import Array, Slab
 from minnet.data import Source
 from minnet.data.windows import Size
-from minnet.engine import Batch, Executor, Schedule, Team, Times
-from minnet.engine.debug import Inspector, probe
+from minnet.engine import Batch, Runner, Schedule, Team, Times
+from minnet.engine.debug import Checks, Inspector
+from minnet.engine.views import Views
 from minnet.kernels.totals import DICE, LOSS, SUMS, Totals, finish
 from minnet.memory import Arena
 from minnet.planning.layout import Layout
@@ -20,7 +21,7 @@ from minnet.runtime.stores import spill_store, stored_vectors
 
 
 class Session:
-    """An arena, and an executor for each program. `arrays` holds the residents by name.
+    """An arena, and a runner for each program. `arrays` holds the residents by name.
 
     Use `open_session`. `weights` is the model's own block of memory, which the arena begins with.
     """
@@ -57,18 +58,23 @@ class Session:
 
         self.residents = residents
         self.team = stack.enter_context(closing(Team(xp, layout.threads)))
-        self.executors = {name: self._executor(one) for name, one in layout.schedules.items()}
-        self._latest: dict[tuple[str, Size], Executor] = {}
+        self.runners = {name: self._runner(one) for name, one in layout.schedules.items()}
+        self.all_reduce: Callable[[Array], None] | None = None  # adds an array across workers
+        self._latest: dict[tuple[str, Size], Runner] = {}
+
+    @property
+    def executors(self) -> dict[str, "Session"]:
+        return {"": self}
 
     def run(self, program: str, batch: Batch, **values: Any) -> None:
         """Run a program, such as "training" or "update". Kernels find `values` in their batch."""
         batch.values = {"spill": self.spill, "stored": self.stored, **values}
+        runner, runner_for = self.runners[program], None
+        runner.all_reduce = self.all_reduce
+        if program in self.layout.workload.own_sizes:
+            runner_for = partial(self._for_own_size, program, values["feed"])
         with self.xp.in_thread():
-            if program in self.layout.workload.own_sizes:
-                executor_for = partial(self._for_own_size, program, values["feed"])
-                self.executors[program].run_one_by_one(batch, executor_for)
-            else:
-                self.executors[program].run(batch)
+            runner.run(batch, runner_for)
 
     def spare(self, dtype: np.dtype[Any], most: int) -> Array:
         """Up to `most` elements above the residents. They are free until the next program runs."""
@@ -94,35 +100,30 @@ class Session:
             return closing(Prefetcher(self.xp, source, order, epoch, ring, readers))
         return closing(Feed(self.xp, source, order, epoch, self.arrays.get("staging")))
 
-    def _executor(self, schedule: Schedule) -> Executor:
-        workload, bottom = self.layout.workload, self.layout.residents
-        repeats = workload.purpose == "training"
-        executor = Executor(
-            schedule, self.arena, bottom.top, self.residents, self.team, self.times, repeats
-        )
-        # The user's own layers are checked as they run.
+    def _runner(self, schedule: Schedule) -> Runner:
+        workload, floor, arena = self.layout.workload, self.layout.residents.top, self.arena
+        views = Views(schedule, arena, floor, self.residents)
         users = {site.position for site in workload.network.sites if site.layer.written_by_user}
+        checks = Checks(views, users)
         if workload.resources.debug:
-            executor.watcher = Inspector(executor, self.arena, bottom.top, bottom.offsets, users)
-        else:
-            probe(executor, users)
-        return executor
+            offsets = self.layout.residents.offsets.items()
+            residents = {t: arena.raw(at, t.nbytes) for t, at in offsets if t.name != "prefetch"}
+            checks = Inspector(views, users, arena.raw(floor, arena.capacity - floor), residents)
+        return Runner(views, checks, self.team, self.times, often=workload.purpose == "training")
 
-    def _for_own_size(self, program: str, feed: Feed, number: int) -> Executor:
-        """For the feed's sample of that number. Only the latest size's executor is kept."""
+    def _for_own_size(self, program: str, feed: Feed, number: int) -> Runner:
+        """For the feed's sample of that number. Only the latest size's runner is kept."""
         size = feed.source.size(int(feed.order[number]))
         if (program, size) not in self._latest:
-            ladder = self.layout.workload.own_sizes[program](size)
-            schedule = ladder.first_within(self.layout.peak - self.layout.residents.top)
+            planner = self.layout.workload.own_sizes[program](size)
+            schedule = planner.first_within(self.layout.peak - self.layout.residents.top)
             assert schedule, "planning has checked that every size fits"
-            self._latest = {(program, size): self._executor(schedule)}
+            self._latest = {(program, size): self._runner(schedule)}
         return self._latest[program, size]
 
     def _forget(self) -> None:
         """Drop the views of the arena before it is released."""
-        for executor in (*self.executors.values(), *self._latest.values()):
-            executor.watcher = None
-        self.executors, self.arrays, self.residents, self._latest = {}, {}, {}, {}
+        self.runners, self.arrays, self.residents, self._latest = {}, {}, {}, {}
 
 
 @contextmanager

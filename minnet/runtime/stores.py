@@ -35,7 +35,7 @@ class HostStore:
 
 def spill_store(layout: Layout) -> SpillFile | HostStore:
     resources = layout.workload.resources
-    if layout.spill_bytes and not resources.backend.on_device:
+    if layout.spill_bytes and resources.backend.spills_to == "disk":
         return SpillFile(layout.spill_bytes, resources.spill_folder)
     return HostStore(resources.backend, layout.spill_bytes, zeros=layout.stored_from)
 

@@ -98,7 +98,7 @@ def test_each_event_fails_in_turn_where_spills_overlap_the_arithmetic(monkeypatc
     options = SPILLED | {"epochs": 1, "threads": 1, "chunk_size": 1}
     run, kinds = fail_every_event(NET, MASKS, options)
     assert kinds == set(ERRORS)
-    assert any(one.overlapped for one in run.plan.layout.schedules["training"].passes)
+    assert any(entry.background for entry in run.plan.layout.schedules["training"].entries())
 
 
 @pytest.mark.parametrize("kind", ["allocation", "sample_read"])

@@ -62,9 +62,9 @@ def test_sizes_are_exact_and_no_call_has_too_many_elements(machine, batch, size)
     plan = segnet_plan((64,), data, batch_size=batch, budget="900GiB")
     output = next(buffer for buffer in plan.buffers if buffer.name == "0.conv2d.out")
     assert output.size == batch * size[0] * size[1] * 64 * 4
-    for op in plan.layout.schedules["training"].ops():
-        samples = plan.chunk_size if op.step.transfer else op.grain
-        assert all(t.size * (samples if t.per_sample else 1) < 2**31 for t in op.step.tensors())
+    for entry in plan.layout.schedules["training"].entries():
+        samples = plan.chunk_size if entry.step.transfer else entry.grain
+        assert all(t.size * (samples if t.per_sample else 1) < 2**31 for t in entry.step.tensors())
     assert_sound(plan)
 
 

@@ -123,15 +123,15 @@ def draw_plans(seed, net, data, recipe):
 
 def features(plan):
     schedule = plan.layout.schedules["training"]
-    ops, stages = list(schedule.ops()), [s for one in schedule.passes for s in one.stages]
+    entries, groups = list(schedule.entries()), [s for one in schedule.passes for s in one.groups]
     found = {
         "chunks": plan.chunk_size < plan.batch_size,
         "threads": plan.threads > 1,
-        "parts": any(op.parts > 1 and op.threads > 1 for op in ops),
+        "parts": any(entry.parts > 1 and entry.threads > 1 for entry in entries),
         "hand-over": any(buffer.heir for buffer in schedule.buffers),
-        "run-ahead": any(len(stage) > 1 and stage[0].threads > 1 for stage in stages),
+        "run-ahead": any(len(group) > 1 and group[0].threads > 1 for group in groups),
         "filters per chunk": schedule.policy.filters_per_chunk,
-        "overlap": any(one.overlapped for one in schedule.passes),
+        "overlap": any(entry.background for entry in schedule.entries()),
         "spilled state": plan.spilled_state,
         "prefetch": plan.prefetch,
         "dice": "dice" in repr(plan.request.recipe.loss).lower(),
@@ -238,7 +238,8 @@ def test_threads_that_run_ahead_add_both_parts_of_a_grain_in_order(small):
     options = {"batch_size": 7, "epochs": 3, "backend": small_backend(4096, 2048)}
     ahead = train_within(net, data, threads=3, **options)
     assert any(
-        op.slots == 2 and op.step.sums for op in ahead.plan.layout.schedules["training"].ops()
+        entry.slots == 2 and entry.step.sums
+        for entry in ahead.plan.layout.schedules["training"].entries()
     )
     assert bits(ahead) == bits(train_within(net, data, threads=1, **options))
 

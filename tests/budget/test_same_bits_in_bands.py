@@ -10,7 +10,7 @@ from nets_under_test import resized
 
 import minnet
 from minnet import layers
-from minnet.engine import rolling
+from minnet.engine import recording
 from minnet.kernels import sliding
 
 SEEDS = range(6)
@@ -45,7 +45,7 @@ def check_drawn_run(seed):
         tensor.name: draw.choice(
             ["keep", "spill", *["rebuild", "recompute"] * tensor.can_recompute]
         )
-        for tensor in kept.plan.layout.workload.ladders["training"].sketch.tensors
+        for tensor in kept.plan.layout.workload.planners["training"].sketch.tensors
     }
     run = train_within(net, data, force=force, threads=3, **recipe)
     assert bits(run) == bits(kept), seed
@@ -81,7 +81,7 @@ def test_replayed_bands_give_the_same_bits(small, monkeypatch):
     monkeypatch.setattr(sliding, "spread_down", lambda *a, **k: calls.append(spread(*a, **k)))
     replayed, fewer = bits(minnet.train(net, data, **options)), len(calls)
     calls.clear()
-    monkeypatch.setattr(rolling, "RECORDED_BYTES", 0)
+    monkeypatch.setattr(recording, "ROOM_FOR_BANDS", 0)
     assert bits(minnet.train(net, data, **options)) == replayed
     assert fewer < len(calls)
 

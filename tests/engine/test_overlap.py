@@ -50,7 +50,7 @@ def test_rows_lie_in_their_page_as_they_do_in_a_large_file(more, monkeypatch):
     force = dict.fromkeys(["input", "0.conv2d.out", "targets"], "spill")
     run = train_within(net, data, force=force, **options)
     assert_sound(run.plan)
-    assert any(one.overlapped for one in run.plan.layout.schedules["training"].passes)
+    assert any(entry.background for entry in run.plan.layout.schedules["training"].entries())
     assert (skews, bits(run)) == ({0}, expected)
 
 

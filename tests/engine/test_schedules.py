@@ -20,7 +20,8 @@ def passes(result):
     """A repeated step is in brackets."""
     return [
         ", ".join(
-            f"({op.step.name})" if op.role == "recompute" else op.step.name for op in one.loop
+            f"({entry.step.name})" if entry.role == "recompute" else entry.step.name
+            for entry in one.loop
         )
         for one in result.passes
     ]
@@ -108,7 +109,8 @@ def test_the_sketch_counts_what_the_scheduler_does():
             t.name: draw.choice(["keep", "spill", *["rebuild", "recompute"] * t.can_recompute])
             for t in sketch.tensors
         }
-        cost, result = sketch.cost_of(list(choices.values())), scheduled(toy, **choices)
+        proposal = sketch.proposal(list(choices.values()))
+        cost, result = proposal.cost, scheduled(toy, **proposal.choices)
         between = [
             sum(
                 toy.tensors[name].nbytes
@@ -117,8 +119,8 @@ def test_the_sketch_counts_what_the_scheduler_does():
             )
             for n in range(len(result.passes))
         ]
-        assert max(cost.crossing) == max(between), choices
-        assert cost.arithmetic == sum(op.step.cost for op in result.ops()), choices
+        assert cost.crossing == max(between), choices
+        assert cost.arithmetic == sum(entry.step.cost for entry in result.entries()), choices
         assert 4 * cost.traffic == result.spill_traffic, choices
 
 

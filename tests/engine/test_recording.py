@@ -1,6 +1,5 @@
-"""Replay changes the time and nothing else."""
+"""Keeping and recording calls changes the time and nothing else."""
 
-import gc
 import threading
 import tracemalloc
 from contextlib import closing
@@ -12,7 +11,9 @@ from oracle import assert_same_bits
 
 import minnet
 from minnet.backend import get_backend
-from minnet.engine import Batch, Job, Team, replay
+from minnet.backend.cpu import NumpyBackend
+from minnet.engine import Batch, Job, Runner, Team, recording, runner
+from minnet.engine.runner import Lowering
 from minnet.layers import BatchNorm, Conv2d, Dense, Dropout, MaxPool, ReLU, Tanh
 
 RANDOM = np.random.default_rng(0)
@@ -27,12 +28,14 @@ def train(net=NET, data=IMAGES, **options):
     return minnet.train(net, data, optimizer="adam", **options)
 
 
-@pytest.mark.parametrize("room", [20_000, replay.MOST_ROOM], ids=["room for some", "room for all"])
+@pytest.mark.parametrize(
+    "room", [150_000, recording.MOST_ROOM], ids=["room for some", "room for all"]
+)
 def test_replayed_steps_give_the_same_weights(monkeypatch, room):
     """With dropout and Adam, which differ at each step, and a short last batch."""
-    monkeypatch.setattr(replay, "MOST_ROOM", 0)
+    monkeypatch.setattr(recording, "MOST_ROOM", 0)
     plain = train().model.state_dict()
-    monkeypatch.setattr(replay, "MOST_ROOM", room)
+    monkeypatch.setattr(recording, "MOST_ROOM", room)
     assert_same_bits(train().model.state_dict(), plain)
 
 
@@ -70,45 +73,64 @@ UNRECORDABLE = {
     "a new array": lambda xp, job, x, y: xp.copyto(y, np.exp(x)),
     "a conversion": lambda xp, job, x, y: xp.copyto(y, np.array(x)),
     "an operator": lambda xp, job, x, y: xp.copyto(y, x + 1),
-    "the step's number": lambda xp, job, x, y: y.fill(job.key),
+    "the step's number": lambda xp, job, x, y: y.fill(job.batch.number),
+    "the chunk's place": lambda xp, job, x, y: y.fill(job.position),
 }
 
 
 @pytest.mark.parametrize("kernel", UNRECORDABLE.values(), ids=UNRECORDABLE)
-def test_a_kernel_that_needs_more_than_shapes_is_left_whole(monkeypatch, kernel):
-    def record(kernel):
-        monkeypatch.setattr(kernel, "__module__", "minnet.kernels.example")
-        arrays = {"x": np.ones((2, 3)), "y": np.zeros((2, 3))}
-        call = partial(kernel, get_backend("numpy"), Job(Batch(2, 2), 0), **arrays)
-        notes = replay._Notes(room=10_000)
-        return notes.calls if replay._note_calls_of_kernel(call, notes) else None
+def test_a_kernel_that_needs_more_than_shapes_is_left_whole(kernel):
+    def is_recorded(kernel):
+        xp, arrays = get_backend("numpy"), {"x": np.ones((2, 3)), "y": np.zeros((2, 3))}
+        call = partial(kernel, xp, Job(Batch(2, 2), 0), **arrays)
+        return recording.Recorder(xp, room=10_000).record(call, allowed=True) != [call]
 
-    assert len(record(lambda xp, job, x, y: xp.exp(x[1:].T, out=y[1:].T))) == 1
-    assert record(kernel) is None
+    assert is_recorded(lambda xp, job, x, y: xp.exp(x[1:].T, out=y[1:].T))
+    assert not is_recorded(kernel)
 
 
-def test_recordings_stay_within_what_the_plan_allows_for_them(monkeypatch):
-    monkeypatch.setattr(replay, "MOST_ROOM", 100_000)  # less than this net would record
-    made, make, held = [], replay.Replay.__init__, []
-    monkeypatch.setattr(
-        replay.Replay, "__init__", lambda *given: made.append(given[0]) or make(*given)
-    )
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_kept_calls_stay_within_what_the_plan_allows_for_them(monkeypatch, threads):
+    monkeypatch.setattr(recording, "MOST_ROOM", 200_000)  # less than this net would record
+    made, make, held = [], Runner.__init__, []
+    monkeypatch.setattr(Runner, "__init__", lambda *a, **k: made.append(a[0]) or make(*a, **k))
 
     def measure(_):
-        gc.collect(0)
         before = tracemalloc.get_traced_memory()[0]
-        for one in made:
-            one._sizes.clear()
-            one.start_afresh(room=0)
+        made[0]._kept.clear()
         held.append(before - tracemalloc.get_traced_memory()[0])
 
     tracemalloc.start()
     try:
-        run = train(epochs=1, batch_size=10, callbacks=[measure])
+        run = train(epochs=1, batch_size=10, callbacks=[measure], threads=threads)
     finally:
         tracemalloc.stop()
-    assert 50_000 < held[0] <= 100_000
-    assert run.plan.outside["recorded calls"] >= 100_000
+    assert 50_000 < held[0] <= 200_000 <= run.plan.outside["recorded calls"]
+
+
+def test_a_long_loop_reuses_the_calls_of_one_chunk(monkeypatch):
+    model, x = train(epochs=1).model, np.tile(IMAGES[0], (4, 1, 1, 1))[:37]
+    bound, bind = [], Lowering._bind
+    monkeypatch.setattr(Lowering, "_bind", lambda *given: bound.append(1) or bind(*given))
+    reused, fewer = model.forward(x, chunk_size=2), len(bound)
+    monkeypatch.setattr(runner, "REPAYS_RECORDING", 100)
+    assert (model.forward(x[:-2], chunk_size=2)[:34] == reused[:34]).all()
+    assert fewer < (len(bound) - fewer) / 2
+
+
+def test_a_step_is_handed_to_the_backend_whole_and_once():
+    class Capturing(NumpyBackend):
+        def capture(self, calls):
+            captured.append(len(calls))
+            return super().capture(calls)
+
+    captured, counts = [], []
+    net = minnet.Sequential(*[Dense(4), BatchNorm(), ReLU()] * 3, Dense())
+    options = {"batch_size": 10, "chunk_size": None, "backend": Capturing()}
+    run = train(net, callbacks=[lambda _: counts.append(len(captured))], **options)
+    computed = [s for s in run.plan.steps if s.phase == "training" and s.role == "compute"]
+    assert max(captured) == len(computed)
+    assert counts[0] == counts[-1]
 
 
 def test_the_allowance_for_recordings_is_small_beside_a_large_run():
