@@ -16,6 +16,7 @@ from minnet.data.images.again import matched
 from minnet.data.objects import ObjectDataset
 from minnet.data.scaling import Scaling
 from minnet.data.schema import Schema
+from minnet.data.screening import refuse_empty_columns
 from minnet.data.source import Source
 from minnet.data.subset import Subset, whole_of
 from minnet.data.tables import arrange_like, read_like
@@ -30,6 +31,7 @@ DIM = 2**14  # 16-bit images that stay below this hold 12 or 14 bits, or fewer
 def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: int) -> Source:
     dataset = _match_columns(schema, _open(schema, data, targets), targets)
     _check_inputs(schema, dataset)
+    refuse_empty_columns(schema, dataset)
     positions = _match_targets(schema, dataset) if targets else None
     if augment is not None:
         augment = _check_augment(schema, dataset, augment)

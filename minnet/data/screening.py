@@ -1,12 +1,14 @@
 """Holding new rows against the range, and the gaps, that each column had in training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from minnet.advice import phrase
 from minnet.data.arrays import ArrayDataset
 from minnet.data.dataset import Array, Dataset, Indices
+from minnet.data.scaling import Seen, Statistics
 from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
 from minnet.errors import DataError
@@ -67,6 +69,17 @@ def warn_of_far_rows(schema: Schema, data: Dataset) -> None:
         + phrase("model.out_of_range(x)", "The column out_of_range")
         + " marks them."
     )
+
+
+def having_seen(schema: Schema, data: Dataset) -> Schema:
+    """The schema of a model that trains on with `data`, and so knows its range and gaps too."""
+    old = schema.seen
+    if old is None or not isinstance(whole_of(data)[0], ArrayDataset):
+        return schema
+    new = Statistics(_values(schema, data), len(old.low))
+    low = np.where(new.count > 0, np.minimum(old.low, new.low), old.low)
+    high = np.where(new.count > 0, np.maximum(old.high, new.high), old.high)
+    return replace(schema, seen=Seen(low, high, old.gaps | (new.count < len(data))))
 
 
 def _values(schema: Schema, data: Dataset) -> Iterator[Array]:

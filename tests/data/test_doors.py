@@ -160,6 +160,8 @@ def test_an_empty_column_is_refused_unless_training_had_gaps_in_it(cell, tmp_pat
                 model.predict(given)
     with pytest.raises(DataError, match="column 1 "):
         minnet.build(minnet.feedforward(2), (X, KINDS)).evaluate((X * [1, np.nan, 1], KINDS))
+    with pytest.raises(DataError, match="column 1 "):
+        minnet.plan(minnet.feedforward(2), (X, KINDS), test=(X * [1, np.nan, 1], KINDS))
     frame.loc[1, "b"] = np.nan
     assert len(model.predict(frame.assign(a=np.nan))) == 40
 
