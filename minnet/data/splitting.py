@@ -108,7 +108,9 @@ def _random(
         return _drawn(labels, fraction, random)
     held = _drawn_groups(labels, groups, fraction, random)
     related = f"The {count:,} samples form {counted(groups.max() + 1, 'group')} of related ones"
-    unscored = ~np.isin(labels, labels[held]) & (_class_sizes(labels) * fraction >= 1)
+    classes = np.unique(labels, return_inverse=True)[1]
+    in_one_group = least_of_each(classes, groups) == -least_of_each(classes, -groups)
+    unscored = in_one_group[classes] & (_class_sizes(labels) * fraction >= 1)
     if held.any() and unscored.mean() <= MOST_UNSCORED:
         announce(f"{related}, and whole groups are held out: {counted(held.sum(), 'sample')}.")
         return held
