@@ -231,7 +231,7 @@ def torch_net(net, shape, outputs):
             case layers.Conv2d(kernel_size=size, bias=bias):
                 return nn.Conv2d(inputs[-1], width, size, padding=size // 2, bias=bias)
             case layers.MaxPool():
-                unpooled = any(other.pool is site for other in network.sites)
+                unpooled = site.is_undone
                 return nn.MaxPool2d(2, ceil_mode=True, return_indices=unpooled)
         return {
             layers.BatchNorm: lambda: nn.BatchNorm2d(width),

@@ -17,16 +17,16 @@ from minnet.errors import (
 
 if TYPE_CHECKING:
     from minnet import layers, memory
-    from minnet.api import build, gradients, load, plan, train
+    from minnet.api import build, gradients, load, plan, steps, train
     from minnet.data import Augment, read_images, read_segmentation, read_table, split, synthetic
     from minnet.layers import Layer
+    from minnet.losses import Loss
     from minnet.memory import Arena
     from minnet.model import Model
     from minnet.nets import Sequential, cnn, feedforward, resnet18, segnet, unet
-    from minnet.nets.loss import Loss
     from minnet.optim import LM, SCG, SGD, Adam, AdamW
     from minnet.planning import Plan
-    from minnet.training import Epoch, Run
+    from minnet.training import Epoch, Run, Update
 
 __version__ = "0.3.0"
 
@@ -52,6 +52,7 @@ __all__ = [
     "Run",
     "Sequential",
     "StorageError",
+    "Update",
     "UsageError",
     "WorkerError",
     "build",
@@ -68,6 +69,7 @@ __all__ = [
     "resnet18",
     "segnet",
     "split",
+    "steps",
     "synthetic",
     "train",
     "unet",
@@ -80,7 +82,7 @@ _HOMES = (
     "data",
     "optim",
     "nets",
-    "nets.loss",
+    "losses",
     "layers",
     "planning",
     "model",

@@ -11,6 +11,7 @@ from minnet.data import fit_schema
 from minnet.engine import Batch
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
+from minnet.losses import Loss
 from minnet.model.container import reading
 from minnet.model.criteria import check_targets, choose_loss, suit_schema
 from minnet.model.files import as_path
@@ -19,7 +20,6 @@ from minnet.model.model import Model, read_model
 from minnet.model.model_file import file_at
 from minnet.model.shapes import network_for
 from minnet.nets import Sequential
-from minnet.nets.loss import Loss
 from minnet.options import (
     RECIPE,
     checked,

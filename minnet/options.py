@@ -22,9 +22,8 @@ from minnet.data import Augment
 from minnet.data.fitting import float_dtype
 from minnet.data.splitting import SPLITS
 from minnet.errors import UsageError
+from minnet.losses import Loss, get_loss
 from minnet.memory import parse_size
-from minnet.nets.loss import Loss
-from minnet.nets.losses import get_loss
 from minnet.optim import Optimizer, get_optimizer
 from minnet.optim.settings import number
 

@@ -7,8 +7,42 @@ from oracle import assert_close, channels_first, torch_gradients, torch_twin
 
 import minnet
 from minnet.backend import get_backend
-from minnet.layers import Conv2d, Dense
+from minnet.layers import (
+    BatchNorm,
+    Conv2d,
+    Dense,
+    Dropout,
+    Flatten,
+    GlobalAvgPool,
+    MaxPool,
+    MaxUnpool,
+    ReLU,
+    Residual,
+    Sigmoid,
+    Skip,
+    Tanh,
+    Upsample,
+)
 from minnet.nets import Network
+
+IMAGE = (22, 14, 8)
+# For each built-in layer, some short nets for such images that end with it.
+EXAMPLES = {
+    Dense: [[Dense(5)]],
+    Conv2d: [[Conv2d(8)], [Conv2d(3, 1, bias=False)], [Conv2d(4, 4, 2)], [Conv2d(9, 7)]],
+    BatchNorm: [[BatchNorm()]],
+    ReLU: [[ReLU()], [Tanh(), ReLU()]],
+    Tanh: [[Tanh()]],
+    Sigmoid: [[Sigmoid()]],
+    Dropout: [[Dropout(0.3)]],
+    Flatten: [[Flatten()]],
+    GlobalAvgPool: [[GlobalAvgPool()]],
+    MaxPool: [[MaxPool()], [MaxPool(3)]],
+    MaxUnpool: [[MaxPool(), MaxPool(), MaxUnpool()]],
+    Upsample: [[MaxPool(), MaxPool(), Upsample()], [Skip(MaxPool(), Upsample())]],
+    Residual: [[Residual(Tanh())]],
+    Skip: [[Skip(Conv2d(3, 1))]],
+}
 
 
 @dataclass

@@ -39,6 +39,7 @@ class Backend(ABC):
     """The `xp` of every kernel: the functions in `ELEMENTWISE`, by NumPy's names, and these."""
 
     name: str
+    tuning: str  # the package of minnet.tuned that holds its table
     alignment: int  # of every buffer, in bytes
     on_device: bool  # arrays live apart from the host's memory, and one thread drives them
     grain_bytes: int  # a grain's widest tensor is about this large

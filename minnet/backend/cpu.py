@@ -24,6 +24,7 @@ _this_thread = threading.local()
 
 class NumpyBackend(Backend):
     name = "numpy"
+    tuning = "cpu"
     alignment = 64
     on_device = False
     grain_bytes = 1 * MIB

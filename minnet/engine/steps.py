@@ -115,8 +115,6 @@ class Step:
         self.inputs = _roots(*self.reads.values(), *self.holds)
         self.outputs = [root for root in _roots(*self.writes.values()) if root not in self.inputs]
         self.totals = _roots(*self.sums.values())
-        function = getattr(self.kernel, "func", self.kernel)
-        self.replay |= getattr(function, "__module__", "").startswith("minnet.kernels.")
         # A looped step runs for each chunk of samples; any other runs once for the batch.
         self.looped = any(tensor.per_sample for tensor in self.tensors())
         images = {n: t for n, t in (*self.reads.items(), *self.writes.items()) if t.band_rows}
@@ -180,8 +178,3 @@ class Job:
     def position(self) -> int:
         """Of the grain's first sample in the whole batch."""
         return self.batch.first + self.start
-
-    @property
-    def key(self) -> int:
-        """For seeding random draws: the run's seed, above 40 bits for the optimizer's step."""
-        return (self.batch.seed << 40) + self.batch.number

@@ -10,8 +10,7 @@ from minnet.data import Dataset, Schema, Source
 from minnet.data.fitting import pieces
 from minnet.data.scaling import Scaling
 from minnet.errors import DataError, UsageError
-from minnet.nets.loss import Loss
-from minnet.nets.losses import SoftmaxLoss, get_loss, usual_loss
+from minnet.losses import Loss, get_loss, usual_loss
 from minnet.notices import announce
 
 
@@ -62,7 +61,7 @@ def suit_schema(schema: Schema, loss: Loss) -> Schema:
 
 
 def check_targets(loss: Loss, class_weights: Array | None, *sources: Source | None) -> None:
-    if class_weights is not None and isinstance(loss, SoftmaxLoss) and not loss.is_weighted:
+    if class_weights is not None and not loss.is_weighted:
         announce(
             "Dice gives each class an equal say, and takes no class weights. For them to count, "
             "use " + advice("loss", "cross_entropy+dice") + "."

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minnet import layers as built_in_layers
+from minnet import losses
 from minnet.data import Schema
 from minnet.data.saved import vector_from_json, vector_to_json
 from minnet.errors import UsageError
 from minnet.layers import Layer, MaxPool, Residual, Skip
+from minnet.layers.sequential import Branching, Item
+from minnet.losses import Loss
 from minnet.model.container import Container
-from minnet.nets import Network, Sequential, losses
-from minnet.nets.loss import Loss
-from minnet.nets.sequential import Branching, Item
+from minnet.nets import Network, Sequential
 from minnet.notices import announce
 
 Own = TypeVar("Own")
@@ -105,7 +106,8 @@ def settings_of(thing: Any) -> dict[str, Any]:
     names = [item.name for item in fields(thing)] if is_dataclass(thing) else []
     for kind in type(thing).__mro__:
         names += [name for name, item in vars(kind).items() if ismemberdescriptor(item)]  # slots
-    names = [name for name in (*names, *vars(thing)) if not name.startswith("__")]
+    held = thing.branches if isinstance(thing, Branching) else ()  # these are listed as layers
+    names = [n for n in (*names, *vars(thing)) if not n.startswith("__") and n not in held]
     return {
         name: _encode(getattr(thing, name), f"{type(thing).__name__}.{name}")
         for name in names
@@ -114,7 +116,9 @@ def settings_of(thing: Any) -> dict[str, Any]:
 
 
 def _is_built_in(layer: Layer) -> bool:
-    return type(layer) in BUILT_IN.values() or isinstance(layer, Branching)
+    return type(layer) in BUILT_IN.values() or (
+        isinstance(layer, Branching) and not layer.written_by_user
+    )
 
 
 def _is_function(kind: type, name: str) -> bool:
@@ -126,10 +130,12 @@ def _item_to_json(item: Item, aside: list[Layer] | None) -> dict[str, Any]:
     """The list is flat. An item that holds others follows them, and says how many they are."""
     if isinstance(item, Sequential):
         return {"layer": "Sequential", "settings": {"body": len(item)}}
-    if isinstance(item, Branching):
-        counts = {name: len(branch) for name, branch in item.branches.items() if branch}
+    if not isinstance(item, Branching):
+        return _layer_to_json(item, aside)
+    counts = {name: len(branch) for name, branch in item.branches.items() if branch}
+    if _is_built_in(item):
         return {"layer": item.built_in_base.__name__, "settings": counts}
-    return _layer_to_json(item, aside)
+    return _layer_to_json(item, aside) | {"holds": counts}
 
 
 def _net_from_json(classes: list[type], entries: list[Any], aside: Sequence[Layer]) -> Sequential:
@@ -147,7 +153,11 @@ def _net_from_json(classes: list[type], entries: list[Any], aside: Sequence[Laye
         elif kind in (Skip, Sequential):
             items.append(kind(*take(entry["settings"]["body"])))
         else:
-            items.append(_layer_from_json(kind, entry, aside))
+            layer = _layer_from_json(kind, entry, aside)
+            if issubclass(kind, Branching):
+                for name in reversed([field.name for field in fields(layer.built_in_base)]):  # type: ignore[arg-type]
+                    object.__setattr__(layer, name, tuple(take(entry["holds"].get(name, 0))))
+            items.append(layer)
     return Sequential(*items)
 
 

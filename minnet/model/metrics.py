@@ -7,7 +7,7 @@ import numpy as np
 from minnet.backend import Array
 from minnet.data import Schema
 from minnet.data.dataset import IGNORED, UNKNOWN
-from minnet.kernels.totals import overlap_scores
+from minnet.losses.totals import overlap_scores
 from minnet.planning.workload import LARGEST_CONFUSION
 
 _PIECE = 2**15  # values looked at together

@@ -14,8 +14,9 @@ from minnet.data import Schema
 from minnet.data.screening import far_rows, refuse_empty_columns, warn_of_far_rows
 from minnet.engine import Band, Batch
 from minnet.errors import DataError, UsageError
-from minnet.kernels.totals import Totals
 from minnet.layers import Layer
+from minnet.losses import Loss, usual_loss
+from minnet.losses.totals import Totals
 from minnet.memory import align, trip
 from minnet.model.container import Container
 from minnet.model.criteria import check_targets
@@ -26,8 +27,6 @@ from minnet.model.onnx_file import export_model
 from minnet.model.results import Collector, check_finite, is_last, whole_samples
 from minnet.model.shapes import network_for
 from minnet.nets import Network, Position, Sequential, heads
-from minnet.nets.loss import Loss
-from minnet.nets.losses import usual_loss
 from minnet.options import data_as_one, one_pass_resources, whole_number
 from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan

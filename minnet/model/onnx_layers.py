@@ -95,25 +95,25 @@ class Layers:
     def _pool(self, site: Site, x: str, size: int) -> str:
         pads = [size - 2, size - 2, 1, 1]  # above, left, below, right: an odd side rounds up
         y = self.op("MaxPool", x, kernel_shape=[size] * 2, strides=[2, 2], pads=pads)
-        if self.network.is_unpooled(site):
+        if site.is_undone:
             self.indices[site] = f"{site.name}/indices"
             self.writer.nodes[-1].output.append(self.indices[site])
         return y
 
     def _unpool(self, site: Site, x: str) -> str:
         """An index counts through the pool's whole input, so this scatters into flat zeros."""
-        assert site.pool
-        op, before = self.op, self.outputs[site.pool.inputs[0]]
+        assert site.undone
+        op, before = self.op, self.outputs[site.undone.inputs[0]]
         zeros = op("ConstantOfShape", op("Reshape", op("Size", before), [1]))
-        places, values = op("Reshape", self.indices[site.pool], [-1]), op("Reshape", x, [-1])
+        places, values = op("Reshape", self.indices[site.undone], [-1]), op("Reshape", x, [-1])
         return op("Reshape", op("ScatterElements", zeros, places, values), op("Shape", before))
 
     def _upsample(self, site: Site, x: str) -> str:
         repeating = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         y = self.op("Resize", x, "", [1.0, 1.0, 2.0, 2.0], mode="nearest", **repeating)
-        if site.sized_like is None:
+        if site.undone is None:
             return y
-        size = self.op("Shape", self.outputs[site.sized_like.inputs[0]], start=2)
+        size = self.op("Shape", self.outputs[site.undone.inputs[0]], start=2)
         return self.op("Slice", y, [0, 0], size, [2, 3])
 
     def _flat(self, x: str, shape: Shape) -> str:

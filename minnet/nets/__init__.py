@@ -1,15 +1,15 @@
-"""Layers, ready-made nets, and the steps that they turn into.
+"""From layers to steps, and the ready-made nets.
 
-layer.py, dense.py, ...   the layers; sequential.py and branches.py put them together
-sites.py, network.py      a net meets its data: every shape, and one flat vector of weights
-builder.py, graph.py      the layers write their steps, forward and then backward
+sites.py, network.py   a net meets its data: every shape, and one flat vector of weights
+graph.py               walks the layers forward and back, and has each write its steps
+plain.py, blocks.py    the steps of a layer as it is written; tuned/ has quicker ones for some
+scoring.py, heads.py   what follows the last layer: the loss, or a prediction
 """
 
-from minnet.nets.builder import Position
+from minnet.layers.sequential import Position, Sequential
 from minnet.nets.graph import Graph
 from minnet.nets.network import Network
 from minnet.nets.ready_made import cnn, feedforward, resnet18, segnet, unet
-from minnet.nets.sequential import Sequential
 
 __all__ = [
     "Graph",

@@ -9,16 +9,12 @@ from fractions import Fraction
 from math import lcm, prod
 
 from minnet.backend import Backend
-from minnet.nets.convolution import Conv2d
-from minnet.nets.dense import Dense, Flatten
 from minnet.nets.network import Network
-from minnet.nets.pooling import MaxPool, MaxUnpool, Upsample
 from minnet.nets.sites import INPUT, Site
 
 LARGE = 4  # an image is banded if one of its tensors is more than so many chunks large
 LEAST_GAIN = 4  # and if what must stay whole is smaller than that by at least this factor
 USUAL_ROWS = 32  # with fewer, the small images deep in a net fill their tiles poorly
-WHOLE_ON_A_GPU = 2048**2  # pixels that a classifier takes whole there, which lesson 7 relies on
 
 
 @dataclass(frozen=True)
@@ -47,28 +43,12 @@ def choose_bands(
         whole = item * max((_elements(s) for s in sites if s.index not in scales), default=0)
         if widest <= max(LARGE * xp.chunk_bytes, LEAST_GAIN * whole - 1):
             return Bands()
-        pixels = prod(network.input_shape[:2])
-        if xp.on_device and not _is_image(sites[-1]) and pixels <= WHOLE_ON_A_GPU:
-            return Bands()
         rows = unit * max(2, -(-USUAL_ROWS // unit))
         while 2 * rows * widest <= xp.chunk_bytes * height:
             rows *= 2
     if rows >= height:
         return Bands()
     return Bands(rows, int(rows * scales.get(sites[-1].index, 0)) * _is_image(sites[-1]))
-
-
-def row_scale(site: Site) -> Fraction:
-    """The rows that a layer makes from each row of its input; 0 if it needs the whole sample."""
-    layer = site.layer
-    if layer.written_by_user:
-        same_height = _is_image(site) and site.output_shape[0] == site.input_shape[0]
-        return Fraction(layer.reach is not None and same_height)
-    if isinstance(layer, Conv2d | MaxPool):
-        return Fraction(1, layer.stride if isinstance(layer, Conv2d) else 2)
-    if isinstance(layer, MaxUnpool | Upsample):
-        return Fraction(2)
-    return Fraction(not isinstance(layer, Dense | Flatten))
 
 
 def in_the_way(network: Network) -> Site | None:
@@ -85,11 +65,11 @@ def _scales(sites: list[Site]) -> dict[int, Fraction]:
     scales, images = {INPUT: Fraction(1)}, {INPUT: Fraction(1)}
     for site in sites:
         given = {images.get(index) for index in site.inputs}
-        if site.pool:
-            given.add(images.get(site.pool.index))
+        if site.undone and site.layer.undoes:
+            given.add(images.get(site.undone.index))
         if len(given) > 1:
             return {}
-        scale, factor = given.pop(), row_scale(site)
+        scale, factor = given.pop(), site.row_scale
         if scale and factor:
             scales[site.index] = scale * factor
             if _is_image(site):

@@ -1,5 +1,6 @@
-"""What a layer is given to write its steps: its own tensors (`Node`), and a `Builder`."""
+"""What steps are written with: a layer's tensors (`Node`), and a `Builder` that collects them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,40 +11,78 @@ from numpy.typing import DTypeLike
 
 from minnet.backend import Array, Backend, Shape
 from minnet.engine import Step, Tensor
-from minnet.kernels.blocks import RowBlocks
+from minnet.layers import Layer
+from minnet.nets.network import Network
+from minnet.nets.sites import Site
 
-Position = int | str  # of a layer: 3 in the net itself, or "3.body.0" inside its item 3
 Tensors = Mapping[str, Tensor | None]  # a None is left out
 
 ELEMENT_COST = 50  # a pass over one element takes about as long as this many operations in BLAS
 EVERY_SAMPLE = 2**31  # more than any grain has
+EXACT = np.dtype(np.float64)
 
 
 @dataclass(eq=False)
 class Node:
-    """One layer's tensors. dy is the loss's gradient with respect to y, and so on."""
+    """One layer's tensors. dy is the loss's gradient with respect to y, and so on.
 
-    name: str  # as in "3.conv2d"
-    position: Position
-    index: int  # counts the layers in the order that they run
+    A value that flows through the net is known by the index of the site that makes it. A node that
+    also does the work of its neighbours takes over their `inputs` or their `output`.
+    """
+
+    site: Site
+    inputs: tuple[int, ...]
+    output: int
+    output_shape: Shape
     weights: dict[str, Tensor]
-    gradients: dict[str, Tensor]  # by the names of the weights
-    learns: bool  # it has weights, and they are being trained
+    gradients: dict[str, Tensor]  # by the names of the weights; empty unless they are trained
     needs_dy: bool  # it learns, or a layer before it does
+    undone: "Node | None"  # the halving that it undoes
+    absorbed: dict[type[Layer], "Node"] = field(default_factory=dict)  # those neighbours
+    saved: dict[str, Tensor] = field(default_factory=dict)  # by forward, for backward
     x: Tensor = field(init=False)
     y: Tensor = field(init=False)
     dy: Tensor = field(init=False)
     dx: Tensor | None = None  # None if no layer before it learns
-    other: Tensor = field(init=False)  # where two branches join: the second one's output
+    other: Tensor | None = None  # where two branches join: the second one's output
     dother: Tensor | None = None
-    saved: dict[str, Tensor] = field(default_factory=dict)  # by forward, for backward
-    pool: "Node | None" = None  # the pool that an unpool undoes
-    unpooled: bool = False  # it is such a pool
-    joins: bool = False  # it does the work of the Skip before it, and reads `other` too
-    # Set where the layer also does the work of those after it:
-    relu: bool = False  # y goes through a ReLU
-    scale: Tensor | None = None  # multiplies the filters, to apply a batch norm
-    bias: Tensor | None = None  # the layer's own, or the one that goes with `scale`
+
+    @property
+    def name(self) -> str:
+        return self.site.name
+
+
+class Form(ABC):
+    """One way to write a node's steps."""
+
+    def __init__(self, graph: "Builder", node: Node) -> None:
+        self.graph, self.node = graph, node
+
+    @abstractmethod
+    def forward(self) -> None:
+        """Add the steps that make `node.y`."""
+
+    @abstractmethod
+    def backward(self) -> None:
+        """Add those that make the node's `gradients`, dx and dother, as far as it has them."""
+
+
+Rewrite = Callable[["Builder", Node, Node], list[Node] | None]
+Choice = Callable[["Builder", Node], Form | None]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A backend's quicker ways. An entry declines by returning None, and only for shapes or layers.
+
+    `chains` are tried first and in order, each on every pair of layers in which the second is the
+    only reader of the first. It returns the nodes that replace the two. Then `layers` gives each
+    node its form. `loss` writes one of the steps of `scoring.add_loss`, and says whether it did.
+    """
+
+    chains: Mapping[tuple[type, type], Rewrite]
+    layers: Mapping[type, Choice]
+    loss: Callable[..., bool] | None = None
 
 
 class Builder:
@@ -54,18 +93,20 @@ class Builder:
 
     def __init__(
         self,
+        network: Network,
         xp: Backend,
-        dtype: np.dtype[Any],
         tables: dict[str, Tensor],
         samples: int,
         training: bool,
         reference: bool,
     ) -> None:
-        self.xp, self.dtype, self.tables, self.samples = xp, dtype, tables, samples
+        self.network, self.dtype = network, network.dtype
+        self.xp, self.tables, self.samples = xp, tables, samples
         self.training, self.reference = training, reference
-        self.block: int = xp.block_bytes // dtype.itemsize  # elements that fit in the cache
+        self.block: int = xp.block_bytes // self.dtype.itemsize  # elements that fit in the cache
         self.steps: list[Step] = []
         self.going_back = False
+        self.banded = False  # the input comes in bands of rows
 
     def add(
         self,
@@ -81,10 +122,11 @@ class Builder:
         """Append a `Step`, named for its layer, its direction and the `part` of the work."""
         name = owner.name if isinstance(owner, Node) else owner
         name = " ".join(filter(None, (name, "backward" * self.going_back, part)))
-        step = Step(name, kernel, _given(reads), _given(writes), _given(sums), **options)
+        options.setdefault("replay", not options.get("transfer"))
+        step = Step(name, kernel, given(reads), given(writes), given(sums), **options)
         step.backward = self.going_back
         if isinstance(owner, Node):
-            step.layer = owner.position
+            step.layer = owner.site.position
             if self.reference and self.going_back and step.looped:
                 step = replace(step, holds=(owner.y,))
         if self.reference and step.looped:
@@ -110,9 +152,8 @@ class Builder:
             )
         return self.tables[name]
 
-    def ones(self, rows: RowBlocks, repeats: int = 1) -> Tensor:
-        """A one for each row of a block: multiplying by them sums its columns."""
-        length = min(rows.step, rows.per_sample * self.samples) * repeats
+    def ones(self, length: int) -> Tensor:
+        """Multiplying a matrix by these sums its columns."""
         return self._series("ones", np.ones, self.dtype, length)
 
     def counting(self, length: int) -> Tensor:
@@ -128,5 +169,5 @@ class Builder:
         return table.view((length,))
 
 
-def _given(tensors: Tensors | None) -> dict[str, Tensor]:
+def given(tensors: Tensors | None) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in (tensors or {}).items() if tensor}

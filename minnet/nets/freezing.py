@@ -7,8 +7,7 @@ from typing import Any
 
 from minnet.advice import advice
 from minnet.errors import UsageError
-from minnet.nets.builder import Position
-from minnet.nets.pooling import MaxUnpool, Upsample
+from minnet.layers.sequential import Position
 from minnet.nets.sites import Site
 from minnet.notices import some
 
@@ -62,5 +61,5 @@ def _beginnings(key: str) -> set[str]:
 
 def _encoder_end(sites: list[Site]) -> int:
     """The index of the first layer to enlarge the image, or else of the last with weights."""
-    decoder = (site.index for site in sites if isinstance(site.layer, MaxUnpool | Upsample))
+    decoder = (site.index for site in sites if site.row_scale > 1)
     return next(decoder, max(site.index for site in sites if site.slots))

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from minnet.engine import Scratch, Tensor
-from minnet.kernels import elementwise, losses
-from minnet.kernels.blocks import RowBlocks
-from minnet.nets.builder import ELEMENT_COST
+from minnet.backend import Array, Backend, Shape
+from minnet.engine import Tensor
+from minnet.layers import activations
+from minnet.layers.base import Arrays, Typed
+from minnet.nets.blocks import Blocks
 from minnet.nets.graph import Graph
-
-MOST_ROWS = 4096  # in a block, however few the classes: each row has a dozen values of its own
+from minnet.shapes import as_rows
 
 
 def for_prediction(classes: bool, yes_no: bool) -> Callable[[Graph, Tensor], Tensor]:
@@ -26,74 +26,78 @@ def raw(graph: Graph, y: Tensor) -> Tensor:
 
 
 def probabilities(graph: Graph, y: Tensor) -> Tensor:
-    out, rows = y.like("probabilities", "activations", y.dtype), class_rows(graph, y)
-    graph.add(
-        "softmax",
-        partial(losses.softmax, rows=rows),
-        reads={"y": y},
-        writes={"out": out},
-        scratch={
-            "planes": per_row(rows, y.shape[-1], y.dtype),
-            "lines": per_row(rows, 1, y.dtype),
-        },
-        blocks=rows.count,
-        cost=6 * ELEMENT_COST * y.size,
-    )
+    def scratch(shape: Shape) -> Arrays:
+        return {"planes": shape, "line": shape[:-1]}
+
+    out = y.like("probabilities", "activations", y.dtype)
+    Blocks(graph, _softmax, y, {"y": y}, {"out": out}, scratch=scratch).add("softmax")
     return out
 
 
-def best_class(graph: Graph, y: Tensor) -> Tensor:
-    """Each row's class, or -1 if its scores have overflowed."""
-    out = y.like("labels", "indices", np.int64, y.shape[:-1])
-    rows, width = class_rows(graph, y), y.shape[-1]
-    shares = graph.table("class shares", partial(np.full, (width, 1), 0.5 / width))
-    graph.add(
-        "best class",
-        partial(losses.best_class, rows=rows),
-        reads={"y": y, "shares": shares},
-        writes={"out": out},
-        scratch={"line": per_row(rows, 1, y.dtype), "flags": per_row(rows, 1, bool)},
-        blocks=rows.count,
-        cost=4 * ELEMENT_COST * y.size,
-    )
-    return out
+def _softmax(xp: Backend, y: Array, out: Array, planes: Array, line: Array) -> None:
+    """It works transposed, so that each loop runs along the many rows and not the few classes."""
+    scores, line = as_rows(y).T, line.reshape(-1)
+    planes = planes.reshape(scores.shape)
+    xp.copyto(planes, scores)
+    xp.max(planes, axis=0, out=line)
+    xp.subtract(planes, line, out=planes)  # so that exp cannot overflow
+    xp.exp(planes, out=planes)
+    xp.sum(planes, axis=0, out=line)
+    xp.divide(planes, line, out=planes)
+    xp.copyto(as_rows(out), planes.T)
 
 
 def sigmoid(graph: Graph, y: Tensor) -> Tensor:
     """The probability of each yes/no label."""
     out = y.like("probabilities", "activations", y.dtype)
-    rows = RowBlocks.of(y.size, graph.block)
-    graph.add(
-        "sigmoid",
-        partial(elementwise.sigmoid, rows=rows),
-        reads={"x": y},
-        writes={"y": out},
-        blocks=rows.count,
-        cost=4 * ELEMENT_COST * y.size,
-    )
+    Blocks(graph, activations.sigmoid, y, {"x": y}, {"out": out}).add("sigmoid")
     return out
+
+
+def best_class(graph: Graph, y: Tensor) -> Tensor:
+    """Each row's class, or -1 if its scores have overflowed."""
+
+    def scratch(shape: Shape) -> Arrays:
+        return {"sums": shape[:-1], "finite": Typed(shape[:-1], bool)}
+
+    out, width = y.like("labels", "indices", np.int64, y.shape[:-1]), y.shape[-1]
+    reads = {
+        "y": y,
+        "shares": graph.table("class shares", partial(np.full, (width, 1), 0.5 / width)),
+    }
+    Blocks(graph, _best_class, y, reads, {"out": out}, scratch=scratch).add("best class")
+    return out
+
+
+def _best_class(
+    xp: Backend, y: Array, shares: Array, out: Array, sums: Array, finite: Array
+) -> None:
+    """`shares` is a column of 1 / 2K, by which a row has a finite sum if its scores are finite."""
+    xp.argmax(as_rows(y), out=out.reshape(-1))
+    xp.matmul(as_rows(y), shares, out=sums.reshape(-1, 1))
+    _mark_overflow(xp, sums, sums, finite, out)
 
 
 def yes_or_no(graph: Graph, y: Tensor) -> Tensor:
     """1 or 0 for each yes/no label, or -1 if its score has overflowed."""
+
+    def scratch(shape: Shape) -> Arrays:
+        return {"spare": shape, "finite": Typed(shape, bool)}
+
     out = y.like("labels", "indices", np.int8)
-    rows = RowBlocks.of(y.size, graph.block)
-    graph.add(
-        "yes or no",
-        partial(losses.yes_or_no, rows=rows),
-        reads={"y": y},
-        writes={"out": out},
-        scratch={"line": per_row(rows, 1, y.dtype), "flags": per_row(rows, 1, bool)},
-        blocks=rows.count,
-        cost=4 * ELEMENT_COST * y.size,
-    )
+    Blocks(graph, _yes_or_no, y, {"y": y}, {"out": out}, scratch=scratch).add("yes or no")
     return out
 
 
-def class_rows(graph: Graph, y: Tensor) -> RowBlocks:
-    most = graph.block // y.shape[-1]
-    return RowBlocks.of(y.size // y.shape[-1], most if graph.xp.on_device else min(most, MOST_ROWS))
+def _yes_or_no(xp: Backend, y: Array, out: Array, spare: Array, finite: Array) -> None:
+    xp.greater(y, 0, out=out)
+    _mark_overflow(xp, y, spare, finite, out)
 
 
-def per_row(rows: RowBlocks, size: int, dtype: np.dtype[np.generic] | type) -> Scratch:
-    return Scratch(rows.rows * size, dtype, rows.samples)
+def _mark_overflow(xp: Backend, values: Array, spare: Array, finite: Array, out: Array) -> None:
+    """Set `out` to -1 wherever `values` is not finite, so that the host can say so."""
+    xp.subtract(values, values, out=spare)
+    xp.equal(spare, 0, out=finite)
+    xp.add(out, 1, out=out)
+    xp.multiply(out, finite, out=out)
+    xp.subtract(out, 1, out=out)

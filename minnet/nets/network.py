@@ -8,14 +8,13 @@ import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import DataError, UsageError
-from minnet.nets.activations import ReLU
-from minnet.nets.builder import Position
+from minnet.layers import Parameter
+from minnet.layers.sequential import Position, Sequential
 from minnet.nets.freezing import frozen_positions
-from minnet.nets.layer import Parameter
-from minnet.nets.normalisation import BatchNorm
-from minnet.nets.sequential import Sequential
+from minnet.nets.pytorch_order import flattened_images, in_pytorch_order
 from minnet.nets.sites import Site, Slot, Survey
 
+LAST_GAIN = 1 / 3  # PyTorch's, so that the first outputs are small
 _PIECE = 16_384  # random numbers drawn at a time
 
 
@@ -50,6 +49,11 @@ class Network:
         self.statistics = self._place([slot for slot in live if not slot.parameter.trained])
         if not self.trained:
             raise UsageError(f"{net!r} has no weights to train. End it with Dense() or Conv2d().")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle is trusted only for what the network was made from."""
+        made_from = state["net"], state["input_shape"], state["outputs"], state["dtype"]
+        Network.__init__(self, *made_from, state.get("frozen_layers", ()))
 
     def _place(self, slots: list[Slot]) -> int:
         """Put these next in the vector, and return their length."""
@@ -91,9 +95,6 @@ class Network:
             )
         return site
 
-    def is_unpooled(self, pool: Site) -> bool:
-        return any(site.pool is pool for site in self.sites)
-
     def initialise(self, xp: Backend, vector: Array, seed: int) -> None:
         """Numbers are drawn on the host, so that every backend starts from the same ones."""
         for site in self.sites:
@@ -108,14 +109,11 @@ class Network:
     def _std(self, site: Site, parameter: Parameter) -> float:
         """The deviation of a parameter's first values: sqrt(gain / inputs).
 
-        The gain is 2 before a ReLU (He and others, arXiv:1502.01852), PyTorch's 1/3 before batch
-        norm or the loss, and otherwise LeCun's 1.
+        The gain is that of the layer which follows.
         """
         if parameter.std is not None:
             return parameter.std
-        following = self.sites[site.readers[0]].layer if site.readers else None
-        gain = 2 if isinstance(following, ReLU) else 1.0
-        gain = 1 / 3 if following is None or isinstance(following, BatchNorm) else gain
+        gain = self.sites[site.readers[0]].layer.gain if site.readers else LAST_GAIN
         return float(np.sqrt(gain / (parameter.fan_in or prod(parameter.shape[:-1]))))
 
     def state_dict(self, vector: Array, trained_only: bool = False) -> dict[str, Array]:
@@ -143,12 +141,11 @@ class Network:
         self, vector: Array, trained_only: bool = False
     ) -> Iterator[tuple[Slot, Array, Shape]]:
         """Each parameter with its elements in PyTorch's order, and the shape PyTorch gives it."""
-        for site in self.sites:
+        for site, image in zip(self.sites, flattened_images(self.sites), strict=True):
             for name, slot in site.slots.items():
                 if trained_only and slot.start >= self.trained:
                     continue
-                array, shape = slot.of(vector), site.input_shape
-                yield slot, *site.layer.as_in_pytorch(name, array, shape, site.flattened)
+                yield slot, *in_pytorch_order(site, name, slot.of(vector), image)
 
 
 def as_numbers(key: str, given: Any) -> Array:

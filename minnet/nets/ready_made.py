@@ -3,14 +3,23 @@
 from collections.abc import Iterable, Sequence
 
 from minnet.errors import UsageError
-from minnet.nets.activations import ReLU, Sigmoid, Tanh
-from minnet.nets.branches import Residual, Skip
-from minnet.nets.convolution import Conv2d
-from minnet.nets.dense import Dense, Flatten
-from minnet.nets.layer import Layer
-from minnet.nets.normalisation import BatchNorm
-from minnet.nets.pooling import GlobalAvgPool, MaxPool, MaxUnpool, Upsample
-from minnet.nets.sequential import Sequential
+from minnet.layers import (
+    BatchNorm,
+    Conv2d,
+    Dense,
+    Flatten,
+    GlobalAvgPool,
+    Layer,
+    MaxPool,
+    MaxUnpool,
+    ReLU,
+    Residual,
+    Sigmoid,
+    Skip,
+    Tanh,
+    Upsample,
+)
+from minnet.layers.sequential import Sequential
 
 ACTIVATIONS = {"tanh": Tanh, "relu": ReLU, "sigmoid": Sigmoid}
 VGG16_ENCODER = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from math import prod
 from typing import Any
 
@@ -9,14 +10,9 @@ import numpy as np
 
 from minnet.backend import Array, Shape
 from minnet.errors import UsageError
-from minnet.kernels.blocks import ceil_div
-from minnet.nets.builder import Position
-from minnet.nets.convolution import Conv2d
-from minnet.nets.dense import Dense, Flatten
-from minnet.nets.layer import Layer, Parameter
-from minnet.nets.normalisation import BatchNorm
-from minnet.nets.pooling import MaxPool, MaxUnpool, Upsample
-from minnet.nets.sequential import Branching, Item, Sequential
+from minnet.layers.base import Layer, Parameter
+from minnet.layers.sequential import Branching, Item, Position, Sequential
+from minnet.shapes import ceil_div
 
 INPUT = -1  # stands for the net's input, where a layer's index would
 
@@ -47,16 +43,29 @@ class Site:
     inputs: tuple[int, ...]  # the indices of the layers whose outputs it reads
     input_shape: Shape
     output_shape: Shape
-    flattened: Shape | None  # the image that its input was, before a Flatten
     readers: list[int] = field(default_factory=list)  # the layers that read its output
-    pool: "Site | None" = None  # the one that an unpool undoes
-    sized_like: "Site | None" = None  # an upsample crops to the size of this one's input
+    undone: "Site | None" = None  # it brings images back to the size of this one's input
+    is_undone: bool = False  # a later layer does so for this one, with what this one saves
     slots: dict[str, Slot] = field(default_factory=dict)
     frozen: bool = False  # training leaves its weights as they are
 
     @property
     def name(self) -> str:
         return f"{self.position}.{self.layer.kind}"
+
+    @property
+    def row_scale(self) -> Fraction:
+        """The rows that it makes from each row of its input; 0 if it needs whole samples."""
+        layer, given, made = self.layer, self.input_shape, self.output_shape
+        if layer.reach is None or len(given) < 2:
+            return Fraction(0)
+        scale = layer.row_scale
+        if len(made) == 1:  # a sum over the rows
+            return Fraction(layer.reach == 0)
+        # A user's reach says nothing of where the rows lie, if they are not in proportion.
+        off = abs(made[0] - given[0] * scale)
+        in_proportion = len(made) == len(given) and off < max(Fraction(1), scale)
+        return scale if in_proportion or not layer.written_by_user else Fraction(0)
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,6 @@ class _Flow:
 
     source: int  # the index of the layer that made it
     shape: Shape
-    flattened: Shape | None = None
     halvings: tuple[Site, ...] = ()  # the pools and strides on its way that are not yet undone
 
 
@@ -98,9 +106,8 @@ class Survey:
     def _add(self, layer: Layer, position: Position, *flows: _Flow) -> _Flow:
         flow, index = flows[0], len(self.sites)
         shape, inputs = flow.shape, tuple(one.source for one in flows)
-        site = Site(index, position, layer, inputs, shape, shape, flow.flattened)
+        site = Site(index, position, layer, inputs, shape, shape)
         try:
-            _check_overrides(layer)
             _check_reach(layer)
             if isinstance(layer, Branching):
                 site.output_shape = layer.joined_shape(shape, flows[1].shape)
@@ -116,29 +123,24 @@ class Survey:
             if source != INPUT:
                 self.sites[source].readers.append(index)
         self.sites.append(site)
-        flattened = flow.flattened
-        if isinstance(layer, Flatten) and len(shape) == 3:
-            flattened = shape
-        elif isinstance(layer, Dense) or site.output_shape != shape:
-            flattened = None
-        return _Flow(index, site.output_shape, flattened, halvings)
+        return _Flow(index, site.output_shape, halvings)
 
     def _follow_size(self, site: Site, halvings: tuple[Site, ...]) -> tuple[Site, ...]:
-        """Give an unpool or upsample the size that it returns to. Returns what is left to undo."""
+        """Give a layer that undoes a halving its size. Returns the halvings that are left."""
         layer, size = site.layer, site.input_shape[:2]
-        if isinstance(layer, MaxUnpool):
-            site.pool = _pool_to_undo(site, halvings)
-            site.output_shape = site.pool.input_shape
-            halvings = halvings[: halvings.index(site.pool)]
-        elif isinstance(layer, Upsample):
+        if layer.undoes:
+            site.undone = _saving_for(site, halvings)
+            site.undone.is_undone = True
+            halvings = halvings[: halvings.index(site.undone)]
+        elif layer.undoes is not None:
             # Sizes alone cannot tell how often a single pixel was halved, so halvings come first.
-            site.sized_like = self._doubles.get(size)
+            site.undone = self._doubles.get(size)
             if halvings and _halved(halvings[-1].input_shape) == size:
-                site.sized_like, halvings = halvings[-1], halvings[:-1]
-            if site.sized_like:
-                site.output_shape = (*site.sized_like.input_shape[:2], site.input_shape[2])
-        elif isinstance(layer, MaxPool) or (isinstance(layer, Conv2d) and layer.stride == 2):
+                site.undone, halvings = halvings[-1], halvings[:-1]
+        elif layer.stride == 2:
             halvings = (*halvings, site)
+        if site.undone:
+            site.output_shape = (*site.undone.input_shape[:2], site.output_shape[2])
         if len(site.input_shape) == 3 and size != (1, 1):
             self._doubles[_halved(size)] = site
         return halvings
@@ -148,48 +150,44 @@ def _halved(shape: Shape) -> Shape:
     return (ceil_div(shape[0], 2), ceil_div(shape[1], 2))
 
 
-def _pool_to_undo(unpool: Site, halvings: tuple[Site, ...]) -> Site:
-    pool = next((site for site in reversed(halvings) if isinstance(site.layer, MaxPool)), None)
+def _saving_for(site: Site, halvings: tuple[Site, ...]) -> Site:
+    """The innermost open halving that saves what this site's layer takes, as a pool does."""
+    layer, name = site.layer, type(site.layer).__name__
+    wanted = set(layer.undoes or ())
+    saving = (s for s in reversed(halvings) if wanted <= set(s.layer.saves(s.input_shape)))
+    pool = next(saving, None)
     if pool is None:
-        raise UsageError("MaxUnpool has no MaxPool before it to undo")
-    if getattr(pool.layer, "size", 2) != 2 or pool.layer.written_by_user:
+        raise UsageError(f"{name} has no MaxPool before it to undo")
+    if pool.layer.reach != layer.reach or pool.layer.written_by_user > layer.written_by_user:
         raise UsageError(
-            f"MaxUnpool undoes only the built-in 2x2 pool, and layer {pool.position} is "
+            f"{name} undoes only the built-in 2x2 pool, and layer {pool.position} is "
             f"{pool.layer!r}. Use Upsample()."
         )
-    if pool.output_shape != unpool.input_shape:
+    if pool.output_shape != site.input_shape:
         raise UsageError(
-            f"MaxUnpool gets shape {unpool.input_shape}, but the MaxPool that it undoes "
-            f"(layer {pool.position}) gave {pool.output_shape}"
+            f"{name} gets shape {site.input_shape}, but the {type(pool.layer).__name__} that it "
+            f"undoes (layer {pool.position}) gave {pool.output_shape}"
         )
     return pool
 
 
-def _check_overrides(layer: Layer) -> None:
-    """A subclass of a built-in layer may replace its arithmetic, where that can be honoured."""
-    name, built_in = type(layer).__name__, layer.built_in_base
-    if layer.written_by_user and isinstance(layer, BatchNorm | MaxUnpool | Branching):
-        raise UsageError(
-            f"{name} overrides forward or backward, but {built_in.__name__} needs more than they "
-            "are given. Subclass minnet.Layer, or put a layer of your own after it."
-        )
-
-
 def _check_reach(layer: Layer) -> None:
-    reach = layer.reach
+    name, reach, stride = type(layer).__name__, layer.reach, layer.stride
     if reach is not None and (type(reach) is not int or reach < 0):
         raise UsageError(
-            f"{type(layer).__name__}.reach is the rows that it sees above and below a pixel: a "
-            f"whole number from 0 up, or None for the whole image, not {reach!r}"
+            f"{name}.reach is the rows that it sees above and below a pixel: a whole number from 0 "
+            f"up, or None for the whole image, not {reach!r}"
         )
+    if reach is not None and (type(stride) is not int or stride < 1):
+        raise UsageError(f"{name}.stride must be a whole number from 1 up, not {stride!r}")
 
 
 def _parameter(layer: Layer, name: str, given: object) -> Parameter:
     what = f"{type(layer).__name__}'s parameter {name!r}"
     if not isinstance(given, Parameter):
         raise UsageError(f"{what} must be a minnet.layers.Parameter(shape, mean=, std=)")
-    if not given.trained and not isinstance(layer, BatchNorm):
-        raise UsageError(f"{what} must be trained: only batch norm has weights that are not")
+    if not given.trained and not hasattr(layer, "prepare"):
+        raise UsageError(f"{what} must be trained, unless a `prepare` writes new_{name}")
     return replace(given, shape=_shape(given.shape, what))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from minnet.backend import Array, Backend
 from minnet.engine import Batch, Step, Tensor
-from minnet.kernels.totals import Totals
+from minnet.losses.totals import Totals
 
 
 class Diverged(Exception):

@@ -19,8 +19,8 @@ import numpy as np
 from minnet.backend import Array, Backend
 from minnet.engine import Batch, Job, Scratch, Step, Tensor
 from minnet.errors import UsageError
-from minnet.kernels import least_squares
-from minnet.kernels.totals import Totals
+from minnet.losses.totals import Totals
+from minnet.optim import cholesky
 from minnet.optim.base import Diverged, Objective, Optimizer, Position, Workspace, are_numbers
 from minnet.optim.scg import SCG
 from minnet.optim.settings import number
@@ -96,11 +96,11 @@ class LM(Optimizer):
         step = workspace.vector("step", "scratch", size, EXACT)
         figure = workspace.vector("dot product", "scratch", 1, EXACT)
         r = Tensor("inverse cholesky", (size, size), EXACT, "optimizer")
-        spare = {"spare": Scratch(least_squares.cholesky_spare(size), EXACT)}
+        spare = {"spare": Scratch(cholesky.cholesky_spare(size), EXACT)}
         factor = Step(
             "factor the hessian", _factor, {"a": hessian}, {"r": r}, scratch=spare, cheap=True
         )
-        if size <= least_squares.SMALL and not workspace.xp.on_device:
+        if size <= cholesky.SMALL and not workspace.xp.on_device:
             workspace.outside["LAPACK's copy of the hessian"] = hessian.nbytes
             spare = {"spare": Scratch(hessian.size, EXACT)}
             steps = [
@@ -108,11 +108,11 @@ class LM(Optimizer):
             ]
         else:
             spare = {"spare": Scratch(size, EXACT)}
-            solve = Step("solve", least_squares.solve, {"r": r, "b": g}, {"x": step}, scratch=spare)
+            solve = Step("solve", cholesky.solve, {"r": r, "b": g}, {"x": step}, scratch=spare)
             steps = [factor, solve]
         workspace.add_program("solve", steps)
         if self.bayes:
-            trace = Step("count effective weights", least_squares.trace, {"r": r}, {"out": figure})
+            trace = Step("count effective weights", cholesky.trace, {"r": r}, {"out": figure})
             workspace.add_program("estimate", [factor, trace])
 
     def epoch(self, objective: Objective) -> Generator[None, None, None]:
@@ -253,8 +253,8 @@ class Search:
 
 
 def _factor(xp: Backend, job: Job, a: Array, r: Array, spare: Array) -> None:
-    least_squares.inverse_cholesky(xp, a, job.batch.values["shift"], r, spare)
+    cholesky.inverse_cholesky(xp, a, job.batch.values["shift"], r, spare)
 
 
 def _solve_small(xp: Backend, job: Job, a: Array, b: Array, x: Array, spare: Array) -> None:
-    least_squares.solve_small(a, job.batch.values["shift"], b, x, spare)
+    cholesky.solve_small(a, job.batch.values["shift"], b, x, spare)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from minnet.backend import Array, Backend, get_backend
-from minnet.kernels.totals import Totals
+from minnet.losses.totals import Totals
 from minnet.optim.base import Diverged, Objective, Optimizer, Position, Workspace, are_numbers
 from minnet.optim.settings import number
 

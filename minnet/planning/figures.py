@@ -9,10 +9,10 @@ from typing import Any
 from minnet import engine
 from minnet.engine import KINDS
 from minnet.errors import UsageError
-from minnet.kernels.blocks import ceil_div
 from minnet.planning.layout import Layout
 from minnet.planning.outside import INTERPRETER_BYTES, outside_bytes
 from minnet.planning.request import Request, largest_batch
+from minnet.shapes import ceil_div
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from itertools import count
 from minnet.backend import Array
 from minnet.data import Source
 from minnet.engine import Tensor
+from minnet.losses import Loss
 from minnet.nets import Graph, Network
-from minnet.nets.loss import Loss
 from minnet.notices import long_work
 from minnet.options import Resources
 from minnet.planning.layout import Layouts

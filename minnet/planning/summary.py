@@ -8,11 +8,11 @@ from typing import Literal
 
 from minnet.advice import joined, phrase
 from minnet.data.dataset import shape_text
-from minnet.kernels.blocks import ceil_div
 from minnet.layers import BatchNorm, Dropout, Flatten, Layer, ReLU, Residual, Skip, Upsample
 from minnet.memory import format_size
 from minnet.notices import counted, long_work, some
 from minnet.planning.figures import Buffer, Figures
+from minnet.shapes import ceil_div
 
 Fate = Literal["kept", "rebuilt", "recomputed", "spilled"]
 FATES: dict[str, Fate] = {

@@ -16,13 +16,14 @@ from minnet.data.windows import Size
 from minnet.engine import Allowed, Job, Planner, Program, Step, Tensor
 from minnet.engine.stored import spill_when_written
 from minnet.errors import UsageError
+from minnet.losses import Loss, SquaredError
 from minnet.nets import Graph, Network, jacobian
 from minnet.nets.bands import Bands, choose_bands
-from minnet.nets.loss import Loss
-from minnet.nets.losses import SquaredError
+from minnet.nets.scoring import add_loss
 from minnet.options import Resources
 from minnet.planning import inputs
 from minnet.planning.sizes import Tables, network_at, survey
+from minnet.tuned import table_for
 
 BYTE = np.dtype(np.uint8)
 ENDLESS = 2**40  # a count of samples that stands for any
@@ -40,6 +41,7 @@ class Workload:
     network: Network
     resources: Resources
     streaming: bool = False  # the gradient and the optimizer's state live in the spill store
+    loss: Loss = field(default_factory=SquaredError)  # that its programs sum
     residents: dict[str, Tensor] = field(default_factory=dict)  # the weights come first
     stored: dict[str, Tensor] = field(default_factory=dict)  # vectors in the spill store
     planners: dict[str, Planner] = field(default_factory=dict)  # by program, the main one first
@@ -105,7 +107,8 @@ class Workload:
         else:
             x, targets = self._read(graph, source, batch, preload)
         y = graph.forward(x, source.x_scale)
-        dy = loss.emit(graph, y, targets, class_weights, count)
+        self.loss = loss
+        dy = add_loss(graph, loss, y, targets, class_weights, count)
         assert dy
         graph.backward(dy)
         steps = self._spilling(graph.steps, gradient) if self.streaming else graph.steps
@@ -118,10 +121,9 @@ class Workload:
         self.residents[hessian.name] = hessian
         for name, learns in (("training", True), ("trial", False)):
             graph = self._graph(self.network, gradient if learns else None, batch)
-            graph.reference &= not learns  # J needs dx in a step apart from the weights' gradients
             x, targets = self._read(graph, source, batch, preload)
             y = graph.forward(x, source.x_scale)
-            SquaredError().emit(graph, y, targets, None, count=False)
+            add_loss(graph, SquaredError(), y, targets, None, count=False)
             if learns:
                 jacobian.normal_equations(graph, y, targets, hessian, gradient)
             self._add(name, graph.steps, batch, self.resources.chunk_size, forced=learns)
@@ -148,6 +150,7 @@ class Workload:
         `in_flight` limits the chunk. With `any_count` too, the plan is the same for any number of
         samples.
         """
+        self.loss = loss
         options, batch, samples = self.resources, len(source), len(source)
         if in_flight and any_count:
             batch, samples = ENDLESS, in_flight
@@ -163,7 +166,7 @@ class Workload:
                 x, *targets = self._read(graph, source, samples)
             y = graph.forward(x, source.x_scale, layers)
             if targets:
-                loss.emit(graph, y, targets[0], None, count=head is None)
+                add_loss(graph, loss, y, targets[0], None, count=head is None)
             if head:
                 reads = {"out": head(graph, y), "targets": targets[0] if targets else None}
                 graph.add("hand out", _hand_out, reads=reads, transfer=True)
@@ -208,8 +211,9 @@ class Workload:
     def _graph(
         self, network: Network, gradient: Tensor | None, samples: int, tables: Tables | None = None
     ) -> Graph:
-        tables, reference = self.residents if tables is None else tables, self.resources.reference
-        return Graph(network, self.xp, self.weights, gradient, tables, samples, reference)
+        tables = self.residents if tables is None else tables
+        tuning = None if self.resources.reference else table_for(self.xp)
+        return Graph(network, self.xp, self.weights, gradient, tables, samples, tuning)
 
     def _read(
         self, graph: Graph, source: Source, batch: int, preload: bool = False

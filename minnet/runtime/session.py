@@ -13,7 +13,7 @@ from minnet.data.windows import Size
 from minnet.engine import Batch, Runner, Schedule, Team, Times
 from minnet.engine.debug import Checks, Inspector
 from minnet.engine.views import Views
-from minnet.kernels.totals import DICE, LOSS, SUMS, Totals, finish
+from minnet.losses.totals import BATCH, LOSS, SUMS, Totals
 from minnet.memory import Arena
 from minnet.planning.layout import Layout
 from minnet.runtime.feed import Feed, Prefetcher
@@ -84,7 +84,7 @@ class Session:
 
     def totals(self) -> Totals:
         """Those that the last loss left."""
-        return finish(self.sums((LOSS, DICE)))
+        return self.layout.workload.loss.totals(self.sums((LOSS, BATCH)))
 
     def sums(self, names: tuple[str, ...] = SUMS) -> dict[str, Array]:
         """Copies of the last loss's raw sums, which may be added to those of other samples."""

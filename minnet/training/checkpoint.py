@@ -10,7 +10,7 @@ from typing import Any
 from minnet import older
 from minnet.advice import phrase
 from minnet.errors import MinnetError
-from minnet.kernels.totals import Totals
+from minnet.losses.totals import Totals
 from minnet.model import container, description
 from minnet.model.container import Container, Stored
 from minnet.model.files import as_path

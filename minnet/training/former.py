@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from minnet import options
 from minnet.data import windows
+from minnet.losses import usual_loss
 from minnet.nets import Network
-from minnet.nets.losses import usual_loss
 from minnet.planning import plans
 from minnet.training import request as training
 

@@ -12,7 +12,7 @@ from minnet.advice import phrase
 from minnet.backend import Array
 from minnet.engine import Batch
 from minnet.errors import DataError
-from minnet.kernels.totals import COUNTS, Totals, finish, overlap_scores
+from minnet.losses.totals import COUNTS, Totals, overlap_scores
 from minnet.model.model import Model
 from minnet.notices import counted, warn
 from minnet.optim import Diverged
@@ -175,7 +175,7 @@ class Trainer:
         scores, counts = _means(self.at.totals), self.objective.counts
         if self.request.validation:
             sums = self._validate()
-            held_out, counts = _means(finish(sums)), sums.get(COUNTS)
+            held_out, counts = _means(self.recipe.loss.totals(sums)), sums.get(COUNTS)
             if "val_mean_iou" in self.at.history:
                 held_out["mean_iou"] = overlap_scores(counts)["mean_iou"]
             scores |= {f"val_{name}": value for name, value in held_out.items()}

@@ -9,10 +9,10 @@ import numpy as np
 from minnet.backend import Array
 from minnet.engine import Batch
 from minnet.errors import DataError
-from minnet.kernels.blocks import ceil_div
-from minnet.kernels.totals import COUNTS, Totals
+from minnet.losses.totals import COUNTS, Totals
 from minnet.optim import Descent, Diverged, Optimizer, Position
 from minnet.runtime.session import Session
+from minnet.shapes import ceil_div
 from minnet.training.peers import Peers
 from minnet.training.request import Training
 from minnet.training.updating import Controls, gradient_limit

@@ -15,11 +15,11 @@ from minnet.data.images.options import OWN
 from minnet.data.resuming import as_begun
 from minnet.errors import DataError, UsageError
 from minnet.layers import BatchNorm, Conv2d, Dropout, MaxPool, ReLU, Sigmoid, Tanh
+from minnet.losses import Loss
 from minnet.model import Model
 from minnet.model.criteria import check_monitor, check_targets, choose_loss, read_for, suit_schema
 from minnet.model.shapes import network_for
 from minnet.nets import Sequential
-from minnet.nets.loss import Loss
 from minnet.notices import counted, warn
 from minnet.optim import SCG, Adam, Optimizer
 from minnet.options import RECIPE, RESOURCES, SEPARATE, Recipe, Resources, checked

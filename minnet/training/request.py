@@ -9,7 +9,6 @@ from minnet.data import Schema, Source
 from minnet.engine.program import power_of_two
 from minnet.engine.schedule import KEEP, SPILL
 from minnet.errors import UsageError
-from minnet.kernels.blocks import ceil_div
 from minnet.model import Model
 from minnet.model.shapes import network_for
 from minnet.nets import heads, jacobian
@@ -20,6 +19,7 @@ from minnet.planning.layout import Layouts
 from minnet.planning.plans import Plan
 from minnet.planning.request import Request
 from minnet.planning.workload import BYTE, EXCHANGE_BYTES, Workload
+from minnet.shapes import ceil_div
 from minnet.training.updating import add_update
 
 SAVED_BYTES_PER_COLUMN = 256  # its scaling as 32 characters, of which a save makes 8 copies

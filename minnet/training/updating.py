@@ -18,10 +18,10 @@ import numpy as np
 
 from minnet.backend import Array, Backend, fusible
 from minnet.engine import Job, Scratch, Step
-from minnet.kernels.blocks import ceil_div, even_step
-from minnet.kernels.totals import LOSS, Totals
+from minnet.losses.totals import LOSS, Totals
 from minnet.optim import Descent
 from minnet.planning.workload import Workload
+from minnet.shapes import ceil_div, even_step
 
 UPDATE_COST = 200  # operations per weight, for the planner
 SPILLED_PIECES = 16  # at least, so that spilling saves most of the memory, however small the net

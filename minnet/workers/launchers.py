@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from minnet.kernels.blocks import ceil_div
+from minnet.shapes import ceil_div
 
 # Every variable that a launcher may have left for MPI, which a new job must not inherit.
 PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "SLURM_STEP_", "MPIEXEC_", "HYDRA_")

@@ -11,7 +11,7 @@ from nets_under_test import resized
 import minnet
 from minnet import layers
 from minnet.engine import recording
-from minnet.kernels import sliding
+from minnet.tuned.cpu import sliding
 
 SEEDS = range(6)
 

@@ -40,7 +40,7 @@ def test_replayed_steps_give_the_same_weights(monkeypatch, room):
 
 
 def test_a_kernel_is_not_called_once_it_is_recorded(monkeypatch):
-    from minnet.kernels import dense
+    from minnet.tuned.cpu import dense
 
     calls, own = [], dense._own
     monkeypatch.setattr(dense, "_own", lambda *given: calls.append(1) or own(*given))

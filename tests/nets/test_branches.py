@@ -91,7 +91,7 @@ def test_upsampling_finds_a_size_that_took_two_steps_to_reach():
 
 def test_an_unpool_passes_over_a_pool_that_was_upsampled():
     net = Sequential(MaxPool(), Residual(MaxPool(), Upsample()), MaxUnpool(), Conv2d())
-    assert Network(net, (9, 9, 1), 1, "float32").site_at(2).pool.position == 0
+    assert Network(net, (9, 9, 1), 1, "float32").site_at(2).undone.position == 0
 
 
 def test_keys_plans_and_forward_share_their_positions():

@@ -160,5 +160,8 @@ def test_a_subclass_of_a_built_in_layer_runs_its_own_arithmetic():
 def test_an_override_that_cannot_be_honoured_is_refused():
     with pytest.raises(UsageError, match=r"Doubled overrides forward.*a backward too"):
         random_case([Doubled()], (5,)).gradients()
-    with pytest.raises(UsageError, match="layer 1: Odd overrides forward or backward"):
-        random_case([type("Odd", (BatchNorm,), {"forward": Square.forward})()], (5,))
+
+
+def test_a_replaced_forward_does_not_inherit_what_the_built_in_one_declares():
+    assert (Doubled.reach, Doubled.cheap) == (None, False)
+    assert (ReLU.reach, ReLU.cheap) == (0, True)

@@ -11,7 +11,7 @@ from minnet import LM, layers
 from minnet.advice import Advice, advice_in
 from minnet.backend import get_backend
 from minnet.engine import Batch
-from minnet.kernels import least_squares
+from minnet.optim import cholesky
 from minnet.runtime.session import open_session
 
 RANDOM = np.random.default_rng(0)
@@ -92,11 +92,11 @@ def test_it_reaches_scipys_minimum():
 def test_the_inverse_factor_is_numpys(size):
     j = np.random.default_rng(size).normal(size=(50, size))
     a, r = j.T @ j, np.full((size, size), np.nan)
-    spare = np.full(least_squares.cholesky_spare(size), np.nan)
-    least_squares.inverse_cholesky(get_backend("numpy"), a, 0.5, r, spare)
+    spare = np.full(cholesky.cholesky_spare(size), np.nan)
+    cholesky.inverse_cholesky(get_backend("numpy"), a, 0.5, r, spare)
     wanted = np.linalg.inv(np.linalg.cholesky(a + 0.5 * np.eye(size)))
     np.testing.assert_allclose(r, wanted, atol=1e-12)
-    least_squares.inverse_cholesky(get_backend("numpy"), -a, 0.5, r, spare)
+    cholesky.inverse_cholesky(get_backend("numpy"), -a, 0.5, r, spare)
     assert np.isnan(r[-1, -1])
 
 

@@ -24,6 +24,7 @@ _accelerators = system.fork_safe_lock()
 
 
 class CupyBackend(Backend):
+    tuning = "cuda"
     alignment = 256
     operand_alignment = 16  # cuBLAS chooses between kernels by how wide a load it can use
     on_device = True

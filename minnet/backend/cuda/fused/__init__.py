@@ -6,7 +6,7 @@ which says what they mean. It does all its samples at once, so it has no use for
 and scratch: a `Kernel` takes from `**given` only what it declares.
 """
 
-from minnet.backend.cuda.fused import batchnorm, elementwise, patches, pool, updates
+from minnet.backend.cuda.fused import updates
 from minnet.backend.cuda.fused.kernel import FUSED
 
-__all__ = ["FUSED", "batchnorm", "elementwise", "patches", "pool", "updates"]
+__all__ = ["FUSED", "updates"]

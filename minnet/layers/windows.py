@@ -1,0 +1,86 @@
+"""Square windows that slide over images, as convolutions and pools use them.
+
+A *tap* is one place in the window. `unfold` lays the images out as `taps`, of shape
+(size², n, rows, columns, channels): for each tap, the pixel that it sees in every window. This is
+known as im2col, and `fold`, its gradient, as col2im.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from minnet.backend import Array, Backend, Shape
+from minnet.shapes import ceil_div
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Window (i, j) has its corner at pixel (i, j) * `stride` - `padding`."""
+
+    size: int
+    stride: int
+    padding: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How far a window sticks out above or below the `stride` rows that are its own."""
+        return max(self.padding, self.size - self.padding - self.stride)
+
+    def scratch(self, shape: Shape) -> Shape:
+        """Room for the taps of one sample that has (rows, columns, channels) of windows."""
+        return (self.size**2, *shape)
+
+    def unfold(self, xp: Backend, images: Array, scratch: Array, border: float = 0) -> Array:
+        """Returns the taps, in `scratch`. Those that lie outside the image see `border`."""
+        taps = by_tap(scratch)
+        if self._tile(images, taps):
+            xp.copyto(taps.reshape(self.size, self.size, *taps.shape[1:]), self._tiles(images))
+            return taps
+        for tap, (pixels, rows, columns) in zip(taps, self._seen(images, taps), strict=True):
+            edges = tap[:, : rows.start], tap[:, rows.stop :]
+            for edge in (*edges, tap[:, :, : columns.start], tap[:, :, columns.stop :]):
+                if edge.size:
+                    edge.fill(border)
+            xp.copyto(tap[:, rows, columns], pixels)
+        return taps
+
+    def fold(self, xp: Backend, taps: Array, out: Array) -> None:
+        """Each pixel of `out` becomes the sum of the taps that see it."""
+        if self._tile(out, taps):
+            xp.copyto(self._tiles(out), taps.reshape(self.size, self.size, *taps.shape[1:]))
+            return
+        out.fill(0)
+        for tap, (pixels, rows, columns) in zip(taps, self._seen(out, taps), strict=True):
+            xp.add(pixels, tap[:, rows, columns], out=pixels)
+
+    def _tile(self, images: Array, taps: Array) -> bool:
+        """Whether the windows lie side by side and cover the images, so that one copy will do."""
+        covered = tuple(self.size * count for count in taps.shape[2:4])
+        return (self.stride, self.padding) == (self.size, 0) and covered == images.shape[1:3]
+
+    def _tiles(self, images: Array) -> Array:
+        """Such images, viewed as (size, size, n, rows, columns, channels)."""
+        samples, height, _, channels = images.shape
+        cut = images.reshape(samples, height // self.size, self.size, -1, self.size, channels)
+        return cut.transpose(2, 4, 0, 1, 3, 5)
+
+    def _seen(self, images: Array, taps: Array) -> Iterator[tuple[Array, slice, slice]]:
+        """For each tap: the pixels that it sees, and the rows and columns of windows that do."""
+        down, across = (self._along(images.shape[axis], taps.shape[axis + 1]) for axis in (1, 2))
+        for rows, columns in product(down, across):
+            yield images[:, rows[0], columns[0]], rows[1], columns[1]
+
+    def _along(self, pixels: int, windows: int) -> list[tuple[slice, slice]]:
+        """For each tap along one axis: the pixels that it sees, and in which windows."""
+        pairs = []
+        for offset in range(-self.padding, self.size - self.padding):
+            first = ceil_div(max(0, -offset), self.stride)
+            last = max(first, min(windows, ceil_div(pixels - offset, self.stride)))
+            seen = slice(first * self.stride + offset, last * self.stride + offset, self.stride)
+            pairs.append((seen, slice(first, last)))
+        return pairs
+
+
+def by_tap(scratch: Array) -> Array:
+    """Scratch comes as (n, taps, ...). Its contents are arbitrary, so use it as (taps, n, ...)."""
+    return scratch.reshape(scratch.shape[1], len(scratch), *scratch.shape[2:])

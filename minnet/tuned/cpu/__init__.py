@@ -1,0 +1,26 @@
+"""NumPy's table."""
+
+from functools import partial
+
+from minnet.layers import BatchNorm, Conv2d, Dense, ReLU, Skip, Upsample
+from minnet.nets.builder import Table
+from minnet.tuned import batchnorm, chains, softmax
+from minnet.tuned.cpu import dense, tiling
+
+MOST_ROWS = 4096  # in a block of the loss, however few the classes: each has a dozen values
+
+TABLE = Table(
+    chains={
+        (Skip, Conv2d): tiling.read_both_branches,
+        (Upsample, Conv2d): tiling.upsample_in_tiles,
+        **chains.CHAINS,
+    },
+    layers={
+        **chains.LAYERS,
+        Conv2d: tiling.convolution,
+        Dense: dense.ByUnits,
+        BatchNorm: batchnorm.Affine,
+        ReLU: chains.MaskedReLU,
+    },
+    loss=partial(softmax.add_class_loss, most_rows=MOST_ROWS),
+)

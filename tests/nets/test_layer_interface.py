@@ -1,0 +1,217 @@
+"""What the built-in layers and losses can do, a user's own can."""
+
+import numpy as np
+import pytest
+from nets_under_test import check_differences, random_case, resized
+from oracle import assert_close, assert_same_bits
+
+import minnet
+from minnet.layers import (
+    BatchNorm,
+    Conv2d,
+    Dense,
+    Layer,
+    MaxPool,
+    Parameter,
+    ReLU,
+    Residual,
+    Typed,
+    Upsample,
+)
+
+
+class Norm(Layer):
+    reach, cheap, gain = 0, True, 1 / 3
+
+    def parameters(self, shape):
+        return {
+            "weight": Parameter(shape[-1:], mean=1),
+            "bias": Parameter(shape[-1:]),
+            "running_mean": Parameter(shape[-1:], trained=False),
+            "running_var": Parameter(shape[-1:], mean=1, trained=False),
+        }
+
+    def batch_sums(self, shape):
+        return {"sums": (2, shape[-1])}
+
+    def batch_values(self, shape):
+        return {"stats": (2, shape[-1])}
+
+    def scratch(self, shape):
+        return {"terms": Typed(shape, "float64")}
+
+    def add_up(self, xp, x, sums, terms):
+        for power in (1, 2):
+            xp.power(x, power, out=terms)
+            xp.sum(terms, axis=(0, 1, 2), out=sums[power - 1])
+
+    def prepare(
+        self, xp, samples, shape, running_mean, running_var, stats, sums=None,
+        new_running_mean=None, new_running_var=None,
+    ):  # fmt: skip
+        (mean, spread), count = stats, samples * shape[0] * shape[1]
+        mean[...], spread[...] = running_mean, running_var
+        if sums is not None:
+            xp.divide(sums, count, out=stats)
+            xp.square(mean, out=new_running_var)
+            spread -= new_running_var
+            xp.copyto(new_running_mean, mean)
+            xp.multiply(spread, count / (count - 1), out=new_running_var)
+        spread += 1e-5
+        xp.sqrt(spread, out=spread)
+
+    def forward(self, xp, x, stats, weight, bias, y):
+        xp.subtract(x, stats[0], out=y)
+        y /= stats[1]
+        y *= weight
+        y += bias
+
+    def add_up_gradients(self, xp, x, dy, stats, dweight, dbias, terms):
+        self.forward(xp, x, stats, dy, 0, terms)
+        xp.sum(terms, axis=(0, 1, 2), out=dweight)
+        xp.copyto(terms, dy)
+        xp.sum(terms, axis=(0, 1, 2), out=dbias)
+
+    def backward(self, xp, samples, shape, x, dy, stats, weight, dweight, dbias, dx):
+        self.forward(xp, x, stats, dweight, dbias, dx)
+        dx /= -samples * shape[0] * shape[1]
+        dx += dy
+        dx *= weight
+        dx /= stats[1]
+
+
+class Pool(Layer):
+    """2x2, for even sizes."""
+
+    stride, reach = 2, 0
+    CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+
+    def output_shape(self, shape):
+        return (shape[0] // 2, shape[1] // 2, shape[2])
+
+    def saves(self, shape):
+        return {"winner": Typed(self.output_shape(shape), "uint8")}
+
+    def scratch(self, shape):
+        return {"better": Typed(self.output_shape(shape), "uint8")}
+
+    def forward(self, xp, x, y, winner, better):
+        y.fill(-np.inf)
+        winner.fill(0)
+        for number, (row, column) in enumerate(self.CORNERS):
+            xp.greater(x[:, row::2, column::2], y, out=better)
+            better *= number
+            xp.maximum(winner, better, out=winner)
+            xp.maximum(y, x[:, row::2, column::2], out=y)
+
+    def backward(self, xp, dy, winner, dx, better):
+        for number, (row, column) in enumerate(self.CORNERS):
+            xp.equal(winner, number, out=better)
+            xp.multiply(dy, better, out=dx[:, row::2, column::2])
+
+
+def net(norm, pool):
+    block = Conv2d(6, bias=False), norm, ReLU()
+    return minnet.Sequential(*block, pool, *block, Upsample(), Conv2d(None, 1))
+
+
+MASKS = minnet.synthetic(6, (48, 20, 3), classes=3, masks=True)
+RECIPE = {"epochs": 2, "batch_size": 4, "optimizer": minnet.SGD(0.1)}
+
+
+@pytest.mark.parametrize("band_rows", [None, 8])
+def test_an_own_batch_norm_and_pool_train_as_the_built_in_ones_do(band_rows):
+    options = RECIPE | {"dtype": "float64", "band_rows": band_rows}
+    own = minnet.train(net(Norm(), Pool()), MASKS, debug=True, **options)
+    built_in = minnet.train(net(BatchNorm(), MaxPool()), MASKS, **options)
+    assert (own.plan.bands, own.plan.passes) == (built_in.plan.bands, built_in.plan.passes)
+    assert (own.plan.bands > 1) == bool(band_rows)
+    assert_close(own.model.state_dict(), built_in.model.state_dict(), 1e-9)
+    assert_close(
+        *({"y": run.model.forward(MASKS, band_rows=band_rows)} for run in (own, built_in)), 1e-9
+    )
+
+
+@pytest.mark.parametrize("band_rows", [None, 8])
+def test_they_keep_the_three_promises(band_rows, tmp_path):
+    options = RECIPE | {"band_rows": band_rows, "chunk_size": 1, "spill": tmp_path}
+    free = minnet.train(net(Norm(), Pool()), MASKS, threads=2, **options)
+    least = free.plan.minimum
+    tight = minnet.train(net(Norm(), Pool()), MASKS, budget=least, threads=1, **options)
+    assert tight.memory.peak == tight.plan.peak <= least < free.memory.peak == free.plan.peak
+    assert_same_bits(free.model, tight.model)
+    with pytest.raises(minnet.OutOfMemoryError):
+        minnet.train(net(Norm(), Pool()), MASKS, budget=least - 1, **options)
+    tight.model.save(tmp_path / "model.safetensors")
+    assert_same_bits(minnet.load(tmp_path / "model.safetensors", layers=[Norm, Pool]), free.model)
+
+
+class Gate(Residual):
+    """body(x) times x."""
+
+    reach = 0
+
+    def forward(self, xp, x, other, y):
+        xp.multiply(x, other, out=y)
+
+    def backward(self, xp, x, other, dy, dx, dother):
+        xp.multiply(dy, other, out=dx)
+        xp.multiply(dy, x, out=dother)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_an_own_join_of_two_branches_trains_and_is_saved(first, tmp_path):
+    case = random_case([Gate(Conv2d(2))], (12, 5, 2), first=first)
+    check_differences(case, band_rows=4)
+    case.model.save(tmp_path / "model.safetensors")
+    loaded = minnet.load(tmp_path / "model.safetensors", layers=[Gate])
+    np.testing.assert_array_equal(loaded.forward(case.x), case.model.forward(case.x))
+    with pytest.raises(minnet.UsageError, match=r"layers=\[Gate\]"):
+        minnet.load(tmp_path / "model.safetensors")
+
+
+class Noise(Layer):
+    reach = 0
+
+    def forward(self, xp, x, y, random=None):
+        xp.multiply(x, 2**32 if random is None else random, out=y)
+        y /= 2**32
+
+    def backward(self, xp, dy, dx, random):
+        self.forward(xp, dy, dx, random)
+
+
+def test_own_random_numbers_are_the_same_in_both_directions_and_however_cut():
+    case = random_case([Noise()], (12, 5, 2))
+    check_differences(case)
+    loss, whole = case.gradients()
+    cut = case.gradients(band_rows=4, chunk_size=1, backend=resized("numpy", block_bytes=64))
+    assert_close(cut[1], whole, 1e-12)
+    assert case.gradients(seed=1)[0] != loss
+
+
+class Balance(minnet.Loss):
+    """The square of the whole batch's mean error."""
+
+    batch_sums = 2
+
+    def add_up(self, xp, y, targets, terms):
+        xp.subtract(y, targets, out=terms[0])
+        terms[1].fill(1)
+
+    def of_sums(self, sums):
+        return float(np.sum((sums[0] / sums[1]) ** 2))
+
+    def backward(self, xp, y, targets, dy, sums):
+        xp.divide(sums[0], sums[1], out=dy)
+        xp.divide(dy, sums[1], out=dy)
+        dy *= 2
+
+
+def test_an_own_loss_may_need_sums_over_the_batch():
+    case = random_case([Dense(2)], (3,), samples=9, first=True)
+    loss, gradients = case.gradients(loss=Balance(), chunk_size=2)
+    error = (case.model.forward(case.x) - case.y).mean(axis=0)
+    assert loss == pytest.approx(np.sum(error**2), rel=1e-12)
+    wanted = {"0.bias": 2 * error, "0.weight": 2 * np.outer(error, case.x.mean(axis=0))}
+    assert_close(gradients, wanted, 1e-12)
