@@ -7,23 +7,21 @@ is imported only by what needs it.
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from minnet.errors import UsageError
-from minnet.memory import Arena
 from minnet.model.files import as_path, replacing
-from minnet.model.model import Model
 from minnet.planning.plans import Plan
 from minnet.report.collect import record_of
 from minnet.report.comparison import MOST_RUNS, comparison_page
 from minnet.report.explanation import explain
 from minnet.report.page import arena_html, plan_html, report_page, run_html
-from minnet.report.quality import data_quality
 from minnet.report.record import load_record, to_json
 from minnet.training.run import Run
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from minnet.report.figures import plot_arena, plot_plan
+    from minnet.report.score_figures import plot_run, plot_scores
 
 __all__ = [
     "arena_html",
@@ -81,34 +79,12 @@ def is_report(path: Path) -> bool:
     return b"script-src 'sha256-" in head and b"<title>minnet: " in head
 
 
-def plot_plan(plan: Plan) -> "Figure":
-    """The figure of `plan.plot()`."""
-    from minnet.report.figures import plan_figure
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'minnet.report' has no attribute {name!r}")
+    from minnet.report import figures, score_figures
 
-    return plan_figure(plan)
-
-
-def plot_run(run: Run) -> "Figure":
-    """The figure of `run.plot()`."""
-    from minnet.report.score_figures import run_figure
-
-    return run_figure(run)
-
-
-def plot_scores(
-    model: Model, data: Any, scores: dict[str, Any] | None = None, **resources: Any
-) -> "Figure":
-    """The pictures that head `run.plot()`, for any data. `scores` spare a second `evaluate`."""
-    from minnet.report.score_figures import scores_figure
-
-    return scores_figure(data_quality(model, data, scores, resources))
-
-
-def plot_arena(arena: Arena) -> "Figure":
-    """The figure of `arena.plot()`."""
-    from minnet.report.figures import arena_figure
-
-    return arena_figure(arena)
+    return getattr(figures, name, None) or getattr(score_figures, name)
 
 
 def _page_path(path: PathLike) -> Path:

@@ -1,6 +1,5 @@
 """From a plan or a run to its record."""
 
-import json
 import math
 import platform
 from statistics import fmean
@@ -29,6 +28,7 @@ from minnet.report.record import (
 )
 from minnet.report.samples import sample_predictions
 from minnet.report.stops import BOUNDLESS, slider_stops
+from minnet.training.balance import cure_for_missed_classes
 from minnet.training.request import Training, training_of
 from minnet.training.run import Run, Usage, seconds_by_use
 from minnet.training.scores import scaled_note, shortened
@@ -127,7 +127,7 @@ def _recipe(request: Training) -> dict[str, str]:
     options = request.recipe.plain()
     settings = options.pop("optimizer")
     found = {
-        "data": data.name or "given in Python",
+        "data": data.name or "unnamed",
         "data fingerprint": fingerprint(data),
         "net": repr(request.network.net),
         "first weights": "a model's" if request.start else "random",
@@ -141,9 +141,11 @@ def _recipe(request: Training) -> dict[str, str]:
 
 
 def _text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or "none"
-    return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_text(item)}" for name, item in value.items() if item)
+    if isinstance(value, list | tuple):
+        return ", ".join(f"{x:.4g}" if isinstance(x, float) else _text(x) for x in value)
+    return "none" if value is None else str(value)
 
 
 def _subject(plan: Plan) -> str:
@@ -151,7 +153,7 @@ def _subject(plan: Plan) -> str:
     network, shape = request.network, request.source.x_shape
     sample = shape_text(shape) if len(shape) > 1 else counted(shape[0], "input")
     net = f"{counted(len(network.sites), 'layer')} with {counted(network.weight_count, 'weight')}"
-    return f"{net}, on {counted(len(request.source), 'sample')} of {sample}"
+    return f"{net}, on {counted(len(request.source.dataset), 'sample')} of {sample}"
 
 
 def _facts(plan: Plan) -> dict[str, str]:
@@ -170,6 +172,10 @@ def _facts(plan: Plan) -> dict[str, str]:
 
 
 def _run_record(run: Run, rows: bool) -> RunRecord:
+    quality, advice = run_quality(run), run.hints
+    if any(one.weak for one in quality.classes):
+        cure = cure_for_missed_classes(training_of(run.plan))
+        advice = [f"Not every {quality.noun} has been learnt. " + cure, *advice]
     return RunRecord(
         epochs=run.epochs,
         stop_reason=str(run.stop_reason),
@@ -184,9 +190,10 @@ def _run_record(run: Run, rows: bool) -> RunRecord:
         timed_epochs=len(run.usage),
         readings=_readings(run.usage),
         samples=sample_predictions(run, rows),
-        quality=run_quality(run),
+        quality=quality,
+        trials=[str(one) for one in (run.folds, *run.folds.trials)] if run.folds else [],
         repeat=run.command or run.call,
-        advice=[for_the_shell(hint) if run.command else hint for hint in run.hints],
+        advice=[for_the_shell(hint) if run.command else hint for hint in advice],
         labels=curve_labels(run),
     )
 

@@ -32,7 +32,7 @@ def comparison_page(records: dict[str, Record]) -> str:
 
 def _scores(run: RunRecord) -> dict[str, str]:
     if run.quality and run.quality.figures:
-        return run.quality.figures | {"Scores": run.quality.note}
+        return run.quality.figures | {"Scored on": run.quality.headline.rpartition(" on ")[2]}
     at = (run.best_epoch or run.epochs) - 1
     found = {name: values[at] for name, values in run.history.items() if values}
     return {name: f"{value:.4g}" for name, value in found.items() if value is not None}

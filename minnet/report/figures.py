@@ -35,7 +35,8 @@ class NotebookFigure(Figure):
         return file.getvalue()
 
 
-def plan_figure(plan: Plan) -> Figure:
+def plot_plan(plan: Plan) -> Figure:
+    """The figure of `plan.plot()`."""
     figure = new_figure(10, 7.2)
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     top = 1.08 * (plan.budget if plan.budget <= NEAR * plan.peak else plan.peak)
@@ -107,7 +108,8 @@ def _draw_live(axes: Axes, plan: Plan, top: float) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def arena_figure(arena: Arena) -> Figure:
+def plot_arena(arena: Arena) -> Figure:
+    """The figure of `arena.plot()`."""
     figure, end = new_figure(10, 2.2), max(arena.capacity, 1)
     axes = figure.subplots()
     for gap in arena.gaps:

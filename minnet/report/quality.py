@@ -11,11 +11,13 @@ from minnet.data import Dataset, Schema
 from minnet.model.model import Model
 from minnet.notices import counted, some
 from minnet.report.record import ClassScore, Confusion, Quality, TargetScore
-from minnet.report.samples import MASKS, cut_down, evenly_spaced, reason
+from minnet.report.samples import MASKS, cut_down, evenly_spaced, reason, spaced
 from minnet.report.thinning import Thinned
+from minnet.training.baselines import compared
 from minnet.training.run import Run
 from minnet.training.scores import (
     MOST_NAMES,
+    Folds,
     describe_part,
     missed_text,
     never_predicted,
@@ -36,7 +38,7 @@ MOST_VALUES = 2**25
 
 
 def run_quality(run: Run) -> Quality:
-    """On the test data; failing that the validation data; failing that the training data."""
+    """On the part of the data that judges the model best."""
     part, source = next(iter(parts_of(run.plan).items()))
     data, resources = source.dataset, scoring_resources(run.plan)
     note = f"Scored on {describe_part(run.plan, part)}."
@@ -45,8 +47,14 @@ def run_quality(run: Run) -> Quality:
         note += f" These scores are of {len(data):,} of them, evenly spaced."
     try:
         scores = run.scores.get(part) or run.model.evaluate(data, **resources)
-        quality = _quality(run.model, data, scores, f"the {part} data", resources)
-        return replace(quality, note=note, fingerprint=fingerprint(data))
+        folds = run.folds if part == "folds" else None
+        where = "held-out folds" if folds else f"the {part} data"
+        return replace(
+            _quality(run.model, data, scores, where, resources, folds),
+            note=note,
+            baselines=compared(scores, run.baselines, data),
+            fingerprint=fingerprint(data),
+        )
     except Exception as error:  # the data may be the user's own code, and may have gone since
         return Quality(note=f"The {part} data could not be scored. {reason(error)}")
 
@@ -68,11 +76,16 @@ def fingerprint(data: Dataset) -> str:
 
 
 def _quality(
-    model: Model, data: Dataset, scores: dict[str, Any], where: str, resources: dict[str, Any]
+    model: Model,
+    data: Dataset,
+    scores: dict[str, Any],
+    where: str,
+    resources: dict[str, Any],
+    folds: Folds | None = None,
 ) -> Quality:
-    """`scores` are what `evaluate` gave for the data, and `where` names it."""
+    """`scores` are of the data that `where` names. With `folds` they are out of fold."""
     if "rmse" in scores:
-        quality = _of_values(model, data, scores, resources)
+        quality = _of_values(model, data, scores, resources, folds)
     else:
         quality = _of_guesses(model.schema, scores)
     title, figure = next(iter(quality.figures.items()))
@@ -85,8 +98,6 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     noun = "label" if schema.classes is None else "class"
     figures = {"Mean IoU": f"{scores['mean_iou']:.3f}"} if by_pixel else {}
     figures["Pixel accuracy" if by_pixel else "Accuracy"] = f"{scores['accuracy']:.1%}"
-    if matrix is not None and not by_pixel:
-        figures["Guessing the commonest class"] = f"{matrix.sum(axis=1).max() / matrix.sum():.1%}"
 
     weak = (scores["iou"] < WEAK_IOU) & ~np.isnan(scores["recall"])
     warnings = [missed_text(schema, missed)] if missed else []
@@ -140,7 +151,11 @@ def _confusion(names: list[str], matrix: Array) -> Confusion:
 
 
 def _of_values(
-    model: Model, data: Dataset, scores: dict[str, Any], resources: dict[str, Any]
+    model: Model,
+    data: Dataset,
+    scores: dict[str, Any],
+    resources: dict[str, Any],
+    folds: Folds | None,
 ) -> Quality:
     names, selection = output_names(model.schema), []
     if not model.schema.target_names:
@@ -149,7 +164,8 @@ def _of_values(
     if len(names) > MOST_TARGETS:
         shown = np.argsort(scores["r2_each"], kind="stable")[:MOST_TARGETS]
         selection.append(f"The worst {MOST_TARGETS} of {len(names):,} targets, by R².")
-    true, predicted = _points(model, data, shown, resources)
+    pairs = _out_of_fold(folds) if folds else _pairs(model, data, resources)
+    true, predicted = (_points(values, shown, len(names)) for values in pairs)
     if len(true) != len(data):
         selection.append(f"{len(true):,} evenly spaced points are drawn.")
     finite = np.isfinite(true) & np.isfinite(predicted)
@@ -172,27 +188,26 @@ def _of_values(
     return Quality(note="", figures=figures, selection=" ".join(selection), targets=targets)
 
 
-def _points(
-    model: Model, data: Dataset, targets: Array, resources: dict[str, Any]
-) -> tuple[Array, Array]:
-    """True and predicted values, each (points, targets). An image of values gives many points."""
-    by_pixel = len(model.schema.target_shape) > 1
-    few = evenly_spaced(data, min(_affordable(data), MASKS if by_pixel else MOST_POINTS))
-    each = MOST_POINTS // len(few)
-    if by_pixel:
-        small = Thinned(cut_down(few), POINTS_SIDE)
-        true = [small.target(row) for row in range(len(few))]
-        predicted = small.predictions(model, model.schema.decode, **resources)
-    else:
-        true = [few.target(row) for row in range(len(few))]
-        predicted = model.predict(few, **resources)
+def _pairs(model: Model, data: Dataset, resources: dict[str, Any]) -> tuple[Any, Any]:
+    """The true and the predicted values of some samples."""
+    if len(model.schema.target_shape) > 1:
+        small = Thinned(cut_down(evenly_spaced(data, min(_affordable(data), MASKS))), POINTS_SIDE)
+        true = [small.target(row) for row in range(len(small.data))]
+        return true, small.predictions(model, model.schema.decode, **resources)
+    few = evenly_spaced(data, min(_affordable(data), MOST_POINTS))
+    return [few.target(row) for row in range(len(few))], model.predict(few, **resources)
 
-    def points(values: Any) -> Array:
-        rows = np.reshape(values, (-1, model.schema.outputs))
-        spaced = np.linspace(0, len(rows) - 1, min(each, len(rows))).astype(np.intp)
-        return rows[spaced][:, targets].astype(np.float64)
 
-    return np.concatenate([*map(points, true)]), np.concatenate([*map(points, predicted)])
+def _out_of_fold(folds: Folds) -> tuple[Any, Any]:
+    rows = spaced(len(folds.predictions), MOST_POINTS)
+    return [folds.data.target(row) for row in rows], folds.predictions[rows]
+
+
+def _points(samples: Any, targets: Array, outputs: int) -> Array:
+    """As (points, targets). An image of values gives many points."""
+    rows = [np.reshape(sample, (-1, outputs)) for sample in samples] or [np.empty((0, outputs))]
+    every = np.concatenate(rows, dtype=np.float64)
+    return every[spaced(len(every), MOST_POINTS)][:, targets]
 
 
 def _affordable(data: Dataset) -> int:

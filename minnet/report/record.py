@@ -182,6 +182,7 @@ class Quality:
     headline: str = ""  # empty if it could not be scored
     note: str  # which data that is, or why it could not be scored
     figures: dict[str, str] = field(default_factory=dict)
+    baselines: list[str] = field(default_factory=list)  # sentences
     warning: str = ""
     unit: str = "samples"  # what is counted
     noun: str = "class"  # or "label"
@@ -205,6 +206,7 @@ class RunRecord:
     readings: dict[str, str]  # of the machine
     samples: Samples
     quality: Quality | None = None
+    trials: list[str] = field(default_factory=list)  # what was tried on the folds
     repeat: str = ""  # the command or the call
     advice: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)  # for curves, by history key

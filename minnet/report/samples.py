@@ -44,8 +44,12 @@ def reason(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
+def spaced(count: int, most: int) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).astype(np.intp)
+
+
 def evenly_spaced(data: Dataset, most: int) -> Dataset:
-    return Subset(data, np.linspace(0, len(data) - 1, min(len(data), most)).astype(np.intp))
+    return Subset(data, spaced(len(data), most))
 
 
 def cut_down(images: Dataset) -> Dataset:
@@ -60,6 +64,7 @@ def _samples(run: Run, data: Dataset, part: str) -> Samples:
     model, schema = run.model, run.model.schema
     is_table, by_pixel = len(data.input_shape) == 1, len(schema.target_shape) > 1
     few = evenly_spaced(data, ROWS if is_table else MASKS if by_pixel else IMAGES)
+    part = "training" if part == "folds" else part  # the final model has seen every fold
     seen = "trained on" if part == "training" else "did not train on"
     note = f"Evenly spaced samples of the {part} data, which this run {seen}."
     resources, shown = scoring_resources(run.plan), cut_down(few)

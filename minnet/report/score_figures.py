@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,10 +11,11 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from minnet.model.model import Model
 from minnet.report.collect import curve_labels
 from minnet.report.figures import new_figure, plain
 from minnet.report.legend import CURVES, INK, KINDS, MUTED, RULE, TRAINING, VALIDATION
-from minnet.report.quality import CLASSES_IN_ORDER, run_quality
+from minnet.report.quality import CLASSES_IN_ORDER, data_quality, run_quality
 from minnet.report.record import Confusion, Quality, TargetScore
 from minnet.training.run import Run, format_seconds, seconds_by_use
 from minnet.training.scores import number_text, scaled_note, shortened
@@ -24,7 +26,8 @@ LONGEST_NAME, LONGEST_LINE = 22, 135  # letters
 SHADES = LinearSegmentedColormap.from_list("share", ["#ffffff", TRAINING])
 
 
-def run_figure(run: Run) -> Figure:
+def plot_run(run: Run) -> Figure:
+    """The figure of `run.plot()`."""
     scores = [name for name in CURVES if {name, f"val_{name}"} & set(run.history)]
     quality = run_quality(run)
     heights = (_height(quality), CURVES_HEIGHT)
@@ -45,7 +48,11 @@ def run_figure(run: Run) -> Figure:
     return figure
 
 
-def scores_figure(quality: Quality) -> Figure:
+def plot_scores(
+    model: Model, data: Any, scores: dict[str, Any] | None = None, **resources: Any
+) -> Figure:
+    """The pictures that head `run.plot()`, for any data. `scores` spare a second `evaluate`."""
+    quality = data_quality(model, data, scores, resources)
     figure = new_figure(WIDTH, _height(quality))
     _draw_quality(figure.add_subfigure(figure.add_gridspec()[0]), quality)
     return figure
@@ -80,7 +87,9 @@ def _height(quality: Quality) -> float:
 
 
 def _draw_quality(figure: SubFigure, quality: Quality) -> None:
-    note = shortened(f"{quality.note} {quality.warning}", 4 * LONGEST_LINE)
+    note = shortened(
+        " ".join([quality.note, *quality.baselines, quality.warning]), 4 * LONGEST_LINE
+    )
     lines = [quality.headline, *textwrap.wrap(note, LONGEST_LINE)]
     title = "\n".join(line.strip() for line in lines if line)
     figure.suptitle(title, x=0.01, ha="left", size=11, parse_math=False)

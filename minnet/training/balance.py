@@ -35,9 +35,8 @@ def tell_of_rare_class(request: Training, counts: Array | None) -> None:
 def tell_of_missed_classes(request: Training, counts: Array) -> None:
     """`counts` are those of the model that the run returns: see kernels/totals.py."""
     true, guessed, _ = counts
-    schema, noun, cures = request.schema, "class", _cures(request)
-    if schema.classes is None:
-        noun, cures = "label", ["a threshold below 0.5 on the probabilities"]
+    schema = request.schema
+    noun = "label" if schema.classes is None else "class"
     names = schema.classes or schema.target_names or range(len(true))
     missed = [name for at, name in enumerate(names) if true[at] and not guessed[at]]
     if missed:
@@ -45,8 +44,14 @@ def tell_of_missed_classes(request: Training, counts: Array) -> None:
         announce(
             f"The {plural(len(missed), noun)} {listing(missed)} "
             f"{'is' if len(missed) == 1 else 'are'} in the {data} data but never predicted. "
-            "Try " + joined(", or ", [*cures, "more epochs"]) + "."
+            + cure_for_missed_classes(request)
         )
+
+
+def cure_for_missed_classes(request: Training) -> str:
+    labels = request.schema.classes is None
+    cures = ["a threshold below 0.5 on the probabilities"] if labels else _cures(request)
+    return "Try " + joined(", or ", [*cures, "more epochs"]) + "."
 
 
 def _cures(request: Training) -> list[str]:

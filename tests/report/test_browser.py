@@ -215,7 +215,7 @@ def test_runs_side_by_side(visit, table, width):
     assert page.locator("#different thead th").all_text_contents() == ["short", HOSTILE]
     assert page.locator("#different tbody tr > *").all_text_contents() == [
         *("epochs", "2", "4"),
-        *("class_weights", "none", "[1.0, 3.0]"),
+        *("class_weights", "none", "1, 3"),
     ]
     for run in (short, weighted):
         accuracy = run.history["val_accuracy"][run.best_epoch - 1]
@@ -250,6 +250,9 @@ def test_a_larger_budget_with_more_arithmetic_says_what_it_bought(visit, plan, t
 def test_masks_lead_with_scores_and_name_the_class_under_the_pointer(visit, masks):
     page = visit(masks[0])
     assert page.text_content("h1") == f"Mean IoU {35 / 48 / 3:.3f} on the validation data"
+    assert 'Try class_weights="balanced"' in page.text_content("#advice")
+    assert f"accuracy of {35 / 48:.1%}" in page.text_content("#baselines")
+    assert "no better than guessing" in page.text_content("#baselines")
     assert "pictures from the data" in page.text_content("#private")
     assert page.text_content(".warning") == "Never predicted: 2 of 3 classes (3, 9)."
     assert page.locator("#by-class .missed th").all_text_contents() == ["3", "9"]

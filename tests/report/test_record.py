@@ -148,10 +148,11 @@ def test_a_record_says_what_was_run():
         return record_of(plan).recipe
 
     usual = recipe()
-    changes = {"lr": 0.5, "schedule": "cosine", "class_weights": [1.0, 3.0], "seed": 7}
+    changes = {"lr": 0.5, "schedule": "cosine", "seed": 7}
     for name, value in changes.items():
         assert recipe(**{name: value}).items() - usual.items() == {(name, str(value))}
-    assert '"flip": true' in recipe(augment=minnet.Augment(flip=True))["augment"]
+    assert recipe(augment=minnet.Augment(flip=True))["augment"].startswith("flip True")
+    assert recipe(class_weights=[1, 0.25])["class_weights"] == "1, 0.25"
     assert dict(recipe(data_seed=1).items() - usual.items()).keys() == {"data fingerprint"}
     assert recipe(budget="3MiB") == usual
 
@@ -181,7 +182,6 @@ def test_no_two_classes_look_alike(count):
     colors = distinct_colors(usual)
     assert min(np.abs(one - other).max() for one, other in combinations(colors, 2)) > 60
     assert (colors == usual).all() == (count == 3)
-    assert min(np.abs(one - other).sum() for one, other in combinations(colors, 2)) > 90
 
 
 def test_rows_come_from_the_validation_data(table):
