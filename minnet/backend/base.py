@@ -190,6 +190,10 @@ class Backend(ABC):
         """a (rows, columns), out (columns,). A product is far quicker than `sum` down columns."""
         self.matmul(ones[: len(a)].reshape(1, -1), a, out=out.reshape(1, -1))
 
+    def copy_pixels(self, out: Array, source: Array) -> None:
+        """`copyto` between views of one shape and type, each with its channels side by side."""
+        self.copyto(out, source)
+
     def relu(self, x: Array, out: Array) -> None:
         self.maximum(x, 0, out=out)
 

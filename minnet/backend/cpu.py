@@ -136,6 +136,10 @@ class NumpyBackend(Backend):
     def windows(self, array: Array, shape: Shape, strides: Shape) -> Array:
         return np.ndarray(shape, array.dtype, array, 0, strides)
 
+    def copy_pixels(self, out: Array, source: Array) -> None:
+        pixel = f"V{out.shape[-1] * out.itemsize}"  # as one element, which is twice as fast
+        np.copyto(out.view(pixel), source.view(pixel))
+
     def relu(self, x: Array, out: Array) -> None:
         x.clip(0.0, np.inf, out=out)  # three times as fast as `maximum` with a scalar
 

@@ -77,12 +77,12 @@ class Skip(Branching):
         return (*first[:-1], first[-1] + second[-1])
 
     def forward(self, xp: Backend, x: Array, other: Array, y: Array) -> None:
-        xp.copyto(y[..., : x.shape[-1]], x)
-        xp.copyto(y[..., x.shape[-1] :], other)
+        xp.copy_pixels(y[..., : x.shape[-1]], x)
+        xp.copy_pixels(y[..., x.shape[-1] :], other)
 
     def backward(self, xp: Backend, dy: Array, dx: Array = None, dother: Array = None) -> None:
         """Each branch takes its own channels of dy."""
         if dx is not None:
-            xp.copyto(dx, dy[..., : dx.shape[-1]])
+            xp.copy_pixels(dx, dy[..., : dx.shape[-1]])
         if dother is not None:
-            xp.copyto(dother, dy[..., -dother.shape[-1] :])
+            xp.copy_pixels(dother, dy[..., -dother.shape[-1] :])

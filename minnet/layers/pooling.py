@@ -116,7 +116,7 @@ class Upsample(_Doubling):
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         for row, column in product((0, 1), repeat=2):
             corner = y[:, row::2, column::2]
-            xp.copyto(corner, x[:, : corner.shape[1], : corner.shape[2]])
+            xp.copy_pixels(corner, x[:, : corner.shape[1], : corner.shape[2]])
 
     def backward(self, xp: Backend, dy: Array, dx: Array, taps: Array) -> None:
         xp.sum(SQUARES.unfold(xp, dy, taps), axis=0, out=dx)

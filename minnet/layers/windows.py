@@ -34,20 +34,20 @@ class Windows:
         """Returns the taps, in `scratch`. Those that lie outside the image see `border`."""
         taps = by_tap(scratch)
         if self._tile(images, taps):
-            xp.copyto(taps.reshape(self.size, self.size, *taps.shape[1:]), self._tiles(images))
+            xp.copy_pixels(taps.reshape(self.size, self.size, *taps.shape[1:]), self._tiles(images))
             return taps
         for tap, (pixels, rows, columns) in zip(taps, self._seen(images, taps), strict=True):
             edges = tap[:, : rows.start], tap[:, rows.stop :]
             for edge in (*edges, tap[:, :, : columns.start], tap[:, :, columns.stop :]):
                 if edge.size:
                     edge.fill(border)
-            xp.copyto(tap[:, rows, columns], pixels)
+            xp.copy_pixels(tap[:, rows, columns], pixels)
         return taps
 
     def fold(self, xp: Backend, taps: Array, out: Array) -> None:
         """Each pixel of `out` becomes the sum of the taps that see it."""
         if self._tile(out, taps):
-            xp.copyto(self._tiles(out), taps.reshape(self.size, self.size, *taps.shape[1:]))
+            xp.copy_pixels(self._tiles(out), taps.reshape(self.size, self.size, *taps.shape[1:]))
             return
         out.fill(0)
         for tap, (pixels, rows, columns) in zip(taps, self._seen(out, taps), strict=True):
