@@ -1,5 +1,6 @@
 """A buffer's size as arithmetic, and the reasons for it, from its shape, type, kind and role."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -154,7 +155,7 @@ def _other_life(plan: Plan, buffer: Buffer) -> tuple[str, ...]:
     return how, shape_text(buffer.shape), format_size(buffer.size), _lifetime(buffer)
 
 
-def _table(rows: list[tuple[str, ...]], sides: str) -> list[str]:
+def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     lines = table(rows[:MOST_ROWS], sides) if rows else []
     more = [f"and {len(rows) - MOST_ROWS:,} more"] * (len(rows) > MOST_ROWS)
     return [f"  {line}" for line in lines + more]

@@ -61,7 +61,7 @@ def plot_scores(
 def _draw_curves(axes: Axes, run: Run, score: str) -> None:
     epochs, marker, labels = range(1, run.epochs + 1), "o" * (run.epochs <= 30), curve_labels(run)
     lines = {score: ("training", "-", TRAINING), f"val_{score}": ("validation", "--", VALIDATION)}
-    finite = []
+    finite: list[float] = []
     for key, (part, dashes, color) in lines.items():
         if values := run.history.get(key):
             axes.plot(epochs, values, marker + dashes, c=color, ms=4, label=labels.get(key, part))

@@ -7,13 +7,14 @@ from minnet.planning.request import Request
 BOUNDLESS = 2**62
 MOST_STOPS = 12  # unless there are more powers of two
 MOST_SPILLING_STOPS = 4
+MOST_STEPS = 1500  # a longer plan takes so long to find that only the minimum is shown beside it
 
 
 def slider_stops(plan: Plan) -> list[Plan]:
     """Real plans by rising budget, `plan` among them. Below the minimum they spill."""
-    request = plan.request
-    stops = _stops(request, request.layouts.nearest(BOUNDLESS).peak, MOST_STOPS)
-    if not request.resources.spill:
+    request, quick = plan.request, len(plan.steps) <= MOST_STEPS
+    stops = _stops(request, request.layouts.nearest(BOUNDLESS).peak if quick else 0, MOST_STOPS)
+    if quick and not request.resources.spill:
         spilling = _stops(request.with_resources(spill=True), plan.minimum, MOST_SPILLING_STOPS)
         stops += [stop for stop in spilling if stop.budget < plan.minimum]
     others = [stop for stop in stops if format_size(stop.budget) != format_size(plan.budget)]
