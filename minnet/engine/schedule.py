@@ -29,7 +29,7 @@ class Policy:
     overlap: bool = False  # spill and load beside the arithmetic, in buffers that last the loop
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Buffer:
     """The bytes of a tensor, from the entry that writes it to the last that reads it.
 
@@ -73,7 +73,7 @@ class Buffer:
         return (first * self.tensor.nbytes + (row and row * self.tensor.row_bytes)) % self.slack
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Entry:
     """A step at one place in the schedule. A step that is repeated has an entry for each time."""
 

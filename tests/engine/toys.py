@@ -19,7 +19,8 @@ class Toy:
     def named(self, names):
         for name in names.split():
             shape, per_sample = (self.sizes.get(name, 64),), not name.isupper()
-            tensor = Tensor(name, shape, np.dtype(np.uint8), "activations", per_sample)
+            kind = "gradients" if name.startswith("d") else "activations"
+            tensor = Tensor(name, shape, np.dtype(np.uint8), kind, per_sample)
             self.tensors.setdefault(name, tensor)
         return {name: self.tensors[name] for name in names.split()}
 
