@@ -1,6 +1,6 @@
 """Chooses each pass's chunk, and from it every buffer's size and lifetime.
 
-`arrange` and `_measure` are the core. The rest is for threads, bands and fused kernels.
+`arrange` and `_measure` are the core. The rest is for threads and bands.
 """
 
 from itertools import groupby
@@ -8,7 +8,6 @@ from math import prod
 
 import numpy as np
 
-from minnet.backend import is_fused
 from minnet.engine.bands import add_windows, lag_of
 from minnet.engine.program import THREAD_COST, Program, power_of_two
 from minnet.engine.schedule import Buffer, Entry, Pass, Policy, Schedule
@@ -80,10 +79,10 @@ def _can_run_ahead(work: list[Entry], chunk: int, threads: int) -> bool:
 
 
 def _take_whole_chunks(program: Program, pass_: Pass) -> None:
-    """A GPU's fused kernel that sums nothing gives the same bits however cut, so call it once."""
+    """A kernel that gives the same bits however its samples are cut is called once a chunk."""
     xp = program.xp
     for entry in pass_.loop:
-        if entry.step.looped and not entry.step.sums and is_fused(xp, entry.step.kernel):
+        if entry.step.any_grain:
             elements = pass_.chunk * max(t.size for t in entry.step.tensors() if t.per_sample)
             if xp.largest_call is None or elements <= xp.largest_call:
                 entry.grain = max(entry.grain, pass_.chunk)
@@ -101,6 +100,8 @@ def assign_lifetimes(schedule: Schedule) -> None:
     for buffer in schedule.buffers:
         _measure(schedule, buffer, groups, buffer in background)
     _hand_over(schedule, behind)
+    for group in (group for one in schedule.passes for group in one.groups if len(group) > 1):
+        _reuse_within(group, background)
     for pass_ in schedule.passes:
         for group in pass_.groups + [[entry] for entry in pass_.before + pass_.after]:
             _add_scratch(schedule, pass_, group)
@@ -153,6 +154,24 @@ def _hand_over(schedule: Schedule, behind: dict[Buffer, int]) -> None:
                 buffer.heir = heir
                 buffer.end = heir.start = heir.first.time
                 break
+
+
+def _reuse_within(group: list[Entry], background: set[Buffer]) -> None:
+    """Threads that run ahead are at different steps, so buffers cannot share bytes freely.
+
+    But two of one size have each sample in the same place, and one can follow the other.
+    """
+    unused: dict[tuple[int, int], list[Buffer]] = {}
+    for entry in group:
+        own = [b for b in entry.buffers.values() if b.tensor.per_sample and not b.whole_batch]
+        own = [buffer for buffer in own if buffer not in background]
+        for heir in own:
+            if heir.first is entry and (alike := unused.get((heir.tensor.nbytes, heir.size))):
+                buffer = alike.pop()
+                buffer.heir, buffer.end, heir.start = heir, entry.time, entry.time
+        for buffer in own:
+            if buffer.last is entry:
+                unused.setdefault((buffer.tensor.nbytes, buffer.size), []).append(buffer)
 
 
 def _trails(heir: Buffer, buffer: Buffer, behind: dict[Buffer, int]) -> bool:

@@ -52,9 +52,6 @@ class Program:
         self.passes = [part for one in by_sums for part in _split_by_bands(one)]
         self.after_loop = {step for one in self.passes for step in one if not step.looped}
         self.first_backward = next((s for s in steps if s.backward and s.looped), None)
-        read = {tensor for step in steps for tensor in step.inputs}
-        # Such as a frozen layer's gradient. Only the step that makes one has its bytes.
-        self.unread = {total for step in steps for total in step.totals} - read
         self.per_batch = {t.root: t.per_batch for s in steps for t in s.tensors() if t.per_batch}
         self.banded = any(step.band_rows for step in steps)
         self.one_by_one = len(by_sums) == 1 and (one_by_one or self.banded)

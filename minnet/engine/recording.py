@@ -196,7 +196,7 @@ class _JobStandIn:
         self._job = job
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("batch", "key", "start", "position", "top"):
+        if name in ("batch", "start", "position", "top"):
             raise _CannotRecord
         found = getattr(self._job, name)
         return _JobStandIn(found) if isinstance(found, Band) else found

@@ -146,8 +146,7 @@ class Lowering:
         for entry in loop:
             if entry.from_zero or self.batch.count == 0:  # a worker may have no samples
                 for total in entry.step.sums.values():
-                    if total.root not in self.schedule.program.unread:
-                        yield Call(partial(self.views.whole(entry, total).fill, 0), "compute", True)
+                    yield Call(partial(self.views.whole(entry, total).fill, 0), "compute", True)
 
     def _finish(self, loop: list[Entry], after: list[Entry]) -> Iterator[Call]:
         """Workers add up each sum, or the smaller output of the linear step that reads it."""
@@ -157,7 +156,7 @@ class Lowering:
         later = {tensor for entry in after if entry.step.linear for tensor in entry.step.inputs}
         for entry in loop:
             for total in entry.step.sums.values():
-                if total.root not in later and total.root not in self.schedule.program.unread:
+                if total.root not in later:
                     yield Call(partial(self.all_reduce, self.views.whole(entry, total)), "workers")
         for entry in after:
             yield from self._once([entry])

@@ -37,7 +37,7 @@ class Affine(WithReLU):
         run = node.x.shape[1] if node.x.band_rows else self.pixels  # a band may be a single row
         self.repeats = next(n for n in range(most, 0, -1) if run % n == 0)
         self.width = self.repeats * self.channels
-        self.rows = RowBlocks.of(self.pixels // self.repeats, graph.block // self.width)
+        self.rows = RowBlocks.of(node.x, self.width, graph.block // self.width)
 
     @property
     def ones(self) -> Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from minnet.backend import Array, Backend
-from minnet.engine import Band, Job
+from minnet.engine import Band, Job, Tensor
 from minnet.shapes import carve, ceil_div, even_step
 
 
@@ -30,8 +30,14 @@ class RowBlocks:
     step: int
 
     @classmethod
-    def of(cls, per_sample: int, most: int) -> "RowBlocks":
-        """Blocks of at most `most` rows: whole samples if one fits, or else even pieces."""
+    def of(cls, x: Tensor, width: int, most: int) -> "RowBlocks":
+        """x as rows of `width` values, in blocks of at most `most` rows.
+
+        A block is whole samples if one fits, or else even pieces; and never more than a band.
+        """
+        per_sample = x.size // width
+        if x.band_rows and (in_band := per_sample // x.shape[0] * x.band_rows) <= most:
+            return cls(per_sample, in_band)
         whole_samples = most // per_sample * per_sample
         return cls(per_sample, whole_samples or even_step(per_sample, most))
 

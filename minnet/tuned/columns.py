@@ -24,9 +24,8 @@ class Columns(Convolution):
         size, stride = self.size, self.stride = self.layer.kernel_size, self.layer.stride
         (height, width, outputs), channels = node.y.shape, node.x.shape[2]
         taps = size * size * channels
-        self.grid = grid = GridBlocks.of(
-            height, width, max(64, 2 * graph.block // (taps + outputs))
-        )
+        cells = max(64, 2 * graph.block // (taps + outputs))
+        self.grid = grid = GridBlocks.of(node.y.band_rows or height, width, cells)
         seen = ((grid.rows - 1) * stride + size) * ((grid.columns - 1) * stride + size)
         self.scratch = {
             "planes": Scratch(seen * channels, graph.dtype, grid.samples),

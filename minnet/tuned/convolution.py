@@ -45,8 +45,8 @@ class Convolution(WithReLU):
     def add_bias_gradient(self) -> None:
         graph, node = self.graph, self.node
         if "bias" in node.gradients:
-            height, width, channels = node.y.shape
-            rows = RowBlocks.of(height * width, graph.block // channels)
+            channels = node.y.shape[2]
+            rows = RowBlocks.of(node.y, channels, graph.block // channels)
             graph.add(
                 node,
                 partial(_bias_backward, rows=rows),
@@ -88,12 +88,12 @@ class Pointwise(Convolution):
 
     def __init__(self, graph: Builder, node: Node, most_terms: int = 0) -> None:
         super().__init__(graph, node)
-        (height, width, channels), outputs = node.x.shape, node.y.shape[2]
+        channels, outputs = node.x.shape[2], node.y.shape[2]
         self.shape = (channels, outputs)
         rows, quickest = graph.block // max(channels, outputs), most_terms // (channels * outputs)
         if quickest >= rows // 2:
             rows = min(rows, quickest)
-        self.rows = RowBlocks.of(height * width, rows)
+        self.rows = RowBlocks.of(node.x, channels, rows)
         self.cost = 2 * node.x.size * outputs + ELEMENT_COST * (node.x.size + node.y.size)
 
     def forward(self) -> None:

@@ -61,7 +61,7 @@ def add_class_loss(
         return False
     reads = reads.copy()
     y, labels, width = reads["y"], reads["targets"], reads["y"].shape[-1]
-    rows = RowBlocks.of(y.size // width, min(graph.block // width, most_rows))
+    rows = RowBlocks.of(y, width, min(graph.block // width, most_rows))
 
     def per_row(size: int, dtype: np.dtype[np.generic] | type) -> Scratch:
         return Scratch(rows.rows * size, dtype, rows.samples)
