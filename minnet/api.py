@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minnet.advice import advice
 from minnet.backend import Array, Backend, default_backend, get_backend
 from minnet.data import fit_schema
 from minnet.engine import Batch
@@ -31,10 +32,12 @@ from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
 from minnet.planning.request import Gradient
 from minnet.runtime.session import open_session
+from minnet.training.folds import FoldTraining, Search
 from minnet.training.keeper import check_folder
 from minnet.training.loop import training_steps
 from minnet.training.peers import Peers
 from minnet.training.recipe import check_net, data_and_loss, request_training
+from minnet.training.request import Training
 from minnet.training.run import Run
 from minnet.training.steps import Updates, to_the_end
 from minnet.workers import (
@@ -53,10 +56,17 @@ def train(net_or_model: Sequential | Model, data: Any, **options: Any) -> Run:
     The options are those of `minnet.options.Recipe`, which decide the result, and of `Resources`,
     which decide the time. With validation data, the model has the best epoch's weights.
 
+    A table, given no optimizer, epochs or validation, gets its weight decay from five folds.
+
     `workers=4` starts four processes, each with this `budget`. Under mpiexec or srun the call joins
     the ranks of the job instead, unless it says `workers=1`.
     """
-    return to_the_end(_training(net_or_model, data, options, watched=False))
+    if job := job_to_join(options.get("workers")):
+        return to_the_end(_joined(net_or_model, data, options, job, watched=False))
+    request = _request(net_or_model, data, options)
+    if request.recipe.folds:
+        return Search(make_plan(request, to_run=True)).run()
+    return to_the_end(_training(request, watched=False))
 
 
 @data_as_one
@@ -66,15 +76,32 @@ def steps(net_or_model: Sequential | Model, data: Any, **options: Any) -> Update
     Leaving the loop frees the arena, and saves the `checkpoint` if there is one. The model then
     has its newest weights; if the loop runs to its end, it has those that `train` returns.
     """
-    return _training(net_or_model, data, options, watched=True)
-
-
-def _training(
-    subject: Sequential | Model, data: Any, options: dict[str, Any], watched: bool
-) -> Updates:
     if job := job_to_join(options.get("workers")):
-        return train_joined(lambda: request_training(subject, data, options), job, watched)
-    request = request_training(subject, data, options)
+        return _joined(net_or_model, data, options, job, watched=True)
+    return _training(_request(net_or_model, data, options, one_net=True), watched=True)
+
+
+def _request(
+    subject: Sequential | Model, data: Any, options: dict[str, Any], one_net: bool = False
+) -> Training:
+    if options.get("folds") and (one_net or options.get("workers") not in (None, 1)):
+        raise UsageError(
+            advice("folds")
+            + " trains several nets in turn, in one process, so it goes with neither steps nor "
+            + advice("workers")
+            + ". Leave one of them out."
+        )
+    request = request_training(subject, data, options | {"folds": 0} if one_net else options)
+    return FoldTraining.of(request) if request.recipe.folds else request
+
+
+def _joined(
+    subject: Sequential | Model, data: Any, options: dict[str, Any], job: Any, watched: bool
+) -> Updates:
+    return train_joined(lambda: _request(subject, data, options, one_net=True), job, watched)
+
+
+def _training(request: Training, watched: bool) -> Updates:
     if request.resources.workers > 1:
         return train_locally(plan_worker(request, request.resources.workers), watched)
     return training_steps(make_plan(request, to_run=True), Peers(), watched)
@@ -83,8 +110,9 @@ def _training(
 @data_as_one
 def plan(net_or_model: Sequential | Model, data: Any, **options: Any) -> Plan:
     """The plan that `train` would follow with these arguments. It allocates no tensor."""
-    request = request_training(net_or_model, data, options)
-    if job := job_to_join(options.get("workers")):
+    job = job_to_join(options.get("workers"))
+    request = _request(net_or_model, data, options, one_net=bool(job))
+    if job:
         result = plan_joined(request, job)
     elif request.resources.workers > 1:
         result = plan_worker(request, request.resources.workers)

@@ -76,6 +76,12 @@ def _fraction_or_data(name: str, value: Any) -> Any:
     return float(value) or None
 
 
+def _folds(name: str, value: Any) -> int:
+    if _from_zero(name, value) == 1:
+        raise UsageError(f"{name} must be 2 or more, or 0 for none: each net trains on the others")
+    return int(value)
+
+
 def _spill(name: str, value: Any) -> bool | str:
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
@@ -179,12 +185,20 @@ class Recipe:
         "Return the epoch that is best by this score, such as val_mean_iou; or last. Default: "
         "val_loss with validation, loss with patience alone, otherwise last.",
     )
-    folds: int | str | None = _row(
+    folds: int | None = _row(
         None,
-        lambda name, value: value if value == "auto" else _from_zero(name, value),
+        _folds,
         "N",
         "Train this many nets, each without one fold of the rows: tunes the weight decay and "
-        "gives honest scores.",
+        "gives honest scores. Default: 5 for a table of 10 to 10,000 rows, unless an optimizer, "
+        "epochs or validation is named; 0 takes one split instead.",
+    )
+    net_shape: str | None = _row(
+        None,
+        _one_of("same", "wider", "any"),
+        "HOW",
+        "Of the model from folds: wider, the mean of their nets; same, one net trained on "
+        "everything; or any, the mean for the best of several nets.",
     )
     scale: str | None = _row(
         "auto",

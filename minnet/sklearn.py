@@ -1,7 +1,7 @@
 """Feedforward nets as scikit-learn estimators. They need the extra `sklearn`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,11 +9,14 @@ import numpy as np
 
 from minnet.api import train
 from minnet.backend import Array
+from minnet.data import Dataset, as_dataset
 from minnet.errors import DataError, UsageError, require
-from minnet.nets import Network, feedforward
+from minnet.nets import Network, Sequential, feedforward
 from minnet.notices import quietly
-from minnet.optim import LM, SCG, Adam, get_optimizer
+from minnet.optim import LM, SCG, get_optimizer
 from minnet.optim.lm import is_quick
+from minnet.training import automatic
+from minnet.training.checkpoint import stored_run
 
 require("sklearn", "sklearn", "minnet.sklearn")
 
@@ -24,10 +27,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 
 __all__ = ["NetClassifier", "NetRegressor"]
 
-MANY_ROWS = 20_000  # past which steps from batches learn sooner than steps from all the data
-PRIOR = 0.1  # SCG's weight decay, times the rows: as a prior, it counts for less as they grow
-FOR_ADAM = {"batch_size": 128, "epochs": 200}
-_RECIPE = ("loss", "schedule", "epochs", "batch_size", "validation", "patience", "monitor")
+PRIOR = 0.1  # one net's weight decay, times the rows: as a prior, it counts for less as they grow
+_INPUTS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+_RECIPE = ("loss", "schedule", "epochs", "batch_size", "validation", "patience", "monitor", "folds")
 _FOR_FITTING = ("shuffle", "dtype", "workers", "checkpoint", "callbacks", "force")
 _RESOURCES = (
     "budget",
@@ -45,8 +47,8 @@ _RESOURCES = (
 class _Net(BaseEstimator):  # type: ignore[misc]
     """`hidden` and `activation` are `feedforward`'s, and the others options of `train`."""
 
-    hidden: int | Sequence[int] = 10
-    activation: str = "tanh"
+    hidden: int | Sequence[int] | None = None
+    activation: str | None = None
     optimizer: Any = "auto"
     loss: Any = None
     schedule: str | None = None
@@ -71,55 +73,80 @@ class _Net(BaseEstimator):  # type: ignore[misc]
     callbacks: Any = None
     debug: bool | None = None
     reference: bool | None = None
+    folds: int | None = None
 
-    def _fit(self, x: Array, y: Array, outputs: int, **options: Any) -> None:
-        net = feedforward(self.hidden, self.activation)
+    def _fit(self, x: Array, y: Array, task: str, **options: Any) -> None:
         options |= self._given(*_RECIPE, *_RESOURCES, *_FOR_FITTING)
-        if isinstance(self.optimizer, str) and self.optimizer == "auto":
-            weights = Network(net, x.shape[1:], outputs, np.float64).trained
-            options = self._usual_recipe(weights, y, options["task"]) | options
-        else:
+        if not (isinstance(self.optimizer, str) and self.optimizer == "auto"):
             options["optimizer"] = get_optimizer(self.optimizer)
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
         with quietly():
-            run = train(net, (x, y), seed=seed, scale=self.scale, progress=False, **options)
+            data = as_dataset((x, y), task)
+            hidden, activation = automatic.usual_net(data, options)
+            hidden = hidden if self.hidden is None else self.hidden
+            net = feedforward(hidden, self.activation or activation)
+            if automatic.tries_folds(data, options):
+                options["net_shape"] = "any" if self.hidden is None else "wider"
+            elif not automatic.is_left_open(data, options) and "optimizer" not in options:
+                options = self._for_one_net(net, data) | options
+            run = train(net, data, seed=self._seed(), scale=self.scale, progress=False, **options)
         self.model_, self.optimizer_ = run.model, run.optimizer
         self.history_, self.n_iter_ = run.history, run.epochs
+        self.fold_scores_ = run.scores["folds"] if run.folds else None
+        if hasattr(self, "feature_names_in_"):
+            names = tuple(self.feature_names_in_.tolist())
+            self.model_.schema = replace(self.model_.schema, input_names=names)
 
-    def _usual_recipe(self, weights: int, y: Array, task: str) -> dict[str, Any]:
-        """From the size of the problem, never from the budget, which must not change the result."""
-        if len(y) > MANY_ROWS:
-            return {"optimizer": Adam(), **FOR_ADAM, "validation": 0.1, "patience": 10}
-        if self.batch_size or self.schedule:  # few rows make few steps, and have none to spare
-            return {"optimizer": Adam(lr=0.01), **FOR_ADAM}
-        if task == "regression" and self.loss in (None, "mse") and is_quick(weights, y.size):
-            return {"optimizer": LM(bayes=True)}
-        return {"optimizer": SCG(weight_decay=PRIOR / len(y), min_gradient=1e-4)}
+    def _seed(self) -> int:
+        """Without a number in `random_state`, a stored run goes on with the seed that it drew."""
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        drawn = check_random_state(self.random_state).randint(2**31 - 1)
+        stored = stored_run(self.checkpoint)
+        return int(stored.recipe["seed"] if stored else drawn)
 
-    def _apply(self, method: str, x: Any) -> Array:
+    def _for_one_net(self, net: Sequential, data: Dataset) -> dict[str, Any]:
+        """Where `epochs` or `validation` is given, but no optimizer."""
+        if automatic.is_large(data):
+            return automatic.FOR_LARGE_TABLES
+        if self.batch_size or self.schedule:
+            return automatic.IN_BATCHES | {"patience": None}
+        if data.classes is None and self.loss in (None, "mse"):
+            (outputs,) = data.target_shape or ()
+            weights = Network(net, data.input_shape, outputs, np.float64).trained
+            if is_quick(weights, len(data) * outputs):
+                return {"optimizer": LM(bayes=True)}
+        return {"optimizer": SCG(weight_decay=PRIOR / len(data), min_gradient=1e-4)}
+
+    def _apply(self, method: str, x: Any, **arguments: Any) -> Any:
         check_is_fitted(self)
-        x = validate_data(self, x, reset=False, dtype=[np.float64, np.float32])
+        x = validate_data(self, x, reset=False, **_INPUTS)
         with quietly():
-            return getattr(self.model_, method)(x, **self._given(*_RESOURCES))
+            return getattr(self.model_, method)(x, **arguments, **self._given(*_RESOURCES))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class NetRegressor(RegressorMixin, _Net):  # type: ignore[misc]
-    """Predicts one or several values. `"auto"` takes Bayesian LM if the problem is small."""
+    """Predicts one or several values. By default, five folds choose the net and weight decay."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        x, y = validate_data(
-            self, X, y, dtype=[np.float64, np.float32], multi_output=True, y_numeric=True
-        )
-        self._fit(x, np.asarray(y, np.float64), y.size // len(y), task="regression")
+        x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_INPUTS)
+        self._fit(x, np.asarray(y, np.float64), "regression")
         return self
 
     def predict(self, X: Any) -> Array:
         return self._apply("predict", X)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
+        """Low and high bounds, between which the true value lies with a probability of `level`."""
+        low, high = self._apply("predict_interval", X, level=level)
+        return low, high
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -129,12 +156,12 @@ class NetRegressor(RegressorMixin, _Net):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False)
 class NetClassifier(ClassifierMixin, _Net):  # type: ignore[misc]
-    """Predicts one class for each row. `"auto"` takes SCG with a little weight decay."""
+    """Predicts a class for each row. By default, five folds choose the net and weight decay."""
 
     class_weights: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
-        x, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        x, y = validate_data(self, X, y, **_INPUTS)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -145,11 +172,14 @@ class NetClassifier(ClassifierMixin, _Net):  # type: ignore[misc]
             if unknown := [label for label in weights if label not in positions]:
                 raise UsageError(f"class_weights names {unknown[0]!r}, which is not a class of y")
             weights = [weights.get(label, 1.0) for label in positions]
-        self._fit(x, labels, len(self.classes_), task="classification", class_weights=weights)
+        self._fit(x, labels, "classification", class_weights=weights)
+        classes = self.classes_.tolist()
+        if all(isinstance(label, bool | int | float | str) for label in classes):
+            self.model_.schema = replace(self.model_.schema, classes=classes)
         return self
 
     def predict(self, X: Any) -> Array:
-        positions = self._apply("predict", X)
+        positions = self.predict_proba(X).argmax(axis=1)
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> Array:

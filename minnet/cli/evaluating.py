@@ -17,10 +17,12 @@ from minnet.cli.terminal import Result, Terminal
 from minnet.data import Dataset, Schema
 from minnet.data.targets import class_positions
 from minnet.errors import UsageError
+from minnet.model import Model
+from minnet.model.explaining import MOST_SHOWN_COLUMNS, gives_intervals, is_table
 from minnet.model.files import as_path, replacing
 from minnet.notices import counted
 from minnet.planning.workload import LARGEST_CONFUSION
-from minnet.training.scores import missed_text, never_predicted, output_names
+from minnet.training.scores import missed_text, never_predicted, output_names, shortened
 
 _TITLES = {
     "loss": "loss",
@@ -34,7 +36,7 @@ _TITLES = {
 }
 _PER_CLASS = {"precision": "precision", "recall": "recall", "iou": "IoU", "dice": "Dice"}
 WIDEST_MATRIX = 32  # classes; past it the matrix is unreadable, and its largest cells are listed
-MOST_CONFUSIONS = 20
+MOST_ROWS = 20  # of confusions, or of columns
 PICTURES = (".png", ".svg", ".pdf")
 
 
@@ -90,6 +92,8 @@ def evaluate(
         result |= _show_classes(terminal, schema, scores, _counts(schema, scores, dataset))
     if "recall" in scores and (missed := never_predicted(scores)):
         terminal.say("\n" + missed_text(schema, missed))
+    if is_table(schema) and len(dataset) - scores.get("unknown", 0) > 1:
+        result |= _show_importance(terminal, loaded, dataset, options | {"progress": False})
     if confusion and "confusion" in scores:
         _show_confusion(terminal, schema.classes or [], scores["confusion"])
     elif confusion:
@@ -107,6 +111,22 @@ def evaluate(
     return result
 
 
+def _show_importance(
+    terminal: Terminal, model: Model, data: Dataset, resources: dict[str, Any]
+) -> Result:
+    if (columns := len(set(model.schema.column_names))) > MOST_SHOWN_COLUMNS:
+        terminal.say(f"\nThe importance of {columns:,} columns is left to model.importance(data).")
+        return {}
+    rises = model.importance(data, **resources)
+    score = "RMSE" if gives_intervals(model) else "log loss"
+    terminal.say(f"\nImportance: how much shuffling a column raises the {score}.")
+    rows = [[shortened(str(name), 40), f"{rise:.3g}"] for name, rise in rises.items()]
+    terminal.table(["column", "importance"], rows[:MOST_ROWS])
+    if len(rows) > MOST_ROWS:
+        terminal.say(f"--json has all {len(rows)} columns.")
+    return {"importance": rises}
+
+
 def _show_confusion(terminal: Terminal, classes: list[Any], matrix: Array) -> None:
     if len(classes) <= WIDEST_MATRIX:
         terminal.say("\nRows are true classes, and columns predicted ones.")
@@ -116,7 +136,7 @@ def _show_confusion(terminal: Terminal, classes: list[Any], matrix: Array) -> No
     true, guess = np.nonzero(matrix)
     true, guess = true[true != guess], guess[true != guess]
     counts = matrix[true, guess]
-    commonest = np.argsort(-counts, kind="stable")[:MOST_CONFUSIONS]
+    commonest = np.argsort(-counts, kind="stable")[:MOST_ROWS]
     terminal.say(
         f"\nThe commonest confusions. --json has the matrix of all {len(classes)} classes."
     )

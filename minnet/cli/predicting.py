@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import minnet
@@ -22,11 +23,13 @@ from minnet.data.images import Photos
 from minnet.data.screening import far_rows
 from minnet.errors import UsageError
 from minnet.model import Model
+from minnet.model.explaining import half_width
 from minnet.model.files import as_path, replacing
 from minnet.model.model_file import CHECKPOINT_FILE, file_at
 from minnet.notices import counted, plural
 
 Row = list[Any]
+USUAL_LEVEL, FEWEST_ERRORS = 0.9, 9  # fewer held-out errors cannot vouch for that level
 NOT_CSV = ".xlsx .xls .ods .json .mat .npy .npz .parquet .gz .zip .png"
 
 SavedModel = Annotated[
@@ -60,6 +63,12 @@ def predict(
         bool,
         typer.Option("--probabilities", "--proba", help="Add a column, or a map, for each class."),
     ] = False,
+    level: Annotated[
+        float | None,
+        typer.Option(
+            "--level", metavar="X", help="How often a value's bounds should hold. Default: 0.9."
+        ),
+    ] = None,
     overlays: Annotated[
         bool, typer.Option("--overlays", "--overlay", help="Also lay each mask over its image.")
     ] = False,
@@ -91,7 +100,7 @@ def predict(
         raise UsageError("this model's outputs are images of values; use model.predict in Python")
 
     data = _open(loaded, inputs, table, image)
-    rows = Predictions(loaded, data, probabilities, options)
+    rows = Predictions(loaded, data, probabilities, level, options)
     result: Result = {"samples": len(data), "columns": rows.header(), "out": None}
     if out is not None and out != "-":
         path, read = _csv_path(out), data.paths if isinstance(data, Photos) else inputs
@@ -112,10 +121,20 @@ class Predictions:
     """The rows of the result, made a chunk at a time."""
 
     def __init__(
-        self, model: Model, data: Dataset, probabilities: bool, resources: dict[str, Any]
+        self,
+        model: Model,
+        data: Dataset,
+        probabilities: bool,
+        level: float | None,
+        resources: dict[str, Any],
     ) -> None:
         self.model, self.data = model, data
         self.probabilities, self.resources = probabilities, resources
+        errors = model.held_out_errors
+        bounded = level is not None or (errors is not None and len(errors) >= FEWEST_ERRORS)
+        self.margin = (
+            half_width(model, USUAL_LEVEL if level is None else level) if bounded else None
+        )
         self.before = _naming_columns(data)
         self.after: dict[str, Sequence[Any]] = {}
         marks = {
@@ -134,6 +153,10 @@ class Predictions:
             names = ["prediction"] if count == 1 else [f"prediction {n}" for n in range(count)]
         if self.probabilities:
             names += [f"p({label})" for label in schema.classes or names]
+        elif schema.classes is not None:
+            names.append("probability")
+        elif self.margin is not None:
+            names = [name + bound for name in names for bound in ("", " low", " high")]
         return [*self.before, *names, *self.after]
 
     def write(self, put: Callable[[str], object]) -> None:
@@ -147,19 +170,21 @@ class Predictions:
                 before = (column[index] for column in self.before.values())
                 take([*before, *row, *(column[index] for column in self.after.values())])
 
-        self.model.predict_chunks(
-            self.data, receive, probabilities=self.probabilities, **self.resources
-        )
+        shares = self.probabilities or self.model.classes is not None
+        self.model.predict_chunks(self.data, receive, probabilities=shares, **self.resources)
 
     def _cells(self, out: Array) -> Iterable[Row]:
         schema = self.model.schema
         if schema.classes is None and self.probabilities:  # of yes/no labels
             return ([*(shares > 0.5).astype(int), *shares] for shares in out)
         if schema.classes is None:
-            return map(list, schema.decode(out).reshape(len(out), -1))
+            values = schema.decode(out).reshape(len(out), -1)
+            if self.margin is not None:
+                values = np.stack([values, values - self.margin, values + self.margin], axis=-1)
+            return map(list, values.reshape(len(out), -1))
         if self.probabilities:  # out (samples, classes)
             return ([schema.classes[shares.argmax()], *shares] for shares in out)
-        return ([schema.classes[index]] for index in out.reshape(-1))
+        return ([schema.classes[shares.argmax()], shares.max()] for shares in out)
 
 
 def _naming_columns(data: Dataset) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Description:
     network: Network
     schema: Schema
     loss: Loss
+    held_out_errors: Any = None  # as in `Model`
 
     def to_json(self, aside: list[Any] | None = None) -> dict[str, Any]:
         """Given `aside`, the user's own layers go there, and are described by their place."""
@@ -49,7 +50,8 @@ class Description:
             _item_to_json(item, aside) | ({} if position == number else {"position": position})
             for number, (position, item) in enumerate(items)
         ]
-        return {
+        errors = self.held_out_errors
+        return ({} if errors is None else {"held_out_errors": vector_to_json(errors.ravel())}) | {
             "layers": entries,
             "input_shape": list(self.network.input_shape),  # a crop's, if it was trained on crops
             "data": data,
@@ -73,10 +75,13 @@ class Description:
             if network.output_shape[-1] != schema.outputs:
                 raise ValueError("the net's outputs do not match the data's")
             loss = _loss_from_json(saved.get("loss"), schema, own, aside)
+            errors = saved.get("held_out_errors")
+            if errors is not None:
+                errors = vector_from_json(errors).reshape(-1, schema.outputs)
         except Exception as error:  # the user's own classes run here, on the file's values
             how = f"its net cannot be rebuilt ({type(error).__name__}: {str(error)[:300]})"
             raise mismatch(file, how, classes) from error
-        return Description(network, schema, loss)
+        return Description(network, schema, loss, errors)
 
 
 def read_schema(file: Container) -> Schema:

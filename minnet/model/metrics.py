@@ -7,10 +7,16 @@ import numpy as np
 from minnet.backend import Array
 from minnet.data import Schema
 from minnet.data.dataset import IGNORED, UNKNOWN
+from minnet.losses import Loss
 from minnet.losses.totals import overlap_scores
 from minnet.planning.workload import LARGEST_CONFUSION
 
 _PIECE = 2**15  # values looked at together
+
+
+def scores_for(schema: Schema, loss: Loss) -> "ClassScores | YesNoScores | ValueScores":
+    for_values = YesNoScores if loss.yes_no else ValueScores
+    return (for_values if schema.classes is None else ClassScores)(schema)
 
 
 class ClassScores:

@@ -20,8 +20,10 @@ from minnet.losses.totals import Totals
 from minnet.memory import align, trip
 from minnet.model.container import Container
 from minnet.model.criteria import check_targets
+from minnet.model.delivery import blanking, scoring
 from minnet.model.description import Description
-from minnet.model.metrics import ClassScores, ValueScores, YesNoScores
+from minnet.model.explaining import half_width, importance
+from minnet.model.metrics import scores_for
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
 from minnet.model.onnx_file import export_model
 from minnet.model.results import Collector, check_finite, is_last, whole_samples
@@ -50,6 +52,7 @@ class Model:
     ) -> None:
         self.network, self.schema, self.backend = network, schema, backend
         self.loss = loss or usual_loss(schema.task)  # that `evaluate` reports
+        self.held_out_errors: Array = None  # their sizes (errors, targets), sorted, for intervals
         trip("allocation")
         self.slab = backend.allocate(
             align(network.size * network.dtype.itemsize, backend.alignment)
@@ -88,6 +91,15 @@ class Model:
         if _is_empty(x) and (self.classes is not None or self.loss.yes_no):
             return _no_results(self._no_outputs(x, resources), out)
         return self._collect(self._probabilities(x, resources), out=out)
+
+    def predict_interval(self, x: Any, level: float = 0.9, **resources: Any) -> tuple[Array, Array]:
+        """(low, high), each shaped like `predict`'s result: bounds that hold with that probability.
+
+        That is on average over new samples like those that training held out, in folds or as
+        validation or test data. Each target has one width, whatever the sample.
+        """
+        margin, values = half_width(self, level), self.predict(x, **resources)
+        return values - margin, values + margin
 
     def predict_chunks(
         self,
@@ -152,18 +164,20 @@ class Model:
     @data_as_one
     def evaluate(self, data: Any, **resources: Any) -> dict[str, Any]:
         """The loss, as in `run.history["val_loss"]`, and the scores that suit the task."""
-        request = self._request("evaluation", data, resources)
-        check_targets(self.loss, None, request.source)
-        for_values = YesNoScores if self.loss.yes_no else ValueScores
-        scores = (for_values if self.schema.classes is None else ClassScores)(self.schema)
-
-        def receive(start: int, out: Array, band: Band | None, targets: Array) -> None:
-            scores.add(start, out, targets)
-
-        totals = self._run(request, receive)
+        scores = scores_for(self.schema, self.loss)
+        totals = self._tally(data, [scores], resources)
         if not totals.weight:
             raise DataError("no sample here has a label that the model knows")
         return {"loss": totals.loss / totals.weight, **scores.result()}
+
+    @data_as_one
+    def importance(self, data: Any, **resources: Any) -> dict[str | int, float]:
+        """By a table's column, largest first: how much shuffling it raises the RMSE or log loss.
+
+        A category's indicators move together. Unnamed columns go by position. It takes a pass over
+        up to 2,000 rows for each column, and says most on rows that training did not see.
+        """
+        return importance(self, data, resources)
 
     def plan(self, x: Any, *, evaluate: bool = False, **resources: Any) -> Plan:
         """The plan that `predict(x)`, or `evaluate(x)`, would follow."""
@@ -188,7 +202,9 @@ class Model:
 
     def on(self, backend: str | Backend) -> "Model":
         """A copy of the model, on that backend."""
-        return self.arranged(self.network, get_backend(backend))
+        copy = self.arranged(self.network, get_backend(backend))
+        copy.held_out_errors = self.held_out_errors
+        return copy
 
     def arranged(self, network: Network, xp: Backend) -> "Model":
         """A copy whose weights lie in the order of a network with other layers frozen."""
@@ -211,7 +227,7 @@ class Model:
 
     @property
     def _description(self) -> Description:
-        return Description(self.network, self.schema, self.loss)
+        return Description(self.network, self.schema, self.loss, self.held_out_errors)
 
     def _request(self, purpose: str, data: Any, options: dict[str, Any]) -> Inference:
         resources = one_pass_resources(options, self.backend)
@@ -222,6 +238,17 @@ class Model:
         network = network_for(self.net, self.schema, source, like=self.network)
         head = heads.for_prediction(self.schema.classes is not None, self.loss.yes_no)
         return Inference(purpose, network, source, resources, head, self.loss)
+
+    def _tally(self, data: Any, gatherers: Sequence[Any], options: dict[str, Any]) -> Totals:
+        """Sum the loss, and `add` each chunk's outputs and targets to each of the gatherers."""
+        request = self._request("evaluation", data, options)
+        check_targets(self.loss, None, request.source)
+
+        def add(start: int, out: Array, targets: Array) -> None:
+            for gatherer in gatherers:
+                gatherer.add(start, out, targets)
+
+        return self._run(request, scoring(self.schema, request.source, add))
 
     def _prediction(self, x: Any, probabilities: bool, options: dict[str, Any]) -> Inference:
         if probabilities:
@@ -255,6 +282,8 @@ class Model:
         layout, source = self._last_plan.layout_for(request), request.source
         backend, count = request.resources.backend, len(source)
         model = self if backend is self.backend else self.on(backend)
+        if request.purpose == "prediction" and request.head is not heads.raw:
+            receive = blanking(self.schema, source, receive)
         with (
             model._last_session.open(layout, model.slab) as session,
             session.feed(source, range(count)) as feed,
@@ -285,6 +314,7 @@ def read_model(file: Container, layers: Any, aside: Sequence[Layer] = ()) -> Mod
     """The model in an open file, on the CPU. `layers` are the user's own classes."""
     description = read_description(file, layers, aside)
     model = Model(description.network, description.schema, get_backend(), description.loss)
+    model.held_out_errors = description.held_out_errors
     read_weights(file, model.network, model.vector)
     return model
 

@@ -2,20 +2,23 @@
 
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from minnet import older
 from minnet.advice import phrase
+from minnet.data.dataset import digest
 from minnet.errors import MinnetError
 from minnet.losses.totals import Totals
 from minnet.model import container, description
 from minnet.model.container import Container, Stored
-from minnet.model.files import as_path
+from minnet.model.files import as_path, sole_writer
 from minnet.model.model_file import CHECKPOINT_FILE, POSITION
 from minnet.nets import Sequential
+from minnet.notices import announce
 from minnet.optim import Position
 from minnet.optim.base import are_numbers
 from minnet.options import RECIPE, checked
@@ -27,6 +30,7 @@ from minnet.training.request import BEST, Training
 from minnet.training.vectors import Vector
 
 RUN, ROUNDING = "minnet.run", "minnet.rounding"
+FOLDS_FOLDER = "checkpoint-folds"
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
@@ -91,6 +95,19 @@ class Checkpoint:
             for name in sorted(state):
                 for _ in state[name].pieces(to_fill=False):
                     pass
+
+    @contextmanager
+    def for_folds(self) -> Iterator[Path]:
+        """Holds the folder, and gives one for the fits' own checkpoints. This one names the run."""
+        with sole_writer(self.folder):
+            if self.position() is None:
+                position = json.dumps(vars(start_position(self.request)))
+                texts = {**self._texts, POSITION: position}
+                container.write(self.path, texts, {}, self.request.resources.backend)
+            else:
+                announce(f"Resuming from {self.folder}: the fits that it holds are not repeated.")
+            # With other epochs it is still the same run, but each fit starts from other weights.
+            yield self.folder / FOLDS_FOLDER / digest(self.identity.run)[:8]
 
     def read(self, session: Session, peers: Peers) -> tuple[Position, dict[str, Any]]:
         """Fill the arena. Returns the position, and the rounding it was reached with."""

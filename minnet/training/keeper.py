@@ -118,6 +118,7 @@ class Saver(Keeper):
     def after_epoch(self) -> None:
         now = monotonic()
         cheap = self.seconds_saving <= GRACE + SHARE * (now - self.started)
+        cheap = cheap and not self.checkpoint.request.recipe.folds  # whose fits are many and short
         self._pause(due=cheap or now - self.saved_when >= QUICK_EPOCHS)
 
     def finish(self) -> None:

@@ -23,6 +23,7 @@ from minnet.nets import Sequential
 from minnet.notices import counted, warn
 from minnet.optim import SCG, Adam, Optimizer
 from minnet.options import RECIPE, RESOURCES, SEPARATE, Recipe, Resources, checked
+from minnet.training.automatic import table_defaults
 from minnet.training.checkpoint import stored_run
 from minnet.training.request import Training
 
@@ -51,6 +52,9 @@ def request_training(subject: Sequential | Model, data: Any, options: Options) -
             given = as_begun(given | {"data": data}, stored.schema)
             data = given.pop("data")
         dataset, loss = data_and_loss(data, given, begun)
+    if not stored and (given.get("folds") or not (start or "freeze" in given)):
+        named = given | {"workers": resources.workers}
+        begun = table_defaults(dataset, named, _optimizer(net, given, {}))
     recipe = _resolved(net, dataset, given | {"loss": loss, "task": dataset.task}, begun)
 
     dataset, validation, test = hold_out(dataset, vars(recipe))
@@ -125,6 +129,8 @@ def _resolved(net: Sequential, data: Dataset, given: Options, begun: Options) ->
     """Each option as it was given, or as a stored run began with it, or else by default."""
     recipe = begun | given
     optimizer = recipe["optimizer"] = _optimizer(net, given, begun)
+    if not recipe.get("folds"):
+        recipe |= {"folds": None, "net_shape": None}
     validated = recipe.get("validation") is not None
     if optimizer.whole_set:
         recipe |= {"batch_size": None, "shuffle": False}

@@ -54,6 +54,11 @@ class Training(Request):
             )
 
     @property
+    def in_folds(self) -> Source | None:
+        """The samples that get out-of-fold scores, if this is a request for those."""
+        return None
+
+    @property
     def objection_to_lm(self) -> str | None:
         """Why Levenberg-Marquardt cannot do this training, if it cannot."""
         if layer := jacobian.unknown_layer(self.network):

@@ -27,6 +27,7 @@ from minnet.training.scores import (
     guess_table,
     missed_text,
     never_predicted,
+    open_choices,
     parts_of,
     scaled_note,
     training_scores,
@@ -82,6 +83,8 @@ class Run:
     def scores(self) -> Scores:
         """`evaluate` of the "test" data, and in a regression of "validation" or else "training".
 
+        With folds, "folds" has the scores of each sample by the net that did not train on it.
+
         The training data is scored when first asked for, so that `train` makes no extra pass.
         """
         if self._held_out is None:
@@ -106,7 +109,9 @@ class Run:
     @property
     def optimizer(self) -> Optimizer:
         """That trained the model. Its `name` is for people."""
-        return training_of(self.plan).recipe.optimizer
+        return (
+            self.folds.chosen.optimizer if self.folds else training_of(self.plan).recipe.optimizer
+        )
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -121,6 +126,8 @@ class Run:
         options = request.recipe.as_code() | {
             name: repr(value) for name, value in request.resources.that_round().items()
         }
+        if self.folds:  # naming these would narrow the search
+            options = {n: options[n] for n in options if n not in open_choices(self.plan)}
         keywords = ", ".join(f"{name}={code}" for name, code in options.items())
         return f"minnet.train({subject}, data, {keywords})"
 
@@ -192,6 +199,15 @@ def run_summary(run: Run) -> str:
     total = sum(seconds.values())
     length = counted(run.epochs, "epoch")
     lines = score_lines(run)
+    if run.folds:
+        return "\n".join(
+            [
+                *lines,
+                str(run.folds),
+                _memory_line(run),
+                f"Time: {format_seconds(run.folds.seconds)}.",
+            ]
+        )
     lines.append(f"Trained for {length} with {run.optimizer.name}. Stopped: {run.stop_reason}.")
     if run.epochs:
         epochs = notable_epochs(run)
@@ -202,14 +218,18 @@ def run_summary(run: Run) -> str:
         lines += [f"  {line}" for line in table(rows, "<" + ">" * len(epochs))]
     if run.best_epoch is not None:
         lines.append(f"The model has the weights of epoch {run.best_epoch}, the best.")
-    lines.append(
-        f"Memory: peak {format_size(run.memory.peak)}, planned {format_size(run.plan.peak)}, "
-        f"budget {format_size(run.plan.budget)}."
-    )
+    lines.append(_memory_line(run))
     if total:
         shares = [f"{use} {spent / total:.0%}" for use, spent in seconds.items()]
         lines.append(f"Time: {format_seconds(total)} ({', '.join(shares)}).")
     return "\n".join(lines + run.hints)
+
+
+def _memory_line(run: Run) -> str:
+    return (
+        f"Memory: peak {format_size(run.memory.peak)}, planned {format_size(run.plan.peak)}, "
+        f"budget {format_size(run.plan.budget)}."
+    )
 
 
 def score_lines(run: Run) -> list[str]:
@@ -228,7 +248,7 @@ def score_lines(run: Run) -> list[str]:
             f"RMSE and MAE are in the targets' own units{scaled}.",
         ]
     else:
-        missed = never_predicted(scores[best]) if best == "test" else run._missed
+        missed = never_predicted(scores[best]) if best in run.scores else run._missed
         rows = guess_table(scores, schema) + [missed_text(schema, missed)] * bool(missed)
         if "training" in scores:
             rows.append("The training data was scored during the epoch, as the model learnt.")
@@ -251,7 +271,7 @@ def _history_scores(run: Run) -> Scores:
     """What the model's epoch recorded of its guesses, on the validation data if there is any."""
     prefix, part = ("val_", "validation") if "val_loss" in run.history else ("", "training")
     moved_since = run.stop_reason.startswith("diverged") and run.best_epoch is None
-    if not run.history.get(f"{prefix}accuracy") or moved_since:
+    if not run.history.get(f"{prefix}accuracy") or moved_since or run.folds:
         return {}
     names = [name for name in ("accuracy", "mean_iou") if prefix + name in run.history]
     at = (run.best_epoch or run.epochs) - 1

@@ -1,7 +1,6 @@
 """A finished run's scores in the user's own units, found once its arena has been given back."""
 
 import unicodedata
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from minnet.backend import Array
 from minnet.data import Dataset, Schema, Source
 from minnet.errors import MinnetError
+from minnet.model.explaining import Errors, gives_intervals
 from minnet.model.model import Model
 from minnet.notices import counted, some, warn
 from minnet.optim import Optimizer
@@ -19,6 +19,7 @@ from minnet.training.request import training_of
 
 Scores = dict[str, dict[str, Any]]  # by part of the data, what `Model.evaluate` gave
 MOST_NAMES = 12  # of targets or classes, in a summary
+MEAN_CHUNK = 8  # samples in flight in the mean of the folds' nets, which is wider than any of them
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,19 @@ class Folds:
 
 
 def held_out_scores(model: Model, plan: Plan) -> Scores:
-    """Of the test data. A regression's loss is of scaled targets, so of its validation data too."""
+    """Of the test data, and of validation data where the history does not say enough.
+
+    A regression's loss is of scaled targets, and with folds the history is not the model's.
+    """
     request = training_of(plan)
-    validation = request.validation if _is_regression(plan) else None
-    return _scores(model, plan, {"validation": validation, "test": request.test})
+    validation = request.validation if _is_regression(plan) or request.recipe.folds else None
+    scores = _scores(model, plan, {"validation": validation, "test": request.test})
+    if scores and gives_intervals(model) and not request.recipe.folds:
+        data = parts_of(plan)[next(iter(scores))].dataset
+        errors = Errors(model.schema, len(data))
+        model._tally(data, [errors], scoring_resources(plan))
+        model.held_out_errors = errors.result()
+    return scores
 
 
 def training_scores(model: Model, plan: Plan) -> Scores:
@@ -69,6 +79,7 @@ def training_scores(model: Model, plan: Plan) -> Scores:
     request = training_of(plan)
     whole = request.source.x_shape == request.source.dataset.input_shape
     wanted = _is_regression(plan) and whole and not request.validation
+    wanted = wanted and (not request.recipe.folds or request.recipe.net_shape == "same")
     return _scores(model, plan, {"training": request.source if wanted else None})
 
 
@@ -88,28 +99,29 @@ def _scores(model: Model, plan: Plan, parts: dict[str, Source | None]) -> Scores
     return scores
 
 
-def missed_classes(model: Model, plan: Plan) -> list[int]:
-    """`never_predicted` on the validation data, for weights whose epoch ran before a resume."""
-    request, resources = training_of(plan), scoring_resources(plan)
-    if request.validation and not request.test and "val_accuracy" in request.score_names:
-        with suppress(MinnetError):  # the model matters more
-            return never_predicted(model.evaluate(request.validation.dataset, **resources))
-    return []
-
-
 def scoring_resources(plan: Plan) -> dict[str, Any]:
     """No more samples are in flight than the run itself had room for."""
     given = plan.request.resources
     kept = {name: getattr(given, name) for name in ("band_rows", "spill", "prefetch", "reference")}
-    in_flight = min(plan.grain, training_of(plan).share)
+    request = training_of(plan)
+    in_flight = min(plan.grain, request.share)
+    if request.in_folds:
+        in_flight = min(in_flight, MEAN_CHUNK)
     return kept | {"budget": plan.budget, "threads": given.most_threads, "chunk_size": in_flight}
 
 
 def parts_of(plan: Plan) -> dict[str, Source]:
     """The parts of a run's data, from the one that judges the model best."""
     request = training_of(plan)
-    parts = {"test": request.test, "validation": request.validation, "training": request.source}
+    parts = {"test": request.test, "folds": request.in_folds, "validation": request.validation}
+    parts["training"] = request.source
     return {name: source for name, source in parts.items() if source}
+
+
+def open_choices(plan: Plan) -> set[str]:
+    """The options that were left for the folds to settle."""
+    request = training_of(plan)
+    return {"optimizer", "epochs"} & set(request.chosen) if request.recipe.folds else set()
 
 
 def describe_part(plan: Plan, part: str) -> str:
@@ -117,6 +129,10 @@ def describe_part(plan: Plan, part: str) -> str:
     samples = counted(len(parts_of(plan)[part].dataset), "sample")
     if part == "training":
         return f"the training data, {samples}. No data was held out, so new data may score worse"
+    if part == "folds" and training_of(plan).recipe.split == "latest":
+        return f"the latest {samples}, by a net trained on the earlier ones"
+    if part == "folds":
+        return f"the folds, {samples}, each by a net that did not train on it"
     chose = part == "validation" and training_of(plan).keeps_best
     caveat = ", though they chose the best epoch" if chose else ""
     return f"the {part} data, {samples} that this run did not train on{caveat}"

@@ -28,6 +28,13 @@ def parsed(text):
     return list(csv.reader(io.StringIO(text, newline="")))
 
 
+def labelled(text):
+    """Predicted classes, without the probability beside each."""
+    rows = parsed(text)
+    assert rows[0][-1] == "probability"
+    return [row[:-1] for row in rows]
+
+
 def results(text):
     """The predictions for a table, without their row numbers."""
     assert parsed(text)[0][0] == "row"
@@ -44,7 +51,9 @@ def segmenter(cli, scenes):
 def test_labels_and_probabilities(cli, table):
     model = fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=20)
     labels = model.predict(table).tolist()
-    assert results(cli(f"predict {MODEL} t.csv").out) == [["kind"], *([one] for one in labels)]
+    header, *rows = results(cli(f"predict {MODEL} t.csv").out)
+    assert (header, [row[0] for row in rows]) == (["kind", "probability"], labels)
+    assert [np.float32(row[1]) for row in rows] == model.predict_proba(table).max(axis=1).tolist()
 
     cli(f"predict {MODEL} t.csv --probabilities --out new/p.csv")
     header, *rows = results(Path("new/p.csv").read_text())
@@ -55,7 +64,8 @@ def test_labels_and_probabilities(cli, table):
     assert [row[1] for row in cli(f"predict {MODEL} t.csv --json").json["rows"]] == labels
 
     Path("odd.txt").write_text("b!a\n0.5!2\n0.5!-2\n")
-    assert results(cli(f"predict {MODEL} odd.txt --separator !").out)[1:] == [["up"], ["down"]]
+    rows = labelled(cli(f"predict {MODEL} odd.txt --separator !").out)
+    assert [row[1] for row in rows[1:]] == ["up", "down"]
     assert cli(f"predict {MODEL} t.csv --budget 10", status=3).out == ""
 
 
@@ -90,7 +100,7 @@ def test_predictions_carry_their_row_and_identifier(cli, table):
     fit(minnet.feedforward(3), minnet.read_table(table, drop="value"), epochs=20)
     Path("new.csv").write_text("id,a,b\n007,2,0\n,,\n=A1,-2,0\n9,2,1\n")
     rows = [["2", "007", "up"], ["4", "'=A1", "down"], ["5", "9", "up"]]
-    assert parsed(cli(f"predict {MODEL} new.csv").out) == [["row", "id", "kind"], *rows]
+    assert labelled(cli(f"predict {MODEL} new.csv").out) == [["row", "id", "kind"], *rows]
 
 
 def test_a_row_far_outside_the_training_data_is_marked_and_counted(cli, table):
@@ -120,7 +130,7 @@ def test_users_text_stays_text(cli):
     rows = [f"{index % 4},{labels[index % 4]}" for index in range(40)]
     Path("t.csv").write_text("\n".join(["x,@kind", *rows]), encoding="utf-8")
     fit(minnet.feedforward(8), minnet.read_table("t.csv"), epochs=100)
-    written = results(cli(f"predict {MODEL} t.csv").out)
+    written = [row[:1] for row in results(cli(f"predict {MODEL} t.csv").out)]
     assert written[:5] == [["'@kind"], ["'=1+1"], *([label] for label in labels[1:])]
     shown = cli(f"evaluate {MODEL} t.csv --confusion").out
     assert all(label.replace("\x9b", "\\x9b") in shown for label in labels)
@@ -144,7 +154,7 @@ def test_images_get_a_row_each_by_file_name(cli):
             Image.new("L", (4, 4), level + index).save(f"set/{name}/{index}.png")
     fit(minnet.feedforward(2), minnet.read_images("set"), epochs=20)
     expected = [[f"{name}/{index}.png", name] for name in ("dark", "light") for index in range(2)]
-    assert parsed(cli(f"predict {MODEL} set").out) == [["file", "prediction"], *expected]
+    assert labelled(cli(f"predict {MODEL} set").out) == [["file", "prediction"], *expected]
     assert cli(f"evaluate {MODEL} set --json").json["confusion"] == [[2, 0], [0, 2]]
 
 
@@ -299,7 +309,7 @@ def test_labels_in_a_table_are_offered_trained_on_and_scored(cli):
     assert cli("evaluate run set --labels y.csv --json").json["confusion"] == [[2, 0], [0, 2]]
     tifffile.imwrite("stack.tif", np.array([0, 240], np.uint8).repeat(20).reshape(2, 4, 5))
     rows = [["file", "page", "prediction"], ["stack.tif", "1", "dark"], ["stack.tif", "2", "light"]]
-    assert parsed(cli("predict run stack.tif").out) == rows
+    assert labelled(cli("predict run stack.tif").out) == rows
 
 
 def test_many_classes_get_their_commonest_confusions(cli):

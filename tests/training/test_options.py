@@ -15,13 +15,14 @@ DENSE, DROPPING = feedforward(2), Sequential(Dropout(), Dense())
 @pytest.mark.parametrize(
     ("net", "data", "options", "wanted"),
     [
-        (DENSE, TABLE, {}, (SCG(), 1000, None, None)),
+        (DENSE, TABLE, {}, (SCG(), 60, None, None)),  # for each of its folds
+        (DENSE, TABLE, {"validation": 0}, (SCG(), 1000, None, None)),
         (DENSE, TABLE, {"validation": 0.2}, (SCG(), 1000, None, 50)),
         (DENSE, TABLE, {"batch_size": 8, "validation": 0.2}, (Adam(), 10, 8, None)),
         (DENSE, IMAGES, {}, (SCG(), 1000, None, None)),
         (DENSE, IMAGES, {"augment": minnet.Augment(flip=True)}, (Adam(), 10, 32, None)),
-        (DROPPING, TABLE, {}, (Adam(), 10, 32, None)),
-        (Sequential(BatchNorm(), Dense()), TABLE, {}, (Adam(), 10, 32, None)),
+        (DROPPING, TABLE, {}, (Adam(0.01), 200, 32, 20)),
+        (Sequential(BatchNorm(), Dense()), TABLE, {}, (Adam(0.01), 200, 32, 20)),
         (minnet.cnn(2), IMAGES, {}, (Adam(), 10, 32, None)),
         (minnet.segnet((2,)), MASKS, {}, (Adam(), 10, 4, None)),
     ],

@@ -1,0 +1,127 @@
+"""The nets that folds choose among, and the mean of several dense nets as one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from minnet import layers
+from minnet.backend import Array
+from minnet.model.explaining import is_table, read_rows
+from minnet.nets import Network, Sequential
+from minnet.optim import LM, SCG, Optimizer
+from minnet.optim.lm import is_quick
+from minnet.training.automatic import MOST_ROWS
+from minnet.training.request import Training
+
+State = dict[str, Array]  # weights, as in `Model.state_dict`
+
+WIDTH = 32
+STEPS_A_COLUMN, MOST_STEPS = 6, 256
+EACH_UNIT_ALONE = (layers.Tanh, layers.ReLU, layers.Sigmoid, layers.Dropout, layers.Flatten)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    network: Network
+    optimizer: Optimizer
+    fixed: State = field(default_factory=dict)  # a first layer that is frozen, and alike in all
+    eligible: bool = True  # to be the model; otherwise it is only there to be compared with
+
+
+def candidates(request: Training) -> list[Candidate]:
+    """Simplest first. For a table the first is linear."""
+    recipe, given, optimizer = request.recipe, request.network, request.recipe.optimizer
+    found = [Candidate("the net as given", given, optimizer)]
+    if not is_table(request.schema):
+        return found
+
+    def sized(items: Sequence[Any], fixed: State) -> Network:
+        network = Network(Sequential(*items), given.input_shape, given.outputs, given.dtype)
+        return network.freezing([0] if fixed else None)
+
+    free = recipe.net_shape == "any" and not (request.start or given.frozen_layers)
+    may_be_bayes = (
+        "optimizer" in request.chosen and optimizer.whole_set and recipe.net_shape != "same"
+    )
+    quick = is_quick(given.trained, len(request.source) * given.outputs)
+    bayes = [Candidate("the net as given", given, LM(bayes=True))]
+    bayes *= may_be_bayes and quick and not request.objection_to_lm
+    if free and not optimizer.needs_jacobian:
+        kinds = [type(layer) for layer in given.net if type(layer) in EACH_UNIT_ALONE]
+        first, second = layers.Tanh, layers.ReLU
+        if kinds and kinds[0] is not layers.Tanh:  # the user has chosen an activation
+            first = second = kinds[0]
+        shallow = [layers.Dense(WIDTH), first(), layers.Dense()]
+        deep = [layers.Dense(WIDTH), second(), layers.Dense(WIDTH), second(), layers.Dense()]
+        beside = alone = {}
+        if steps := soft_steps(request):
+            front = [layers.Dense(len(steps["bias"])), layers.Tanh()]
+            shallow, deep = [layers.Skip(*front), *shallow], [*front, *deep]
+            beside, alone = ({at + key: steps[key] for key in steps} for at in ("0.body.0.", "0."))
+        found = [
+            Candidate(f"{WIDTH} units", sized(shallow, beside), optimizer, beside),
+            Candidate(f"{WIDTH} x {WIDTH} units", sized(deep, alone), optimizer, alone),
+        ]
+        bayes = [replace(one, name=f"{given.sites[0].output_shape[0]} units") for one in bayes]
+    linear = Candidate("linear", sized([layers.Dense()], {}), SCG(), eligible=free)
+    return [linear, *found, *bayes]
+
+
+def soft_steps(request: Training) -> State:
+    """A first layer whose tanh units each rise between two neighbouring quantiles of one column.
+
+    A net then bends, or jumps, along one column as easily as a tree does. This is a smooth form
+    of the piecewise-linear encoding of Gorishniy, Rubachev and Babenko (arXiv:2203.05556).
+    """
+    rows, columns = len(request.source), request.network.input_shape[0]
+    count = min(STEPS_A_COLUMN, MOST_STEPS // columns)
+    if count < 2:
+        return {}
+    x, _ = read_rows(request.source, np.arange(0, rows, -(-rows // MOST_ROWS)))
+    weights, biases = [], []
+    for unit, column in zip(np.eye(columns), x.T.astype(np.float64), strict=True):
+        edges = np.unique(np.quantile(column, np.linspace(0, 1, count + 1), method="nearest"))
+        for low, high in pairwise(edges):
+            if high - low > 1e-4 * max(abs(low), abs(high), 1e-4):  # and not by rounding alone
+                weights.append(unit * 2 / (high - low))  # tanh is given -1 at low, and 1 at high
+                biases.append(-(high + low) / (high - low))
+    return {"weight": np.array(weights), "bias": np.array(biases)} if weights else {}
+
+
+def can_be_averaged(candidate: Candidate) -> bool:
+    kinds = [type(layer) for layer in candidate.network.net][bool(candidate.fixed) :]
+    return kinds[-1] is layers.Dense and set(kinds) <= {layers.Dense, *EACH_UNIT_ALONE}
+
+
+def widened(candidate: Candidate, count: int) -> Network:
+    """With room for `count` nets side by side. They share a fixed first layer, and the last."""
+    network, items = candidate.network, list(candidate.network.net)
+    for at, layer in enumerate(items[:-1]):
+        if isinstance(layer, layers.Dense) and f"{at}.weight" not in candidate.fixed:
+            items[at] = layers.Dense(count * (layer.units or network.outputs))
+    return Network(Sequential(*items), network.input_shape, network.outputs, network.dtype)
+
+
+def mean_of(candidate: Candidate, nets: list[State]) -> State:
+    """The weights with which the `widened` net gives the mean of these nets' raw outputs."""
+    count, state = len(nets), dict(candidate.fixed)
+    names = [key.removesuffix("weight") for key in nets[0] if key.endswith("weight")]
+    names = [name for name in names if name + "weight" not in state]
+    for name in names:
+        weights, biases = (
+            np.stack([net[name + key] for net in nets]) for key in ("weight", "bias")
+        )
+        _, units, inputs = weights.shape
+        if name != names[0]:  # each net reads only its own units of the layer before
+            blocks = np.zeros((count, units, count, inputs), weights.dtype)
+            blocks[range(count), :, range(count)] = weights
+            weights = blocks.reshape(count, units, -1)
+        if name == names[-1]:
+            weights, biases = weights.mean(axis=0), biases.mean(axis=0)
+        state[name + "weight"] = weights.reshape(-1, weights.shape[-1])
+        state[name + "bias"] = biases.reshape(-1)
+    return state

@@ -1,0 +1,374 @@
+"""Training with folds: k nets, each of which never sees one fold of the samples.
+
+Their loss on those folds chooses the weight decay and the net, their predictions there give honest
+scores and the width of intervals, and their mean is the model. Each fit is an ordinary run.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from minnet.advice import advice
+from minnet.backend import Array, get_backend
+from minnet.data import Source, split, splitting
+from minnet.data.subset import Subset
+from minnet.errors import DataError
+from minnet.layers import Dense
+from minnet.losses.totals import Totals
+from minnet.model.explaining import Errors, gives_intervals, is_table, log_losses, read_rows
+from minnet.model.metrics import scores_for
+from minnet.model.model import Model
+from minnet.nets import heads
+from minnet.notices import announce, quietly
+from minnet.optim import SCG
+from minnet.planning.fitting import make_plan
+from minnet.planning.layout import Layouts
+from minnet.planning.plans import Plan
+from minnet.planning.request import Inference
+from minnet.planning.workload import BYTE, Workload
+from minnet.training.automatic import PATH_EPOCHS, tunes_decay
+from minnet.training.candidates import Candidate, can_be_averaged, candidates, mean_of, widened
+from minnet.training.checkpoint import Checkpoint
+from minnet.training.hints import cure_for_divergence
+from minnet.training.loop import training_steps
+from minnet.training.peers import Peers
+from minnet.training.request import Training
+from minnet.training.run import Memory, Run
+from minnet.training.scores import (
+    MEAN_CHUNK,
+    Folds,
+    Scores,
+    Trial,
+    held_out_scores,
+    scoring_resources,
+)
+from minnet.training.steps import to_the_end
+
+# Each multiplies half the sum of squared weights, which is added to the summed loss.
+PRIORS = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5)
+WEAK_PRIOR = 0.01
+CLEAR_CHANGE, FAR_WORSE, SETTLED = 1.01, 1.05, 0.002  # ratios of two losses, and a relative gain
+NEAR_ENOUGH = 0.01  # to a minimum, in the weights: that is at most the gradient over the decay
+WAKING = 0.3  # times new random weights, added to wake the units that a stronger decay switched off
+BIAS_SPREAD = 0.5  # of the first biases, so that the units do not all bend at one point
+LONGER, MOST_ROUNDS = 3, 4  # the best nets train on for 3 times the epochs, while that helps
+HELD_SETS = 4  # of k nets: the best of all, the best of this net, the last, and the next
+LATEST = 0.2  # the share that a table in date order holds out
+
+
+@dataclass(frozen=True)
+class Fit(Training):
+    """One of the runs. Its `test` data is its fold."""
+
+    reserved: int = 0  # bytes
+
+    def _training(self, *arguments: Any, **options: Any) -> Workload:
+        workload = super()._training(*arguments, **options)
+        if self.reserved:
+            workload.vector("room to score the mean of the nets", "scratch", self.reserved, BYTE)
+        return workload
+
+
+@dataclass(frozen=True)
+class FoldTraining(Training):
+    """Its plan is that of its neediest fit. The others keep within that one's peak."""
+
+    parts: tuple[tuple[Source, Source], ...] = ()  # for each fold: what to train on, and the fold
+    rows: tuple[Array, ...] = ()  # each fold's positions in the data
+    nets: tuple[Candidate, ...] = ()
+
+    @staticmethod
+    def of(request: Training) -> "FoldTraining":
+        recipe, schema, data = request.recipe, request.schema, request.source.dataset
+        if recipe.split == "latest":
+            pairs = [split(data, LATEST, recipe.seed, split="latest")]
+            held = [np.arange(len(pairs[0][1]))]
+        else:
+            held = splitting.folds(data, recipe.folds or 0, recipe.seed)
+            rest = (np.delete(np.arange(len(data)), fold) for fold in held)
+            pairs = [(Subset(data, a), Subset(data, b)) for a, b in zip(rest, held, strict=True)]
+        parts = tuple(
+            (schema.source(others, augment=recipe.augment, seed=recipe.seed), schema.source(fold))
+            for others, fold in pairs
+        )
+        given = {item.name: getattr(request, item.name) for item in fields(request)}
+        return FoldTraining(**given, parts=parts, rows=tuple(held), nets=tuple(candidates(request)))
+
+    @cached_property
+    def in_folds(self) -> Source:
+        return self.source if len(self.parts) > 1 else self.parts[0][1]
+
+    def averages(self, net: Candidate) -> bool:
+        """Whether the model is the mean of the folds' nets, and not one trained on everything."""
+        return self.recipe.net_shape != "same" and len(self.parts) > 1 and can_be_averaged(net)
+
+    @cached_property
+    def fits(self) -> dict[tuple[int, int | None], Fit]:
+        """By the number of the net and of the fold. With None, it trains on everything."""
+        fits = {}
+        for number, net in enumerate(self.nets):
+            last = [None] * (net.eligible and not self.averages(net))
+            for fold in (*range(len(self.parts)), *last):
+                fits[number, fold] = self._fit(net, fold)
+        needed = max(self._room_for_means(), default=0)
+        key = max(fits, key=lambda key: fits[key].layouts.minimum)
+        if needed > fits[key].layouts.minimum:
+            fits[key] = replace(fits[key], reserved=needed - fits[key].layouts.minimum)
+        return fits
+
+    @cached_property
+    def neediest(self) -> tuple[int, int | None]:
+        return max(self.fits, key=lambda key: self.fits[key].layouts.minimum)
+
+    def make_layouts(self) -> Layouts:
+        layouts, count = self.fits[self.neediest].layouts, len(self.parts)
+        weights = HELD_SETS * count * max(net.network.size for net in self.nets)
+        means = (widened(net, count).size for net in filter(self.averages, self.nets))
+        weights += 2 * max(means, default=0)  # the model, and the arrays that it is made from
+        layouts.workload.outside["the folds' nets"] = weights * self.network.dtype.itemsize
+        return layouts
+
+    def other_ways(self) -> dict[str, Any]:
+        given = {item.name: getattr(self, item.name) for item in fields(Training)}
+        one_net = Training(**given)._with_recipe(folds=None)
+        return one_net.other_ways() | {advice("validation", 0): one_net}
+
+    def _fit(self, net: Candidate, fold: int | None) -> Fit:
+        source, test = (self.source, self.test) if fold is None else self.parts[fold]
+        recipe = replace(self.recipe, optimizer=net.optimizer, seed=self.recipe.seed + (fold or 0))
+        resources, validation = self.resources, self.validation
+        if net.optimizer.whole_set:
+            recipe = replace(recipe, batch_size=None, shuffle=False, schedule=None, clip=None)
+            resources = replace(resources, progress=False)
+        if net.network is not self.network:
+            resources = replace(resources, force={})
+        if not net.eligible:
+            recipe = replace(recipe, epochs=PATH_EPOCHS, patience=None, monitor="last")
+            resources, validation = replace(resources, callbacks=()), None
+        held = self.schema, validation, self.class_weights, self.start, test
+        return Fit(self.purpose, net.network, source, resources, recipe, *held)
+
+    def _room_for_means(self) -> Iterator[int]:
+        head = heads.for_prediction(self.schema.classes is not None, self.recipe.loss.yes_no)
+        for net in filter(self.averages, self.nets):
+            for source in filter(None, (self.test, self.validation)):
+                network, loss = widened(net, len(self.parts)), self.recipe.loss
+                resources = replace(self.resources, force={}, chunk_size=MEAN_CHUNK)
+                yield Inference(
+                    "evaluation", network, source, resources, head, loss
+                ).layouts.minimum
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One net at one weight decay, over all the folds."""
+
+    number: int  # of the net
+    prior: float
+    trial: Trial
+    runs: list[Run]
+
+
+class Search:
+    """Follows the plan of a `FoldTraining`."""
+
+    def __init__(self, plan: Plan) -> None:
+        assert isinstance(plan.request, FoldTraining)
+        self.plan, self.request, self.began = plan, plan.request, perf_counter()
+        self.trials: list[Trial] = []
+        self.plans: dict[tuple[int, int | None], Plan] = {}
+        self.peak = self.epochs = 0
+        self.folder: Path | None = None  # for the fits' checkpoints
+
+    def run(self) -> Run:
+        request, folder = self.request, self.request.resources.checkpoint
+        checkpoint = None if folder is None else Checkpoint(folder, request)
+        with checkpoint.for_folds() if checkpoint else nullcontext() as self.folder:
+            run = self._result(*self._best())
+            if checkpoint:
+                run.model.save(checkpoint.folder)
+        return run
+
+    def _best(self) -> tuple[Outcome, dict[str, Any] | None]:
+        """The outcome with the least loss, and the scores of the linear model."""
+        request, best, linear = self.request, None, None
+        for number, net in enumerate(request.nets):
+            outcome = self._along_the_path(number)
+            if number == 0 and len(request.nets) > 1 and outcome.trial.loss < math.inf:
+                linear = self._scores(outcome)[0]
+            if net.eligible and (best is None or outcome.trial.loss < best.trial.loss):
+                best = outcome
+            if request.recipe.net_shape == "any":
+                announce(f"Tried {outcome.trial}.")
+        if best is None or best.trial.loss == math.inf:
+            cure = cure_for_divergence(request)
+            raise DataError("training diverged on a fold. Try " + cure + ".")
+        for _ in range(MOST_ROUNDS if self._trains_on else 0):
+            before = best.trial.loss
+            longer = self._try(best.number, best.prior, best, longer=True)
+            best = longer if longer.trial.loss < before else best
+            if not best.trial.loss * CLEAR_CHANGE**2 < before:
+                break
+        return best, linear
+
+    @property
+    def _trains_on(self) -> bool:
+        return "epochs" in self.request.chosen and tunes_decay(self.request.recipe.optimizer)
+
+    def _along_the_path(self, number: int) -> Outcome:
+        """Weaken the decay, each time from the last weights, until the nets clearly overfit."""
+        net = self.request.nets[number]
+        if not tunes_decay(net.optimizer):
+            return self._try(number, 0, None)
+        best = last = self._try(number, PRIORS[0], None)
+        strikes, linear = 0, len(net.network.net) == 1
+        for prior in PRIORS[1:]:
+            last = self._try(number, prior, last)
+            ratio = last.trial.loss / max(best.trial.loss, 1e-300)
+            best = last if ratio < 1 else best
+            # A strong decay can hold a net on a plateau, which a weaker one lets it leave.
+            in_vain = ratio > (CLEAR_CHANGE if prior > WEAK_PRIOR else 1 / CLEAR_CHANGE)
+            strikes = strikes + 1 if in_vain else 0
+            if strikes == 2 or ratio > FAR_WORSE or (linear and ratio > 1 - SETTLED):
+                break
+        return best
+
+    def _try(
+        self, number: int, prior: float, last: Outcome | None, longer: bool = False
+    ) -> Outcome:
+        request, runs = self.request, []
+        for fold in range(len(request.parts)):
+            start = last.runs[fold].model if last else None
+            runs.append(self._fit(number, fold, prior, start, longer))
+        sizes = [len(fold) for _, fold in request.parts]
+        losses = [(run._held_out or {}).get("test", {}).get("loss", math.inf) for run in runs]
+        loss = float(np.average(losses, weights=sizes))
+        if request.class_weights is not None and is_table(request.schema) and loss < math.inf:
+            labels = read_rows(request.in_folds, np.arange(sum(sizes)))[1]
+            weights = np.where(labels >= 0, request.class_weights[labels], 0)
+            loss = float(np.average(log_losses(self._predictions(runs), labels), weights=weights))
+        name, loss = request.nets[number].name, math.inf if math.isnan(loss) else loss
+        self.trials.append(Trial(name, runs[0].optimizer, loss))
+        return Outcome(number, prior, self.trials[-1], runs)
+
+    def _fit(
+        self, number: int, fold: int | None, prior: float, last: Model | None, longer: bool
+    ) -> Run:
+        """One ordinary run, with a checkpoint of its own."""
+        fit = self.request.fits[number, fold]
+        if (number, fold) not in self.plans:
+            self.plans[number, fold] = make_plan(
+                fit.with_resources(budget=self.plan.peak), to_run=True
+            )
+        plan, optimizer, schema = self.plans[number, fold], fit.recipe.optimizer, fit.schema
+        if prior:
+            # A loss is a mean, over samples or over values; and squared error has no half in it.
+            decay = prior / len(fit.source) * (1 if schema.classes else 2 / schema.outputs)
+            settings = {"weight_decay": decay, "min_gradient": NEAR_ENOUGH * decay}
+            optimizer = replace(optimizer, **settings)
+        epochs = fit.recipe.epochs * (LONGER if longer else 1)
+        name = f"{len(self.trials) + 1}-{'all' if fold is None else fold + 1}"
+        fit = replace(
+            fit,
+            recipe=replace(fit.recipe, optimizer=optimizer, epochs=epochs),
+            resources=replace(
+                plan.request.resources, checkpoint=self.folder and self.folder / name
+            ),
+            start=last if longer else self._start(number, fit, last),
+        )
+        with quietly():
+            run = to_the_end(training_steps(Plan(fit, plan.layout, plan.budget), Peers(), False))
+        self.peak, self.epochs = max(self.peak, run.memory.peak), self.epochs + len(run.usage)
+        return run
+
+    def _start(self, number: int, fit: Fit, last: Model | None) -> Model | None:
+        """The last weights, shaken; or the user's model; or new ones. None leaves it to the run."""
+        net, network, xp = self.request.nets[number], fit.network, get_backend("numpy")
+        if last is None and fit.start and network is self.request.network:
+            return fit.start
+        if not (tunes_decay(net.optimizer) or net.fixed):
+            return None
+        random = np.random.default_rng([fit.recipe.seed, len(self.trials)])
+        model = Model(network, fit.schema, xp, fit.recipe.loss)
+        network.initialise(xp, model.vector, int(random.integers(2**31)))
+        first = next(site for site in network.sites if site.slots and not site.frozen)
+        if "bias" in first.slots:
+            biases = first.slots["bias"].of(model.vector)
+            biases[...] = random.normal(0, BIAS_SPREAD, biases.shape)
+        network.load_state_dict(model.vector, net.fixed)
+        if last:
+            shake = WAKING * model.vector[: network.trained]
+            model.vector[:] = last.host_vector()
+            model.vector[: network.trained] += shake
+        return model
+
+    def _predictions(self, runs: list[Run]) -> Array:
+        """For a table's rows in order: probabilities, or values in the user's units."""
+        found = []
+        for run, (_, fold) in zip(runs, self.request.parts, strict=True):
+            predict = run.model.predict if gives_intervals(run.model) else run.model.predict_proba
+            found.append(
+                predict(fold.dataset, **scoring_resources(run.plan)).reshape(len(fold), -1)
+            )
+        return np.concatenate(found)[np.argsort(np.concatenate(self.request.rows))]
+
+    def _scores(self, outcome: Outcome) -> tuple[dict[str, Any], Array | None]:
+        """Over all the folds together: what `evaluate` gives, and the errors for intervals."""
+        request, totals = self.request, Totals()
+        scores = scores_for(request.schema, request.recipe.loss)
+        samples = sum(len(fold) for _, fold in request.parts)
+        errors = [Errors(request.schema, samples)] * gives_intervals(outcome.runs[0].model)
+        for run, (_, fold) in zip(outcome.runs, request.parts, strict=True):
+            resources = scoring_resources(run.plan)
+            totals = totals.plus(run.model._tally(fold.dataset, [scores, *errors], resources))
+        found = {"loss": totals.loss / totals.weight, **scores.result()}
+        return found, errors[0].result() if errors else None
+
+    def _result(self, best: Outcome, linear: dict[str, Any] | None) -> Run:
+        request, net, run = self.request, self.request.nets[best.number], best.runs[0]
+        if request.averages(net):
+            network, xp = widened(net, len(best.runs)), get_backend("numpy")
+            model = Model(network, request.schema, xp, request.recipe.loss)
+            states = [one.model.state_dict() for one in best.runs]
+            network.load_state_dict(model.vector, mean_of(net, states))
+            model = (
+                model if request.resources.backend is xp else model.on(request.resources.backend)
+            )
+            scores: Scores | None = held_out_scores(model, self.plan)
+        else:
+            last = run.model if best.prior else None
+            run = self._fit(best.number, None, best.prior, last, longer=self._trains_on)
+            model, scores = run.model, run._held_out
+        out_of_fold, model.held_out_errors = self._scores(best)
+        data = request.in_folds.dataset
+        folds = Folds(
+            count=len(best.runs),
+            data=data,
+            predictions=self._predictions(best.runs) if is_table(data) else None,
+            trials=self.trials,
+            chosen=best.trial,
+            averaged=request.averages(net),
+            linear=linear,
+            epochs_run=self.epochs,
+            seconds=perf_counter() - self.began,
+        )
+        scores = None if scores is None else scores | {"folds": out_of_fold}
+        memory = Memory(self.peak)
+        return replace(
+            run, model=model, plan=self.plan, memory=memory, folds=folds, _held_out=scores
+        )
+
+
+def _ends_with_biases(fit: Fit) -> bool:
+    """Decay would pull those towards classes that are all equally common."""
+    last = fit.network.sites[-1]
+    return (
+        isinstance(fit.recipe.optimizer, SCG) and isinstance(last.layer, Dense) and not last.frozen
+    )
