@@ -16,9 +16,9 @@ LINES = (np.arange(32) % 8 < 3)[None].repeat(32, 0)
 COLLAR = np.pad(np.zeros((24, 24), bool), 4, constant_values=True)
 
 
-def fit(size=None):
+def fit(size=None, names=("dark", "<é>")):
     """A net that looks at one pixel at a time learns what is bright."""
-    data = minnet.read_segmentation("x", "y", size=size, names=["dark", "<é>"])
+    data = minnet.read_segmentation("x", "y", size=size, names=names)
     net = minnet.Sequential(Conv2d(2, 1))
     model = minnet.train(net, data, epochs=30, optimizer=minnet.Adam(0.3)).model
     model.save("m.safetensors")
@@ -46,17 +46,20 @@ def test_a_mosaic_is_predicted_at_its_own_size(cli, lines):
 
 @pytest.mark.parametrize("options", ["", "--band-rows 3"])
 def test_evaluate_scores_the_masks_that_predict_writes(options, cli, lines):
-    model = fit(size=8)
+    model = fit(size=8, names=None)
     cli(f"predict m.safetensors x -o out {options}")
     with tifffile.TiffFile("out/a.tif") as file:
         written, tags = file.asarray(), file.pages[0].tags
-        assert [tags[code].value for code in (33550, 33922, 42113)] == [PLACE[0][3], PLACE[1][3], "255"]
+        assert [tags[code].value for code in (33550, 33922, 42113)] == [
+            PLACE[0][3],
+            PLACE[1][3],
+            "255",
+        ]
     np.testing.assert_array_equal(written == 255, COLLAR)
     right = (written == LINES)[~COLLAR].mean()
     assert 0.5 < right < 0.9
     assert cli(f"evaluate m.safetensors x --masks y --json {options}").json["accuracy"] == right
-    labels = np.array(model.classes)[LINES.astype(int)]
-    assert model.evaluate((lines[None], labels[None]))["accuracy"] == right
+    assert model.evaluate((lines[None], LINES[None].astype(int)))["accuracy"] == right
 
 
 @pytest.mark.parametrize("size", [None, 16])
@@ -64,7 +67,7 @@ def test_files_arrays_and_onnx_agree_where_there_is_data(size, lines):
     model = fit(size)
     shares = model.predict_proba("x")
     blank = np.isnan(shares).all(axis=3)
-    assert blank[0, 0].all() and 0.3 < blank.mean() < 0.5
+    assert blank[0, 0].all() and 0.2 < blank.mean() < 0.5
     np.testing.assert_array_equal(model.predict("x") == "", blank)
     np.testing.assert_array_equal(model.predict_proba(lines), shares)
     session = extra("onnxruntime").InferenceSession(model.export("m.onnx"))

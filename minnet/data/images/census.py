@@ -17,6 +17,7 @@ from minnet.data.images.pixels import resized_rows
 from minnet.data.images.raster import Raster
 from minnet.data.windows import Size
 from minnet.errors import DataError
+from minnet.notices import long_work
 
 MAX_MASK_CLASSES = 4096  # different values or colours, over all the masks of a set
 SPECK = 16  # pixels of one code in one mask, up to which they may be slips of the brush
@@ -25,6 +26,7 @@ SPECK = 16  # pixels of one code in one mask, up to which they may be slips of t
 class Census:
     """Reads every mask. `size` is what they will be resized to; None leaves them as they are."""
 
+    @long_work("checking the masks")
     def __init__(self, decoder: MaskDecoder, masks: Catalog, images: Catalog, size: Size | None):
         self.decoder, self.masks, self.images, self.size = decoder, masks, images, size
         self.totals: dict[int, int] = {}  # pixels by code, before resizing

@@ -128,10 +128,11 @@ def read_names(names: PathLike | Mapping[Any, str] | Sequence[str]) -> dict[int,
 def _table_rows(lines: list[str]) -> list[list[str]]:
     """The cells of lines that each hold a value and a name, less any heading; or else nothing."""
     ways = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t:="]
-    ways.append([re.split(r"(?<=\d)[\s,;:=]+", line, maxsplit=1) for line in lines])
+    if lines and re.match(r"\d|(id|index|value|pixel|code)\b", lines[0], re.I):
+        ways.append([re.split(r"[\s,;:=]+", line, maxsplit=1) for line in lines])
     for way, heading in product(ways, (0, 1)):
         rows = [[cell.strip() for cell in row] for row in way[heading:]]
-        even = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+        even = rows and len(set(map(len, way))) == 1 and len(rows[0]) > 1
         if even and any(map(_are_values, zip(*rows, strict=True))):
             return rows
     return []

@@ -1,7 +1,6 @@
 """Finding image files, and keeping many names in little memory."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import overload
 import numpy as np
 
 from minnet.errors import DataError, UsageError
-from minnet.notices import announce, counted, some, warn
+from minnet.notices import counted, some, still_working, warn
 
 PathLike = str | os.PathLike[str]
 
@@ -25,7 +24,6 @@ ANNOTATION_EXTENSIONS = (".npy", ".json", ".geojson", ".xml", ".txt")  # for mas
 UNREADABLE_EXTENSIONS = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".dng", ".cr2", ".nef")
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 FORMATS_TEXT = "PNG, JPEG, TIFF, BMP, GIF, WebP and PNM"
-QUIET_SECONDS = 3.0  # a scan that takes longer says what it is doing
 
 
 class Paths(Sequence[Path]):
@@ -167,10 +165,7 @@ def _walk(folder: str, prefix: str, closed: frozenset[str]) -> Iterator[str]:
 
 
 def scanning(paths: Paths) -> Iterator[str]:
-    """Each file in turn, with one line of explanation if the user is kept waiting."""
-    deadline = time.monotonic() + QUIET_SECONDS
+    """Each file in turn, with a line of explanation if the user is kept waiting."""
     for index in range(len(paths)):
-        if time.monotonic() > deadline:
-            announce(f"Checking the files in {paths.root}: {index:,} of {len(paths):,} so far.")
-            deadline += 10 * QUIET_SECONDS
+        still_working(f"file {index + 1:,} of {len(paths):,} in {paths.root}")
         yield paths.file(index)

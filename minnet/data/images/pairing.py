@@ -180,19 +180,22 @@ def _find_affixes(
     plainest = sorted(
         common, key=lambda one: (-common[one], str(one)[4:5].isalnum(), len(str(one)))
     )
-    cuts = [cut for name in sample for cut in _cuts(name, numbered=True)]
-    best, ways = Affix(), dict[Affix, set[str]]()  # of masks: the images' keys that each one pairs
+    cuts = [(name, *cut) for name in sample for cut in _cuts(name, numbered=True)]
+    best, explained = Affix(), list[tuple[str, Affix, str]]()
     for image in plainest[:TRIED_AFFIXES]:
-        keys, found = set(map(image.key, images)), dict[Affix, set[str]]()
-        for mask, key in cuts:
-            if key in keys and not (mixed and mask.mask_likeness <= image.mask_likeness):
-                found.setdefault(mask, set()).add(key)
-        if max(map(len, found.values()), default=0) > max(map(len, ways.values()), default=0):
-            best, ways = image, found
+        keys, least = set(map(image.key, images)), image.mask_likeness + 1 if mixed else 0
+        found = [cut for cut in cuts if cut[2] in keys and cut[1].mask_likeness >= least]
+        if len({name for name, _, _ in found}) > len({name for name, _, _ in explained}):
+            best, explained = image, found
+    ways: dict[Affix, set[str]] = {}  # the keys that each affix of the masks pairs
+    for _, mask, key in explained:
+        ways.setdefault(mask, set()).add(key)
     mask = max(ways, key=lambda one: (len(ways[one]), ANY_NUMBER not in str(one)), default=Affix())
-    kinds = [one for one in ways if 2 * len(ways[one] & ways[mask]) > len(ways[mask])]
-    kinds = [one for one in kinds if one == mask or ANY_NUMBER not in str(one)]
-    if len(kinds) > 1:
+    paired = {name for name, one, _ in explained if one == mask}
+    rest = Counter(one for name, one, key in explained if name not in paired and key in ways[mask])
+    kinds = [one for one in rest if 2 * rest[one] > len(paired) and ANY_NUMBER not in str(one)]
+    if kinds:
+        kinds = sorted([mask, *kinds], key=str)
         likely = max(kinds, key=lambda one: ("label" in str(one).lower(), one.mask_likeness))
         raise DataError(
             f"{folder} has {len(kinds)} kinds of mask for each image: {some(kinds)}. Say which to "

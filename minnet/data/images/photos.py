@@ -16,7 +16,7 @@ from minnet.data.dataset import Array, Dataset, digest
 from minnet.data.images.options import EDITION, OWN
 from minnet.data.images.raster import Raster
 from minnet.data.images.survey import DIM, Survey
-from minnet.data.windows import OpenImage, Size
+from minnet.data.windows import OpenImage, Size, length
 from minnet.notices import announce, counted
 
 # Roboflow and Augmentor give each copy of an image a random ending, after its old extension.
@@ -25,6 +25,7 @@ RANDOM_ENDING = re.compile(r"\.rf\.[0-9a-f]{32}.*|\.\w{3,4}_[0-9a-f]{8}-[-0-9a-f
 COPY_ENDING = re.compile(
     r"([-_ ]+(aug[a-z]*|copy|[hv]?flip[a-z]*|rot(ated?|ation)?)[-_ ]?\(?\d*\)?)+$", re.IGNORECASE
 )
+KEPT_BYTES = 2**28  # of large images stay decoded while crops are taken from them; but at least one
 
 
 class Photos(Dataset):
@@ -33,6 +34,7 @@ class Photos(Dataset):
     reader = "photos"
     arguments: Mapping[str, Any] = {}  # the folders and options that were given, for `as_recorded`
     _facts: Mapping[str, Any] = {}  # for `details`
+    _to_keep: Mapping[int, int] = {}  # the bytes of each sample that stays decoded
 
     def __init__(self, survey: Survey) -> None:
         options, pixels, how = survey.options, survey.pixels, survey.catalog.how
@@ -48,6 +50,12 @@ class Photos(Dataset):
             facts["no_data_values"] = list(how.no_data or ())
         if options.white:
             facts["white"] = options.white
+        self._kept: dict[object, Raster] = {}
+        costs = [
+            (5 if pixels.bits == 8 else 12) * self.catalog.size(at).pixels for at in survey.large
+        ]
+        fitting = max(1, int(np.searchsorted(np.cumsum(costs), KEPT_BYTES)))
+        self._to_keep = dict(zip(survey.large[:fitting], costs, strict=False))
         dim = False
         if pixels.bits == 16 and not how.former:
             facts["pixel_peak"] = options.peak or survey.peak or float(pixels.white)
@@ -61,10 +69,22 @@ class Photos(Dataset):
         return self.pixels.size or self.catalog.size(index)
 
     def open(self, index: int) -> OpenImage:
-        raster = cache(lambda: self.catalog.open(index))  # not for one who wants only a label
+        # Nothing is opened for one who wants only a label.
+        raster = cache(lambda: self._kept.get(index) or self.catalog.open(index))
         reader = cache(lambda: self.pixels.reader(raster()))
-        target = self._target_reader(index, raster)
-        return OpenImage(self.size(index), lambda rows, columns: reader()(rows, columns), target)
+
+        def pixels(rows: slice, columns: slice) -> Array:
+            if index in self._to_keep and length(columns) < self.size(index).width:
+                self._kept[index] = raster()
+            return reader()(rows, columns)
+
+        return OpenImage(self.size(index), pixels, self._target_reader(index, raster))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _kept={})
 
     def _target_reader(self, index: int, image: Callable[[], Raster]) -> Callable[..., Any]:
         return lambda rows, columns: self.target(index)
@@ -112,6 +132,7 @@ class Photos(Dataset):
 
     def outside_by_windows(self, window: Size) -> dict[str, int]:
         decoder = self._fixed_bytes + self._bytes_per_pixel * window.pixels
+        decoder += sum(self._to_keep.values()) * (window.width < self.input_shape[1])
         return {"image decoder": decoder, "file list": self._list_bytes()}
 
     def _list_bytes(self) -> int:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,7 @@ class Picture(Raster):
 
     def __init__(self, path: PathLike, labels: bool, page: int = 0) -> None:
         self.path, self._labels, self._page = path, labels, page
+        self._decoded: Any = None
         with self._opened() as image:
             self._describe(image)
 
@@ -77,25 +77,27 @@ class Picture(Raster):
             if not whole:
                 image.load()  # cameras append data to good files, so let the decoder judge
 
-    @cached_property
-    def image(self) -> Any:
-        """Decoded, as a Pillow image."""
+    def decoded(self) -> Any:
+        """A Pillow image, or an array for what Pillow would cut to 8 bits."""
+        if self._decoded is None:  # cached_property would let only one thread decode at a time
+            self._decoded = self._decode()
+        return self._decoded
+
+    def _decode(self) -> Any:
+        if self.bits == 16 and self.stored_bands > 1:
+            from imagecodecs import png_decode
+
+            return png_decode(Path(self.path).read_bytes())[:, :, : self.stored_bands]
         with self._opened() as image:
             image.load()
             as_it_is = self.bits > 8 or self.palette is not None
             mode = image.mode if as_it_is else MODES[self.stored_bands]
             return image if image.mode == mode else image.convert(mode)
 
-    @cached_property
-    def _deep_pixels(self) -> Array:
-        from imagecodecs import png_decode
-
-        return png_decode(Path(self.path).read_bytes())[:, :, : self.stored_bands]
-
     def stored(self, rows: slice, columns: slice) -> Array:
-        if self.bits == 16 and self.stored_bands > 1:
-            return self._deep_pixels[rows, columns]
-        image, box = self.image, (columns.start, rows.start, columns.stop, rows.stop)
+        image, box = self.decoded(), (columns.start, rows.start, columns.stop, rows.stop)
+        if isinstance(image, np.ndarray):
+            return image[rows, columns]
         pixels = np.asarray(image if box == (0, 0, *image.size) else image.crop(box))
         return np.atleast_3d(pixels).astype(self.dtype, copy=False)
 

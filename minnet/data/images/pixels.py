@@ -87,7 +87,7 @@ class PixelFormat:
         """Bilinearly, from the pixels that have data."""
         plain = raster.bits == 8 and not (raster.alpha or raster.has_gaps)
         if plain and isinstance(raster, Picture) and raster.orientation == UPRIGHT:
-            image, mode = raster.image, MODES[self.channels]  # the usual case, with no copy
+            image, mode = raster.decoded(), MODES[self.channels]  # the usual case, with no copy
             return _resize_picture(image if image.mode == mode else image.convert(mode), size)
         weighted = raster.has_gaps and self.dtype.kind == "f" and not self.former
         narrowed = []  # a few rows at a time, so that no large image is held whole

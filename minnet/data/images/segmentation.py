@@ -64,10 +64,13 @@ class Segmentation(Photos):
 
     def _target_reader(self, index: int, image: Callable[[], Raster]) -> Callable[..., Any]:
         decoder, masks, size = self._decoder, self.mask_catalog, self.size(index)
+        key = ("mask", index)
 
         @cache
         def rasters() -> tuple[Raster, Raster | None]:
-            mask = masks.unchanged(index, decoder.open(masks, index))
+            mask = self._kept.get(key) or masks.unchanged(index, decoder.open(masks, index))
+            if index in self._kept and not mask.tiff:
+                self._kept[key] = mask
             return mask, image() if index in self.catalog.gapped else None
 
         if size == self.catalog.size(index):

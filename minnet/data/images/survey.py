@@ -19,11 +19,12 @@ from minnet.data.images.pixels import BACKGROUNDS, PixelFormat
 from minnet.data.images.raster import UPRIGHT, Raster
 from minnet.data.windows import Size
 from minnet.errors import DataError
-from minnet.notices import counted, some
+from minnet.notices import counted, long_work, some
 
 DECODER_STATE_BYTES = 4 * 2**20  # read buffers, zlib's and libjpeg's tables, and their code
 LOOKED_AT = 16  # so many images are decoded to judge their transparency, or their depth
 FAINT = 1 / 8  # of white: a drawing that differs less from its background is lost in it
+LARGE = 2**20  # pixels, beyond which decoding an image costs more than training on a crop of it
 DIM = 2**14  # 16-bit files that stay below this are from a camera with fewer bits
 
 
@@ -33,6 +34,7 @@ class Survey:
     The results are `catalog` and `pixels`, a format that loses no band and no depth.
     """
 
+    @long_work("checking the images")
     def __init__(self, files: Paths, options: ImageOptions) -> None:
         self.options, self.pages = options, options.pages or "auto"
         how = Reading(no_data=options.no_data, clear_is_gap=True, former=options.former)
@@ -42,6 +44,7 @@ class Survey:
         self.transparent: list[int] = []  # the images that have alpha
         self.deep: list[int] = []  # and 16 bits
         self.gapped: list[int] = []  # and perhaps pixels without data
+        self.large: list[int] = []  # and many pixels, in a format that is decoded whole
         self.images_in: list[int] = []  # for each file
         self.held_bytes = 0  # of the most demanding image
         self.lengths = ""  # a running digest of the files' lengths
@@ -77,6 +80,7 @@ class Survey:
         self.marks.update(raster.no_data)
         self.transparent += [index] * raster.alpha
         self.gapped += [index] * raster.has_gaps
+        self.large += [index] * (not raster.tiff and raster.size.pixels > LARGE)
         self.deep += [index] * (raster.bits == 16)
         self.held_bytes = max(self.held_bytes, raster.held_bytes)
         return raster.size

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 
 from minnet.data.images import read_segmentation
+from minnet.data.windows import Size
 
 # The rise of the process's high-water mark while one sample is read, as Linux reports it.
 MEASURE = """
@@ -61,3 +62,18 @@ def test_a_pair_of_files_costs_under_200_bytes(pairs):
     tracemalloc.stop()
     assert declared <= held < 1.2 * declared
     assert max(held, pickled) < 200 * 500
+
+
+def test_a_large_picture_is_decoded_once_for_all_its_crops(pairs):
+    mask = np.indices((1100, 1000)).sum(0) // 700
+    images, masks = pairs(mask, compress_level=1)
+    data, crop = read_segmentation(images, masks), (slice(690, 710), slice(0, 30))
+    first = data.open(0)
+    expected = first.pixels(*crop), first.target(*crop)
+    assert len(pickle.dumps(data)) < 10_000
+    for folder in (images, masks):
+        (folder / "0.png").unlink()
+    np.testing.assert_array_equal(data.open(0).pixels(*crop), expected[0])
+    np.testing.assert_array_equal(data.open(0).target(*crop), mask[crop])
+    cropped, banded = (data.outside_by_windows(Size(1, width)) for width in (30, 1000))
+    assert cropped["image decoder"] - banded["image decoder"] > 4.9 * mask.size

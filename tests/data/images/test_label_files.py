@@ -37,8 +37,13 @@ def coco(*outlines, files=("a.jpg",)):
     """As Roboflow writes it, with the project as category 0."""
     names = [("trees", "none"), ("oak", "trees"), ("ash", "trees")]
     return {
-        "categories": [{"id": at, "name": a, "supercategory": b} for at, (a, b) in enumerate(names)],
-        "images": [{"id": at, "file_name": file, "height": 40, "width": 50} for at, file in enumerate(files)],
+        "categories": [
+            {"id": at, "name": a, "supercategory": b} for at, (a, b) in enumerate(names)
+        ],
+        "images": [
+            {"id": at, "file_name": file, "height": 40, "width": 50}
+            for at, file in enumerate(files)
+        ],
         "annotations": [
             {"image_id": 0, "category_id": 2, "bbox": [2, 1, 8, 4], "segmentation": outline}
             for outline in outlines
@@ -57,15 +62,18 @@ def test_coco_is_drawn_as_pycocotools_draws_it(labelled):
         ring = random.uniform(-5, 50, 12).tolist()
         drawn = labelled("_annotations.coco.json", coco([ring]))[0][1] == 2
         expected = tools.frPyObjects([ring], *BOX.shape)[0]
-        both = tools.iou([tools.encode(np.asfortranarray(drawn, np.uint8))], [expected], [0])
-        assert both[0, 0] > 0.95  # it first rounds the corners to a fifth of a pixel
+        ours = tools.encode(np.asfortranarray(drawn, np.uint8))
+        either, both = (tools.area(tools.merge([ours, expected], way)) for way in (False, True))
+        assert either - both <= 20  # of 2,000: it first rounds the corners to a fifth of a pixel
 
 
 def test_a_coco_file_may_be_given_itself_and_lists_every_image(labelled, save, noise, tmp_path):
     save("set/b.jpg", noise(*BOX.shape, 3))
     with pytest.raises(DataError, match=r"no mask in \S+ for b\.jpg"):
         labelled("x.json", coco([np.ravel(RING).tolist()]))
-    like = labelled("x.json", coco([[]], np.ravel(RING).tolist(), files=("a.jpg", "b.jpg"))).details()
+    like = labelled(
+        "x.json", coco([[]], np.ravel(RING).tolist(), files=("a.jpg", "b.jpg"))
+    ).details()
     data = read_like(like, tmp_path / "set", tmp_path / "set/x.json")
     np.testing.assert_array_equal([y for _, y in data], [2 * BOX, 0 * BOX])
     with pytest.raises(DataError, match=r"a\.jpg is labelled twice"):
@@ -117,10 +125,10 @@ def test_what_gives_no_outlines_is_refused(name, contents, cause, labelled):
 
 
 def test_labelmes_special_labels_are_no_classes(labelled):
-    shapes = [{"label": "ash", "points": [[0, 0], [49, 39]], "shape_type": "rectangle"}]
+    shapes = [{"label": "ash", "points": [[0, 0], [49, 38]], "shape_type": "rectangle"}]
     for label, index in (("__ignore__", -1), ("_background_", 0)):
         data = labelled("a.json", {"shapes": [*shapes, {"label": label, "points": INSIDE}]})
-        np.testing.assert_array_equal(data[0][1], np.where(BOX, index, 1))
+        np.testing.assert_array_equal(data[0][1][:-1], np.where(BOX, index, 1)[:-1])
 
 
 @pytest.mark.parametrize("masks", ["images", "masks"])
@@ -164,7 +172,10 @@ def test_names_that_hold_numbers_are_names():
 def test_columns_of_0_and_1_are_classes_or_yes_no_labels(save, tmp_path):
     for index in range(3):
         save(f"set/{index}.png", np.full((4, 4), 100 * index))
-    table, head = tmp_path / "set/_classes.csv", "filename, ash, elm, oak\n0.png, 0, 0, 1\n1.png, 1, 0, 0\n"
+    table, head = (
+        tmp_path / "set/_classes.csv",
+        "filename, ash, elm, oak\n0.png, 0, 0, 1\n1.png, 1, 0, 0\n",
+    )
     table.write_text(head + "2.png, 0, 1, 0\n")
     data = read_images(table.parent, labels=table)
     assert [data.classes[y] for _, y in data] == ["oak", "ash", "elm"]

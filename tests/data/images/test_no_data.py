@@ -33,7 +33,12 @@ def read(tmp_path):
 
 @pytest.mark.parametrize(
     ("dtype", "stored", "declared"),
-    [("u2", 65535, 65535), ("u1", 0, 0), ("f4", np.finfo("f4").min, "-3.40282e+38"), ("f4", -1, "-1,0")],
+    [
+        ("u2", 65535, 65535),
+        ("u1", 0, 0),
+        ("f4", np.finfo("f4").min, "-3.40282e+38"),
+        ("f4", -1, "-1,0"),
+    ],
 )
 def test_a_collar_is_left_out_of_scaling_classes_and_loss(dtype, stored, declared, read, caplog):
     image = np.where(COLLAR, stored, 100 + 20 * HALVES.astype(dtype)).astype(dtype)
