@@ -211,9 +211,7 @@ class Case:
         ids = self.pick("ids", (1, 2), (0, 1), (90, 7), (1000, 2000))
         items = []
         for number, pixels in zip(ids, objects.values(), strict=True):
-            outline = [
-                [x, y, x + 1, y, x + 1, y + 1, x, y + 1] for y, x in np.argwhere(pixels).tolist()
-            ]
+            outline = [outline_of(pixels).ravel().tolist()]
             runs = {"size": self.size, "counts": run_lengths(pixels.T)}
             items.append({"category_id": number, "segmentation": self.pick("as", outline, runs)})
         del self.said["as"]
@@ -228,21 +226,15 @@ class Case:
 
     def cvat(self, folder, objects):
         sides = 'height="{}" width="{}"'.format(*self.size)
-        masks = "".join(
-            f'<mask label="{name}" left="0" top="0" {sides} rle="{str(run_lengths(pixels))[1:-1]}"/>'
-            for name, pixels in objects.items()
-        )
+        mask = '<mask label="{}" left="0" top="0" ' + sides + ' rle="{}"/>'
+        masks = "".join(mask.format(key, str(run_lengths(at))[1:-1]) for key, at in objects.items())
         image = f'<image name="{self.image.name}" {sides}>{masks}</image>'
         (folder / "annotations.xml").write_text(f"<annotations>{image}</annotations>", "utf-8")
 
     def yolo(self, folder, objects):
-        corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+        shares = (outline_of(pixels) / self.size[::-1] for pixels in objects.values())
         lines = [
-            " ".join(
-                [str(number), *map("{:.6f}".format, ((at[::-1] + corners) / self.size[::-1]).flat)]
-            )
-            for number, pixels in enumerate(objects.values())
-            for at in np.argwhere(pixels)
+            f"{at} " + " ".join(map("{:.6f}".format, one.flat)) for at, one in enumerate(shares)
         ]
         (folder / "a.txt").write_text("\n".join(lines))
         listed = self.pick(
@@ -318,6 +310,14 @@ class Case:
 def run_lengths(pixels):
     """Of 0 and 1 in turn, row by row."""
     return [0] * int(pixels.flat[0]) + [len(list(run)) for _, run in groupby(pixels.flat)]
+
+
+def outline_of(pixels):
+    """One polygon, which goes out from the left edge around each pixel in turn."""
+    around = [(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0)]
+    points = np.argwhere(pixels)[:, None, ::-1] + around
+    points[:, [0, -1], 0] = 0
+    return points.reshape(-1, 2)
 
 
 def as_gdal_sees(path):
