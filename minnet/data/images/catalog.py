@@ -29,6 +29,7 @@ class Reading:
     labels: bool = False  # it is a mask, so palette indices stay indices
     no_data: tuple[float, ...] | None = ()  # besides what the file declares; None heeds only NaN
     clear_is_gap: bool = False  # what is transparent in a map has no data
+    eager: bool = False  # all the pixels are about to be read
     former: bool = False  # as before minnet 0.3, whose models and runs depend on it
 
 
@@ -39,7 +40,7 @@ def open_image(path: PathLike, pages: Pages = FIRST_PAGE, how: Reading | None = 
         if is_tiff(path):
             with open_tiff(path) as file:
                 return _with_gaps(open_pages(path, file, pages, how.labels, how.former), file, how)
-        return _with_gaps(Picture(path, how.labels), None, how)
+        return _with_gaps(Picture(path, how.labels, eager=how.eager), None, how)
 
 
 def _with_gaps(raster: Raster, file: Any, how: Reading) -> Raster:

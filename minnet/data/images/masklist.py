@@ -56,7 +56,7 @@ def list_masks(
     if names[0].lower().endswith(ANNOTATION_EXTENSIONS[1:]):
         drawings, listed = _read_shapes(pairs, survey.catalog, known or {})
         known = known or listed
-    how, paths = Reading(former=survey.options.former), Paths(pairs.masks.root, names)
+    how, paths = Reading(eager=True, former=survey.options.former), Paths(pairs.masks.root, names)
     return Catalog(paths, survey.catalog.sizes, places, how, drawings=drawings), known
 
 

@@ -1,5 +1,6 @@
 """Decoding masks to codes (see colors.py)."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minnet.data.dataset import IGNORED, Array
+from minnet.data.images.annotations import ITS_IMAGE, read_annotations
 from minnet.data.images.catalog import Catalog, open_image
 from minnet.data.images.colors import COLOR
 from minnet.data.images.pixels import as_picture, resized_rows
@@ -35,6 +37,9 @@ class MaskDecoder:
         path, pages = masks.place(index)
         if masks.drawings:
             return draw(path, masks.drawings[index], self.shape_names)
+        if path.lower().endswith(".json"):  # labelme's, in a data set from an older pickle
+            shapes = read_annotations(path).shapes[ITS_IMAGE]
+            return draw(path, json.dumps([masks.size(index), shapes]).encode(), self.shape_names)
         if path.lower().endswith(".npy"):
             return _open_array(path)
         raster = open_image(path, pages, replace(masks.how, labels=True))

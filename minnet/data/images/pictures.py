@@ -25,13 +25,19 @@ LENGTH_AT = {"BMP": 2, "WEBP": 4}  # where the header gives the file's length
 
 
 class Picture(Raster):
-    """With `labels`, palette indices stay, and no one value is transparent."""
+    """With `labels`, palette indices stay, and no one value is transparent.
 
-    def __init__(self, path: PathLike, labels: bool, page: int = 0) -> None:
+    `eager` decodes it at once, which saves opening the file twice.
+    """
+
+    def __init__(self, path: PathLike, labels: bool, page: int = 0, eager: bool = False) -> None:
         self.path, self._labels, self._page = path, labels, page
         self._decoded: Any = None
         with self._opened() as image:
+            self._whole = image.format == "TIFF" or _ends_properly(image)  # tifffile checks those
             self._describe(image)
+            if eager:
+                self._decoded = self._decode(image)
 
     def _describe(self, image: Any) -> None:
         from PIL.Image import Image
@@ -66,33 +72,24 @@ class Picture(Raster):
             self.palette = np.pad(colors, ((0, 256 - len(colors)), (0, 0)))
 
     def check(self) -> None:
-        with self._opened() as image:
-            length = os.path.getsize(self.path)
-            whole = self.tiff  # tifffile has checked that
-            if image.format in LENGTH_AT:
-                declared = _bytes_at(image, LENGTH_AT[image.format], 4)
-                whole = 0 < int.from_bytes(declared, "little") <= length
-            elif image.format in END_MARKERS:
-                whole = _bytes_at(image, max(length - 8, 0), 8).endswith(END_MARKERS[image.format])
-            if not whole:
-                image.load()  # cameras append data to good files, so let the decoder judge
+        if not self._whole:
+            self.decoded()  # cameras append data to good files, so let the decoder judge
 
     def decoded(self) -> Any:
         """A Pillow image, or an array for what Pillow would cut to 8 bits."""
         if self._decoded is None:  # cached_property would let only one thread decode at a time
-            self._decoded = self._decode()
+            with self._opened() as image:
+                self._decoded = self._decode(image)
         return self._decoded
 
-    def _decode(self) -> Any:
+    def _decode(self, image: Any) -> Any:
         if self.bits == 16 and self.stored_bands > 1:
             from imagecodecs import png_decode
 
             return png_decode(Path(self.path).read_bytes())[:, :, : self.stored_bands]
-        with self._opened() as image:
-            image.load()
-            as_it_is = self.bits > 8 or self.palette is not None
-            mode = image.mode if as_it_is else MODES[self.stored_bands]
-            return image if image.mode == mode else image.convert(mode)
+        image.load()
+        mode = image.mode if self.bits > 8 or self.palette is not None else MODES[self.stored_bands]
+        return image if image.mode == mode else image.convert(mode)
 
     def stored(self, rows: slice, columns: slice) -> Array:
         image, box = self.decoded(), (columns.start, rows.start, columns.stop, rows.stop)
@@ -122,6 +119,14 @@ class Picture(Raster):
                 image.info.pop("transparency", None)
             check_pixels(self.path, Size(image.height, image.width))
             yield image
+
+
+def _ends_properly(image: Any) -> bool:
+    """Whether the file is as long as its header says, or ends with its format's end marker."""
+    length = image.fp.seek(0, os.SEEK_END)
+    if image.format in LENGTH_AT:
+        return 0 < int.from_bytes(_bytes_at(image, LENGTH_AT[image.format], 4), "little") <= length
+    return _bytes_at(image, max(length - 8, 0), 8).endswith(END_MARKERS.get(image.format, ()))
 
 
 def _is_deep(image: Any) -> bool:

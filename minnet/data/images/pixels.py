@@ -85,18 +85,19 @@ class PixelFormat:
 
     def _resized(self, raster: Raster, size: Any) -> Array:
         """Bilinearly, from the pixels that have data."""
-        plain = raster.bits == 8 and not (raster.alpha or raster.has_gaps)
+        plain = raster.bits == 8 and not raster.has_gaps
+        plain = plain and not (raster.alpha and self.background != "none")
         if plain and isinstance(raster, Picture) and raster.orientation == UPRIGHT:
             image, mode = raster.decoded(), MODES[self.channels]  # the usual case, with no copy
             return _resize_picture(image if image.mode == mode else image.convert(mode), size)
         weighted = raster.has_gaps and self.dtype.kind == "f" and not self.former
-        narrowed = []  # a few rows at a time, so that no large image is held whole
-        for block in raster.size.blocks():
+        parts, whole = [], raster.size.block == raster.size
+        for block in raster.size.blocks():  # each is narrowed, so that no large image is held
             values = self._prepared(raster, *block)
             if weighted:
                 values = np.dstack([np.nan_to_num(values), ~np.isnan(values)])
-            narrowed.append(self._resize(values, Size(len(values), size.width)))
-        values = self._resize(np.concatenate(narrowed), size)
+            parts.append(values if whole else self._resize(values, Size(len(values), size.width)))
+        values = self._resize(np.concatenate(parts), size)
         with np.errstate(invalid="ignore"):  # 0 / 0 where none of them has any
             return np.divide(*np.dsplit(values, 2)) if weighted else values
 

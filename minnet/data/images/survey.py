@@ -109,7 +109,7 @@ class Survey:
         marks = list(dict.fromkeys([*(options.no_data or ()), *marks]))
         clear_is_gap = channels in (1, 3) and not bands and background != "none"
         no_data = None if options.no_data is None else () if options.former else tuple(marks)
-        how = Reading(no_data=no_data, clear_is_gap=clear_is_gap, former=options.former)
+        how = Reading(no_data=no_data, clear_is_gap=clear_is_gap, eager=True, former=options.former)
         gapped = range(everywhere) if no_data else () if options.former else self.gapped
         self.catalog = replace(self.catalog, how=how, gapped=frozenset(gapped))
         gaps = bool(self.counts["gaps"] or (clear_is_gap and self.counts["clear"]))
