@@ -13,7 +13,7 @@ import numpy as np
 from minnet.advice import phrase
 from minnet.backend import Array
 from minnet.data import Schema
-from minnet.data.scaling import Scaling
+from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
 from minnet.errors import DataError, UsageError, require
 from minnet.layers import Conv2d, Dense
@@ -105,7 +105,7 @@ def _reordered(
 
 
 def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Array | None) -> None:
-    """Weights suit only the scaling that they were trained with."""
+    """Weights suit only the scaling, and the marks for gaps, that they were trained with."""
     schema = model.schema
     dtypes = np.dtype(schema.input_dtype), np.dtype(origin.input_dtype)
     same_units = dtypes[0] == dtypes[1] or dtypes[0].kind == dtypes[1].kind == "f"
@@ -118,6 +118,13 @@ def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Arr
     if schema.classes is None and schema.targets.shift.shape == origin.targets.shift.shape:
         scaling = Scaling(origin.targets.shift[to], origin.targets.scale[to])
         schema = replace(schema, targets=scaling)
+    if seen := origin.seen:
+        schema = replace(schema, seen=Seen(seen.low[at], seen.high[at], seen.gaps[at]))
+    if origin.markers is not None:
+        theirs = origin.details["table"]
+        table = schema.details.get("table", theirs)  # arrays have the origin's columns
+        table = table | {"missing": list(dict.fromkeys(table["missing"] + theirs["missing"]))}
+        schema = replace(schema, details=schema.details | {"table": table})
     model.schema = schema
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from minnet.backend import Array, Backend, get_backend
 from minnet.data import Schema
-from minnet.data.screening import far_rows, refuse_empty_columns, warn_of_far_rows
+from minnet.data.screening import far_rows, warn_of_far_rows
 from minnet.engine import Band, Batch
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
@@ -232,7 +232,6 @@ class Model:
     def _request(self, purpose: str, data: Any, options: dict[str, Any]) -> Inference:
         resources = one_pass_resources(options, self.backend)
         source = self.schema.source(data, targets=purpose == "evaluation")
-        refuse_empty_columns(self.schema, source.dataset)
         if purpose == "prediction":
             warn_of_far_rows(self.schema, source.dataset)
         network = network_for(self.net, self.schema, source, like=self.network)

@@ -13,6 +13,7 @@ from minnet.advice import advice, phrase
 from minnet.data import Dataset, Schema, as_dataset, fit_schema, split
 from minnet.data.images.options import OWN
 from minnet.data.resuming import as_begun
+from minnet.data.screening import having_seen
 from minnet.errors import DataError, UsageError
 from minnet.layers import BatchNorm, Conv2d, Dropout, MaxPool, ReLU, Sigmoid, Tanh
 from minnet.losses import Loss
@@ -59,7 +60,7 @@ def request_training(subject: Sequential | Model, data: Any, options: Options) -
 
     dataset, validation, test = hold_out(dataset, vars(recipe))
     if start:
-        schema = _at_own_size_if_read_so(start.schema, dataset)
+        schema = _at_own_size_if_read_so(having_seen(start.schema, dataset), dataset)
     else:
         schema = fit_schema(dataset, scale=recipe.scale, dtype=recipe.dtype)
     schema = suit_schema(schema, loss)

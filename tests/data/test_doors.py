@@ -41,7 +41,7 @@ def test_rows_with_marked_gaps(marker, tmp_path):
     main(["predict", str(model.save(tmp_path)), str(tmp_path / "new.csv"), f"-o{tmp_path}/y.csv"])
     with open(tmp_path / "y.csv") as file:
         written = [float(row["y"]) for row in csv.DictReader(file)]
-    swapped = minnet.read_table(frame[["b", "c", "a"]].assign(y=y), missing=marker)
+    swapped = minnet.read_table(frame[["b", "c", "a"]].assign(y=y))
 
     holed, weights = np.where(raw == marker, np.nan, raw), model.state_dict()
     scaled = np.nan_to_num((holed - np.nanmean(holed, 0)) / np.nanstd(holed, 0))
@@ -59,12 +59,27 @@ def test_rows_with_marked_gaps(marker, tmp_path):
         "loaded": minnet.load(tmp_path).predict(raw),
         "pickled": pickle.loads(pickle.dumps(model)).predict(raw),
         "weights": minnet.build(model.net, swapped, weights=model).predict(raw[:, [1, 2, 0]]),
+        "weights, arrays": minnet.build(model.net, (raw, y), weights=model).predict(raw),
         "ONNX": by_onnx(model, raw, tmp_path),
     }
     for door, answer in answers.items():
         np.testing.assert_allclose(answer, wanted, atol=1e-4, err_msg=door)
     for data in ((raw, y), (frame, y), tmp_path / "train.csv"):
         assert model.evaluate(data)["mse"] == pytest.approx(np.mean((wanted - y) ** 2), rel=1e-4)
+
+
+def test_an_estimators_model_knows_its_columns_and_labels(tmp_path):
+    extra("sklearn")
+    from minnet.sklearn import NetClassifier
+
+    frame = frame_of(X)
+    estimator = NetClassifier(4, epochs=5, random_state=0).fit(frame, KINDS)
+    frame[["c", "a", "b"]].to_csv(tmp_path / "new.csv", index=False)
+    model, wanted = minnet.load(estimator.model_.save(tmp_path)), estimator.predict_proba(frame)
+    for given in (X, frame[["b", "a", "c"]], tmp_path / "new.csv"):
+        np.testing.assert_allclose(model.predict_proba(given), wanted)
+        assert model.predict(given).tolist() == estimator.predict(frame).tolist()
+    np.testing.assert_allclose(by_onnx(model, X, tmp_path), wanted, atol=1e-4)
 
 
 def test_categories_that_are_numbers_may_come_in_an_array():
@@ -175,6 +190,8 @@ def test_rows_far_outside_the_training_data_are_counted_and_marked(tmp_path):
     with pytest.warns(MinnetWarning, match="2 of 50,000 rows.* 5 in column 2"):
         model.predict(new)
     assert np.flatnonzero(model.out_of_range(new)).tolist() == [7, 49_999]
+    further = minnet.train(model, (new[:40], KINDS), epochs=1, validation=0).model
+    assert np.flatnonzero(further.out_of_range(new)).tolist() == [49_999]
 
 
 def test_images_of_another_depth_are_converted_or_refused():
