@@ -51,10 +51,13 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def telling_bytes(path: Path) -> bytes:
     """The first chunk of a file that is more than plain ASCII, which every encoding shares."""
-    chunks = (text for _, text in read_chunks(path, "latin-1"))
-    return next((text for text in chunks if not text.isascii() or "\0" in text), "").encode(
-        "latin-1"
-    )
+    with _opened(path) as file:
+        while chunk := file.read(CHUNK) + file.readline(MAX_LINE):
+            if not chunk.isascii() or b"\0" in chunk:
+                return bytes(chunk)
+            if len(chunk) > MAX_LINE or not chunk.lstrip(b" \t\r\n,;|"):
+                break  # reading may soon pass a limit
+    return b""
 
 
 def guess_encoding(sample: bytes) -> str:

@@ -49,19 +49,27 @@ class Body:
         columns = list(itertools.islice(zip(*(r.cells for r in plain[:20]), strict=False), 50))
         self.valued = {at for at, c in enumerate(columns) if 2 * sum(map(is_value, c)) > len(c)}
         self.worded = {at for at, cells in enumerate(columns) if all(cells)} - self.valued
+        counts = all(line.cells[0].isdecimal() for line in plain)
+        self.first_mark = "." * counts  # the first column is always looked at: see Needs
         self.valued &= set(range(width))
+        self.totals: set[str] = set()  # the labels of rows that are seen to add up others
+        for at, line in enumerate(full):
+            if line not in plain:
+                parts = list(itertools.takewhile(plain.__contains__, reversed(full[:at]))) or plain
+                self.totals |= {_label(line)[1]} if self._sums(parts, line) else set()
         # A word such as Average is a category if it stands in a row like any other, amid the data.
         plain = [line for line in plain if not _STATISTIC.fullmatch(_label(line)[1])]
         self.categories = {*words, *(_label(line)[1] for line in plain)}
         amid = [line for line in full if plain and line.number < plain[-1].number]
         self.categories |= {_label(line)[1] for line in amid if not self._is_subtotal(line)}
+        self.totals.difference_update(words)
 
     def blocks(self, needs: Needs | None) -> Iterator[Block]:
         chunks, dialect = self.lines.chunks, self.lines.dialect
         plain = dialect and (dialect.quote, dialect.escape) == ('"', None)
         if needs is None or not (chunks and dialect and plain) or self.length > _WIDEST_FOR_ARROW:
             return self._gather(self.lines.read(), whole=True)
-        return self._in_chunks(chunks, dialect, {0: ""} | needs)
+        return self._in_chunks(chunks, dialect, needs | {0: needs.get(0, self.first_mark)})
 
     def _in_chunks(
         self, read: Callable[[int], Iterator[Chunk]], dialect: Dialect, needs: Needs
@@ -187,8 +195,8 @@ class Body:
     def _is_subtotal(self, line: Line) -> bool:
         """A row labelled as a total that cannot be a sample, wherever it stands."""
         at, label = _label(line)
-        if not _SUMMARY.fullmatch(label) or label in self.categories:
-            return False
+        if label in self.totals or label in self.categories or not _SUMMARY.fullmatch(label):
+            return label in self.totals
         blanks = any(not clean(line.cells[at]) for at in self.worded if at < len(line.cells))
         of_what = re.sub(r"(?i)^total (for )?| total$", "", label)  # as in "North total"
         only_totals = of_what in self.categories or re.match("(?i)sub|zwischen|grand", label)
@@ -197,10 +205,12 @@ class Body:
     def _may_be_footer(self, line: Line, footer: list[Line]) -> bool:
         at, label = _label(line)
         if _SUMMARY.fullmatch(label):
-            return label not in self.categories or line.filled < self.filled
+            return label in self.totals or label not in self.categories or line.filled < self.filled
         if _STATISTIC.fullmatch(label) and (footer or at in self.valued):
             return True
         texts = [text for text in map(clean, line.cells) if not is_missing(text)]
+        if len(line.cells) == 1 < self.width and re.match(r"\(\d+ rows", label):  # from a database
+            return True
         if self.width == 1 or not texts or is_value(label) or label in self.categories:
             return False
         if label.endswith(":") or re.match(r"\*|(?i:source|note)s?\b", label):
@@ -211,17 +221,21 @@ class Body:
 
     def _ends_in_sums(self, rows: list[Line]) -> bool:
         """Whether the last row adds up the others, whatever it is labelled."""
-        last, sums = [clean(cell) for cell in rows[-1].cells], 0
-        for at in (at for at in self.valued if not is_missing(last[at])):
-            texts = [clean(row.cells[at]) for row in rows]
+        sums = self._sums(rows[:-1], rows[-1], least=4)
+        return sums > 1 or (sums == 1 and not all(rows[-1].cells))
+
+    def _sums(self, rows: list[Line], total: Line, least: int = 2) -> int:
+        """How many columns `total` adds up, each of `least` numbers; 0 if one does not add up."""
+        sums = 0
+        for at in (at for at in self.valued if at < len(total.cells)):
+            texts = [clean(row.cells[at]) for row in (total, *rows) if at < len(row.cells)]
             mark = "," if re.search(r",(\d\d?|\d{4,})\b", " ".join(texts)) else "."
-            values = [q.value for text in texts if (q := parse_number(text, mark)) and q.value]
-            if not parse_number(last[at], mark):
-                continue
-            if len(values) < 5 or not math.isclose(sum(values[:-1]), values[-1], rel_tol=1e-6):
-                return False
-            sums += 1
-        return sums > 1 or (sums == 1 and not all(last))
+            if stated := parse_number(texts[0], mark):
+                values = [q.value for t in texts[1:] if (q := parse_number(t, mark)) and q.value]
+                if len(values) < least or not math.isclose(sum(values), stated.value, rel_tol=1e-6):
+                    return 0
+                sums += 1
+        return sums
 
     def _fit(self, line: Line) -> Line:
         """In a sheet, or a file saved from one, cells to the right of the header are remarks."""

@@ -12,7 +12,8 @@ MISSING_WORDS = frozenset(
     ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", "\\N"]
 ) | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 MISSING_NUMBERS = {word.lower() for word in MISSING_WORDS} | {
-    *("-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a.", "-nan", "#nv")
+    *("-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a.", "-nan", "#nv"),
+    "0000-00-00",
 }
 FLAGS = {"true": 1.0, "false": 0.0}
 
@@ -36,8 +37,9 @@ _DIGITS = {  # thousands in threes, or in India's twos
     )
     for mark, other in (".,", ",.")
 }
-_MAGNITUDE = re.compile(r"(?<=[0-9]) ?([kKmMbBGT]|[mb]n|Mio|Mrd)\b(?!/)")
+_MAGNITUDE = re.compile(r"(?<=[0-9]) ?([kKmMbBGT]|[mb]n|Mio|Mrd|thousand|[mb]illion)\b(?!/)")
 _POWERS = {"k": 3, "m": 6, "mn": 6, "mio": 6, "b": 9, "bn": 9, "g": 9, "mrd": 9, "t": 12}
+_POWERS |= {"thousand": 3, "million": 6, "billion": 9}
 
 
 class Exact(str):
@@ -52,7 +54,7 @@ class Quantity:
 
 def clean(cell: str) -> str:
     """Without the differences that nobody sees: padding, control codes, composed accents."""
-    if isinstance(cell, Exact | Duration):
+    if type(cell) is not str and isinstance(cell, Exact | Duration):
         return cell
     if cell.isascii() and cell.isprintable():
         return cell.strip()
@@ -66,7 +68,7 @@ def loosely(text: str) -> str:
 
 def is_missing(text: str) -> bool:
     """Whether clean text marks a gap in a column of numbers or dates."""
-    return text.lower() in MISSING_NUMBERS
+    return text.lower() in MISSING_NUMBERS or (text[0] == "#" and text[-1] == "!")  # as #WERT!
 
 
 def is_value(text: str) -> bool:
@@ -86,7 +88,9 @@ def parse_number(text: str, decimal: str, magnitudes: bool = False) -> Quantity 
         return None
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
-    power = ""
+    text, power = text.removeprefix("'"), ""  # which marks a sheet's cell as text
+    if "^" in text:
+        text = re.sub(r" ?[x×*] ?10\^", "e", text)
     if magnitudes and (magnitude := _MAGNITUDE.search(text)):
         text, power = _MAGNITUDE.sub("", text, 1), f"e{_POWERS[magnitude[1].lower()]}"
     bracketed = text.startswith("(") and text.endswith(")")
@@ -102,7 +106,10 @@ def parse_number(text: str, decimal: str, magnitudes: bool = False) -> Quantity 
 
 
 def same_unit(one: str, other: str) -> bool:
-    return one == other or (len(one + other) > 4 and one.rstrip("s") == other.rstrip("s"))
+    """Days are day, and Kg is kg; but mW is not MW, nor Gb GB."""
+    if len(one + other) > 4:
+        one, other = one.rstrip("s"), other.rstrip("s")
+    return one == other or (one.lower() == other.lower() and not re.search("(?i)^m|b$", one))
 
 
 def spell(value: object) -> str:

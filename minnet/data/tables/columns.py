@@ -23,6 +23,8 @@ from minnet.data.tables.options import Options, refusal
 from minnet.errors import DataError
 
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_ISO_DATE = re.compile(r"([12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
+_SECOND = np.timedelta64(1, "s")
 _SHARES = {"%": 100, "‰": 1000}
 _NOUNS = {"number": "a number", "flag": "true or false", "date": "a date", "time": "a time"}
 
@@ -35,6 +37,16 @@ def plain_numbers(cells: Sequence[str], decimal: str) -> Array | None:
     texts = joined.replace(",", ".").split("\0") if decimal == "," else cells
     try:
         return np.fromiter(map(float, texts), np.float64) if len(texts) == len(cells) else None
+    except ValueError:
+        return None
+
+
+def plain_dates(cells: Sequence[str]) -> Array | None:
+    """The same for ISO dates with no zone."""
+    if not all(map(_ISO_DATE.fullmatch, cells)):
+        return None
+    try:
+        return np.asarray((np.array(cells, "M8[us]") - np.datetime64(0, "us")) / _SECOND / 86_400)
     except ValueError:
         return None
 
@@ -96,12 +108,17 @@ class ColumnReader:
         return values
 
     def _quickly(self, cells: Cells) -> Array | None:
-        if self.column.kind != "number" or self.column.unit in _SHARES:
+        kind = self.column.kind
+        if kind not in ("number", "date") or self.column.unit in _SHARES:
             return None
-        if isinstance(cells, Coded):
-            values = plain_numbers(cells.texts, self.column.decimal)
-            return None if values is None else values[cells.codes]
-        return cells if isinstance(cells, np.ndarray) else plain_numbers(cells, self.column.decimal)
+        if isinstance(cells, np.ndarray):
+            return cells if kind == "number" else None
+        texts = cells.texts if isinstance(cells, Coded) else cells
+        if kind == "number":
+            values = plain_numbers(texts, self.column.decimal)
+        else:
+            values = plain_dates(texts) if set(self.missing).isdisjoint(texts) else None
+        return values[cells.codes] if values is not None and isinstance(cells, Coded) else values
 
     def _value(self, text: str) -> float | None:
         if is_missing(text) or text in self.missing:

@@ -315,7 +315,7 @@ def _bare_mark(column: Column, cells: Cells) -> str:
     """The decimal mark, if these cells hold nothing but bare numbers and gaps."""
     if column.kind not in ("number", "empty") or column.unit or isinstance(cells, np.ndarray):
         return ""
-    filled = [cell for cell in cells[:2000] if not is_missing(cell)]
+    filled = [cell for cell in cells[:200] if not is_missing(cell)]
     return column.decimal if plain_numbers(filled or ["0"], column.decimal) is not None else ""
 
 

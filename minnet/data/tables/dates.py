@@ -27,6 +27,8 @@ _MONTHS = {
 _WORD = r"[^\W\d_]{3,10}"
 _YEAR = r"(?P<y>(?:1[6-9]|2[01])\d\d)"
 _ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d)|(19|20)\d{6}(T|$)")
+_SERIAL = re.compile(r"[345]\d{4}([.,]\d+)?")  # a sheet's count of days, from 1982 to 2064
+_SERIAL_OF_1970 = 25_569
 _DAY = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(\d{{1,4}}|{_WORD})(?:st|nd|rd|th)?(?:[-./年]|\.? |(?<=\d)(?=[a-z]{{3}}\d))"
@@ -45,14 +47,15 @@ _PERIODS = [  # months and quarters, which stand for their first day
 ]
 _CLOCK = re.compile(
     # A sheet counts hours from the last day of 1899, and shows that date if it has no format.
-    r"(?P<sign>-?)(?:(?P<days>\d+) days?,? \+?|1899-12-3[01] |1900-01-(?P<day>\d\d) ?)?"
+    r"(?P<sign>-?)(?:(?P<days>\d+)(?: days?,? \+?|\.(?=\d\d:\d\d:))"
+    r"|1899-12-3[01] |1900-01-(?P<day>\d\d) ?)?"
     r"(?:(?P<h>\d{1,5})(?::(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
     r" ?(?:(?P<half>[ap])\.?m\.?)?)?"
 )
 _LAP = re.compile(r"(\d{1,3}):([0-5]\d(?:[.,]\d+)?)")
 _SPAN = re.compile(  # 1h 30m, and ISO 8601's PT1H30M
-    r"(-?)p?(?:(\d+) ?d(?:ays?)? ?)?t?(?:(\d+) ?h(?:ou)?r?s? ?)?(?:(\d+) ?m(?:ins?)? ?)?"
-    r"(?:(\d+(?:\.\d+)?) ?s(?:ecs?)?)?"
+    r"(-?)p?(?:(\d+) ?d(?:ays?)? ?)?t?(?:(\d+) ?h(?:ou)?r?s? ?)?(?:(\d+) ?m(?:in(?:ute)?s?)? ?)?"
+    r"(?:(\d+(?:\.\d+)?) ?s(?:ec(?:ond)?s?)?)?"
 )
 
 
@@ -76,6 +79,7 @@ def parse_time(text: str, order: str = "", lone: bool = False) -> float | None:
     if isinstance(text, Duration):
         return text.seconds / 3600
     text = re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)\b", r"\1:\2:\3", text.lower().replace("\u202f", " "))
+    text = re.sub(r"^(\d\d?)h(\d\d)$", r"\1:\2", text)
     if order == "ms" and (lap := _LAP.fullmatch(text)):
         return (int(lap[1]) * 60 + float(lap[2].replace(",", "."))) / 3600
     if (clock := _CLOCK.fullmatch(text)) and (clock["h"] or clock["day"]):
@@ -95,12 +99,14 @@ def parse_time(text: str, order: str = "", lone: bool = False) -> float | None:
 
 def parse_date(text: str, order: str) -> float | None:
     """In UTC if no zone is given. `order` settles 01/02/2024."""
+    if _SERIAL.fullmatch(text):
+        return float(text.replace(",", ".")) - _SERIAL_OF_1970
     if _ISO.match(text):
         with suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
             return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() / 86_400
     with suppress(ValueError, OverflowError):
-        text = text.lower()
+        text = re.sub(r" +(\d\d?) (\d\d:[\d:]+) (\d{4})$", r" \1 \3 \2", text.lower())  # C's ctime
         if day := _DAY.fullmatch(text):
             return _read_day(day, order)
         for period in filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)):
@@ -114,7 +120,7 @@ def _read_day(day: re.Match[str], order: str) -> float | None:
         order = "mdy"
     elif len(day[1]) == 4:
         order = "ymd"
-    elif day[2].isalpha() and order != "ymd":
+    elif day[2].isalpha() and (order != "ymd" or len(day[3]) == 4):
         order = "dmy"
     parts = dict(zip(order, day.groups(), strict=False))
     hours = parse_time(day["time"]) if day["time"] else 0.0

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from minnet.advice import advice
@@ -17,7 +18,7 @@ from minnet.data.decoding import (
     telling_bytes,
 )
 from minnet.data.tables.cells import is_missing, is_value
-from minnet.data.tables.lines import Dialect, Line, Lines, head_of, usual_length
+from minnet.data.tables.lines import Dialect, Line, Lines, head_of, preamble, usual_length
 from minnet.data.tables.options import Hints, Options, refusal
 from minnet.errors import DataError
 
@@ -82,15 +83,19 @@ def _detect(
 ) -> Dialect:
     """The dialect that explains the lines best. Of one separator's, a tie goes to the plainest."""
     text = "".join(first)
-    quotings = [('"', None), *[('"', "\\")] * ("\\" in text), *[("'", None)] * ("'" in text)]
     ends = [line.endswith(",\n") for line in first] or [False]
     padded = (ends[0] or 2 * sum(ends) > len(ends)) and not any(w[-1:] == "," for w in hints.words)
-    scores = {
-        dialect: _score(dialect, text)
-        for separator in given or _SEPARATORS
-        for quote, escape in quotings + [("", None)] * (separator == "\t" and '"' in text)
-        for dialect in [Dialect(separator, quote, escape, padded and separator in ";\t")]
-    }
+    scores = {}
+    for separator in given or _SEPARATORS:
+        plain = Dialect(separator, padded=padded and separator in ";\t")
+        variants = [  # each is tried only if the text shows a sign of it
+            (True, plain),
+            ("\\" in text, replace(plain, escape="\\")),
+            ('" ' in text and separator != " ", replace(plain, spaced=True)),
+            ("'" in text, replace(plain, quote="'")),
+            ('"' in text and separator == "\t", replace(plain, quote="")),
+        ]
+        scores |= {dialect: _score(dialect, text) for sign, dialect in variants if sign}
     best = max(scores, key=scores.__getitem__)
     if given:
         return best
@@ -116,6 +121,7 @@ def _score(dialect: Dialect, text: str) -> float:
         for row in dialect.split([Chunk(1, text)], ""):
             rows.append(row)
     head = head_of(iter(rows))
+    del head[: preamble(head)]
     if not head or (length := usual_length(head)) < 2:
         return 0
     regular = [line for line in head if len(line.cells) == length]
@@ -128,10 +134,10 @@ def _score(dialect: Dialect, text: str) -> float:
     )
     unsplit += sum(word.startswith('"') or '\\"' in word for word in words)
     unread = text.count("\n") - rows[-1].number - sum(c.count("\n") for c in rows[-1].cells)
-    score = 2 + len(regular) / (len(head) + max(0, unread))
+    score = 2 + 2 * len(regular) / (len(head) + max(0, unread))
     score -= (len(words) + 2 * unsplit) / len(cells) / 4
     # A line of words, just above rows that have values, is their header under the right dialect.
     above = list(itertools.takewhile(lambda line: not any(map(is_value, line.cells[:50])), head))
     if len(above) < len(head) and any(len(line.cells) == length for line in above[-3:]):
-        score += 0.4
+        score += 0.5
     return score - 0.1 if dialect.separator == " " else score  # words and dates hold blanks too

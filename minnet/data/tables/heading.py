@@ -7,7 +7,7 @@ from collections import Counter
 from minnet.data.tables.body import Body
 from minnet.data.tables.cells import UNIT, is_missing, is_value, loosely, parse_number
 from minnet.data.tables.grid import Grid, check_width
-from minnet.data.tables.lines import Line, Lines, head_of, usual_length
+from minnet.data.tables.lines import Line, Lines, head_of, preamble, usual_length
 from minnet.data.tables.options import Hints, Options, refusal
 from minnet.errors import DataError
 from minnet.notices import listing, plural
@@ -24,6 +24,8 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
     if not head:
         raise DataError(f"{lines.title} is empty")
     check_width(lines.title, max(len(line.cells) for line in head))
+    settings = head[: preamble(head) if given is None else 0]
+    del head[: len(settings)]
     if lines.dialect is None:
         longest = max(line.filled for line in head)
         head = [Line(line.number, (line.cells + [""] * longest)[:longest]) for line in head]
@@ -34,7 +36,7 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
     data = [line for line in head[start:] if top.fits(line)] or head[start:]
     above = [] if at is None else _header_rows(head[:start], at)
     if not above and start and options.header is None and lines.dialect:
-        above = _split_otherwise(head[start - 1], lines.dialect.separator, top.used)
+        above = _misfit_header(head[start - 1], head[start], lines.dialect.separator, top.used)
     names, width = None, max(line.filled for line in data)
     if above:
         names = _names(lines, Line(above[0].number, _joined(above)), data)
@@ -46,7 +48,7 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
     elif width < top.length:
         lines.notes.append("Empty columns at the end are not counted.")
     numbers = [line.number for line in above]
-    if skipped := [line.number for line in head[:start] if line.number not in numbers]:
+    if skipped := [line.number for line in settings + head[:start] if line.number not in numbers]:
         word = plural(len(skipped), lines.word)
         lines.notes.append(f"Skipped {word} {listing(skipped)} (above the data).")
     labels = [line for line in head[:start] if above and top.fits(line)]
@@ -97,11 +99,14 @@ def _is_units(line: Line) -> bool:
     return 2 * sum(bool(_DESCRIBES.fullmatch(cell)) for cell in cells) > len(cells)
 
 
-def _split_otherwise(line: Line, separator: str, width: int) -> list[Line]:
-    """What seemed a title is the header, if another separator gives a name for each column."""
-    splits = (separator.join(line.cells).split(other) for other in "\t;,|")
-    names = next((names for names in splits if len(names) == width > 1 and all(names)), None)
-    return [Line(line.number, [name.strip(' "') for name in names])] if names else []
+def _misfit_header(line: Line, below: Line, separator: str, width: int) -> list[Line]:
+    """What seemed a title may be the header: with another separator, or with names lacking."""
+    for names in (separator.join(line.cells).split(other) for other in "\t;,|"):
+        if len(names) == width > 1 and all(names):
+            return [Line(line.number, [name.strip(' "') for name in names])]
+    words = all(cell and not is_value(cell) for cell in line.cells) and not line.is_remark
+    several = len(line.cells) > 1 and separator != " "
+    return [line] if words and several and line.number + 1 == below.number else []
 
 
 def _names(lines: Lines, header: Line, data: list[Line]) -> list[str]:

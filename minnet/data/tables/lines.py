@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from minnet.data.decoding import Chunk
-from minnet.data.tables.cells import clean, is_missing
+from minnet.data.tables.cells import clean, is_missing, is_value
 from minnet.data.tables.grid import BLOCK_CELLS
 from minnet.errors import DataError
 
@@ -48,6 +49,7 @@ class Dialect:
     quote: str = '"'  # or none
     escape: str | None = None
     padded: bool = False  # with commas, by a spreadsheet that split the lines at decimal commas
+    spaced: bool = False  # blanks may follow a closing quote
 
     def split(self, chunks: Iterable[Chunk], title: str) -> Iterator[Line]:
         """Rows of any length, with their line numbers."""
@@ -82,6 +84,8 @@ class Dialect:
             ) from None
 
     def unpadded(self, text: str) -> str:
+        if self.spaced:
+            text = re.sub(rf'" +(?={re.escape(self.separator)}|\n)', '"', text)
         return "\n".join(line.rstrip(",") for line in text.split("\n")) if self.padded else text
 
 
@@ -110,6 +114,22 @@ def head_of(lines: Iterator[Line]) -> list[Line]:
         if len(head) >= _HEAD_ROWS or (cells > BLOCK_CELLS and len(head) >= 4):
             break
     return head
+
+
+def preamble(head: list[Line]) -> int:
+    """How many rows of settings, such as `Rate,100`, stand apart above a header."""
+    length, has_values = 0, False
+    for at, (line, after) in enumerate(itertools.pairwise(head[:-1]), 1):
+        cells = [cell for cell in line.cells if cell]
+        if len(cells) > 2 or is_value(cells[0]):
+            break
+        has_values = has_values or is_value(cells[-1])
+        names = [cell for cell in after.cells[:50] if not is_missing(cell)]
+        apart = after.number > line.number + 1 or len(after.cells) > len(line.cells)
+        is_new = all(after.cells != other.cells for other in head[:at])
+        if (has_values or at > 3) and apart and is_new and len(names) > 1:
+            length = length if any(map(is_value, names)) else at
+    return length
 
 
 def usual_length(head: list[Line]) -> int:

@@ -14,15 +14,23 @@ import numpy as np
 
 from minnet.advice import advice
 from minnet.data.layout import Column
-from minnet.data.tables.cells import FLAGS, UNIT, clean, is_missing, is_value, parse_number
+from minnet.data.tables.cells import (
+    FLAGS,
+    UNIT,
+    clean,
+    is_missing,
+    is_value,
+    parse_number,
+    same_unit,
+)
 from minnet.data.tables.columns import plain_numbers, read_cell
 from minnet.data.tables.dates import parse_date, parse_time
-from minnet.data.tables.grid import Block, Coded, Grid
+from minnet.data.tables.grid import Block, Cells, Coded, Grid
 from minnet.data.tables.options import Options, refusal
 from minnet.errors import DataError
 
 _SAMPLE = 2000  # different cells of a column that are looked at in each block
-_DATE_NAME = re.compile(r"(?i)date|datum|(\b|_)(day|dt)(\b|_)")
+_DATE_NAME = re.compile(r"(?i:(^|[ _.])(date|datum)($|[ _.])|^day$)|[a-z]Date$")
 _K_OR_M_IS_A_UNIT = re.compile(r"(?i)temp|kelvin|conc|molar|^t$")
 _AMOUNT = re.compile(r"[<>≤≥~≈]=? ?-?[\d.,]+|-?[\d.,]+ ?(\*+|±.*|[-–/] ?[\d.,]+)|\d+ \d/\d+")
 _LIST = re.compile(
@@ -76,10 +84,7 @@ class Detection:
         elif isinstance(cells, np.ndarray) and not _DATE_NAME.search(name):
             found.left = [replace(expected or Column(name), decimal=".")]
         else:
-            coded, counts = Coded.of(cells), Counter[str]()
-            for text, times in zip(coded.texts[:_SAMPLE], np.bincount(coded.codes), strict=False):
-                if not (is_missing(text := clean(text)) or text in self.options.missing):
-                    counts[text] += int(times)
+            counts = self._count(cells)
             if not found.left and (counts or expected or isinstance(cells, np.ndarray)):
                 found.left = self._spellings(expected or self._kind(position, counts), counts)
             numbers, doubt = len(found.left) > 1 and found.left[0].kind == "number", found.doubt
@@ -87,31 +92,45 @@ class Detection:
             if numbers and len(found.left) == 1:
                 self.marks.add(found.left[0].decimal)
             if found.doubt and found.doubt != doubt:
-                found.line = block.lines[[*map(clean, coded)].index(found.doubt)]
+                found.line = block.lines[[*map(clean, Coded.of(cells))].index(found.doubt)]
         return found.left
+
+    def _count(self, cells: Cells) -> Counter[str]:
+        """How often each of the first different cells occurs, without the gaps."""
+        if isinstance(cells, tuple) and not self.options.missing:
+            numbers = plain_numbers(cells, ".")
+            if numbers is not None and not np.isnan(numbers).any() and " " not in "".join(cells):
+                return Counter(cells[:_SAMPLE])
+        coded, counts = Coded.of(cells), Counter[str]()
+        for text, times in zip(coded.texts[:_SAMPLE], np.bincount(coded.codes), strict=False):
+            if not (is_missing(text := clean(text)) or text in self.options.missing):
+                counts[text] += int(times)
+        return counts
 
     def _kind(self, position: int, counts: Counter[str]) -> Column:
         """A few odd cells among values do not make a category: reading them will name them."""
         name, total = self.grid.names[position], counts.total()
-        compact = all(len(text) == 8 and parse_date(text, "ymd") is not None for text in counts)
-        if counts and compact and _DATE_NAME.search(name):
+        as_numbers = (read_cell(Column(name, "date"), text) for text in counts)
+        if counts and _DATE_NAME.search(name) and all(as_numbers):  # 20240131, or a sheet's 45322
             return Column(name, "date")
         if not counts or plain_numbers(list(counts), ".") is not None:
             return Column(name)
         if all(text.lower() in FLAGS for text in counts):
             return Column(name, "flag")
-        orders = [self.options.dates] if self.options.dates else ["dmy", "mdy", "ymd"]
+        orders = ("dmy", "mdy", "ymd")
         dated = [
             t
             for t in counts
-            if not t.isdecimal() and any(parse_date(t, o) is not None for o in orders)
+            if not re.fullmatch(r"\d+([.,]\d+)?", t)
+            and any(parse_date(t, o) is not None for o in orders)
         ]
         timed = [t for t in counts if (parse_time(t) or parse_time(t, "ms")) is not None]
         timed += [
             t for t in counts.keys() - timed if timed and parse_time(t, lone=True) is not None
         ]
         dates, times = (sum(counts[text] for text in texts) for texts in (dated, timed))
-        if max(dates, times) > (0.5 if all(map(is_value, counts)) else 0.8) * total:
+        if max(dates, times) > total / 2 and not all(map(_is_season, counts)):
+            self._refuse_swapped(name, dated)
             return Column(name, "date" if dates >= times else "time")
         if 2 * sum(bool(_LIST.fullmatch(t)) and not is_value(t) for t in counts) > len(counts) > 1:
             both = {
@@ -123,9 +142,22 @@ class Detection:
                 raise refusal(problem + example, **both)
         return _number_or_category(name, counts)
 
+    def _refuse_swapped(self, name: str, dates: list[str]) -> None:
+        """A sheet set to month-first makes dates of 01/02/2024, wrongly, but leaves 13/02/2024."""
+        days = [int(text[8:10]) for text in dates if re.match(r"\d{4}-\d\d-\d\d", text)]
+        texts = [m for text in dates if (m := re.match(r"(\d\d?)[-./](\d\d?)[-./]", text))]
+        left = all(max(int(text[1]), int(text[2])) > 12 for text in texts)
+        if min(len(days), len(texts)) >= 4 and left and max(days) <= 12:
+            raise DataError(
+                f"{self.grid.title}: in {name!r}, only the dates whose day and month could be "
+                "exchanged are stored as dates, so a spreadsheet has probably exchanged them. "
+                "Read the file that it imported instead."
+            )
+
     def _spellings(self, column: Column, counts: Counter[str]) -> list[Column]:
         if column.kind == "number":
-            return [replace(column, decimal=mark) for mark in self.options.decimal or ".,"]
+            marks = self.options.decimal or ".,"
+            return [Column(column.name, "number", m, column.unit, column.order) for m in marks]
         if column.kind == "date":
             year_first = column.order == "ymd" or all(
                 re.match(r"\d\d-\d\d-\d\d\b", t) for t in counts
@@ -211,7 +243,7 @@ def _number_or_category(name: str, counts: Counter[str]) -> Column:
     if not unit and len(others) == 1 and others[0] in ("$", "€", "£"):
         unit = others[0]
     number = Column(name, unit=unit, order=order)
-    values = {t: q.value for t, q in quantities.items() if q.unit in ("", unit)}
+    values = {t: q.value for t, q in quantities.items() if not q.unit or same_unit(q.unit, unit)}
     words = [text for text in counts if text not in values]
     # Amounts in other units or notations are no categories either.
     amounts = [t for t in words if t in quantities and UNIT.fullmatch(quantities[t].unit)]
@@ -228,6 +260,12 @@ def _number_or_category(name: str, counts: Counter[str]) -> Column:
     return number if strays else Column(name, "category")
 
 
+def _is_season(text: str) -> bool:
+    """2011-12 is no month among 2012-13 and the like."""
+    years = re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text)
+    return bool(years and (int(years[1]) + 1) % 100 == int(years[2]))
+
+
 def _are_amounts(texts: list[str]) -> bool:
     return all(is_value(text) or _AMOUNT.fullmatch(text) for text in texts)
 
@@ -242,7 +280,7 @@ def _has_magnitudes(name: str, texts: Iterable[str]) -> bool:
         if scaled and scaled != plain and (suffix := re.search(r"\d( ?)([A-Za-z]+)", text)):
             suffixes.add(suffix[2])
             attached, money = attached or not suffix[1], money or bool(scaled.unit)
-    if money or suffixes & {"k", "bn", "mn", "Mio", "Mrd"}:
+    if money or suffixes - set("KmMbBGT"):
         return True
     alone = attached and not _K_OR_M_IS_A_UNIT.search(name)
     return bool(suffixes & {"K", "M"}) and (len(suffixes) > 1 or alone)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from minnet.data.layout import Column
-from minnet.data.tables.cells import clean, is_missing
+from minnet.data.tables.cells import clean, is_missing, spell
 from minnet.data.tables.choice import Choice, Wanted
 from minnet.data.tables.columns import plain_numbers, read_cell
 from minnet.data.tables.grid import Block, Coded, Grid
@@ -25,6 +25,7 @@ _MAY_BE_ID = re.compile(  # if it is different in every row
 )
 _AXIS = re.compile(r"(?i)(?:[txyz]\d?|time|age|day|week|month|year|hour|step)s?(?:[ _(\[].*)?")
 _CLOCK = re.compile(r"(?i)year|date|datetime|timestamp")  # numbers that stand for dates
+_CLOCK_ROWS = 2000
 _FEW = 20  # so few different ids, each in many rows, are the codes of categories
 
 
@@ -72,8 +73,8 @@ class Roles:
         name, rows = self.grid.given_name(position), len(self.first.lines)
         is_id = bool(_ID.fullmatch(name) or _PERSON_ID.fullmatch(name))
         may_be = bool(self.grid.header and _MAY_BE_ID.fullmatch(name) and (name or not position))
-        start = self.first.columns[position][0]
-        if not (is_id or may_be or str(start).strip() in ("0", "1", "0.0", "1.0")):
+        start = [spell(cell).strip() for cell in self.first.columns[position][:3]]
+        if not (is_id or may_be or start in (["0", "1", "2"], ["1", "2", "3"])):
             return False
         texts = [text for text in self._texts(position) if not is_missing(text)]
         numbers = plain_numbers([text.replace(",", ".") for text in texts], ".")
@@ -110,7 +111,7 @@ def find_clock(
                 continue
         for column in notations:
             if column.kind == "date" or (column.kind == "number" and _CLOCK.fullmatch(column.name)):
-                cells = Coded.of(first.columns[at])
+                cells = Coded.of(first.columns[at][:_CLOCK_ROWS])
                 dates = np.array([read_cell(column, clean(text)) for text in cells.texts], float)
                 steps = np.diff(dates[cells.codes][~np.isnan(dates[cells.codes])])
                 if (steps >= 0).all() or (steps <= 0).all():

@@ -38,12 +38,18 @@ QUARTERS = days((2020, 1, 1), (2020, 4, 1))
         (["300 K", "295.5 K"], [300, 295.5]),
         (["5m", "7.5m"], [5, 7.5]),
         (["1 day", "3 days"], [1, 3]),
+        (["1.5 million", "2 billion"], [1.5e6, 2e9]),
+        (["1.2×10^3", "'5.5", "#WERT!", "2"], [1200, 5.5, np.nan, 2]),
+        (["3 kg", "5 Kg"], [3, 5]),
+        (["Wed Jan  1 00:00:00 2020", "Wed Apr  1 00:00:00 2020"], QUARTERS),
+        (["1 hour 30 minutes", "10h30", "1.02:00:00"], [1.5, 10.5, 26]),
         (["USD 5", "USD 7.5"], [5, 7.5]),
         *((cells, QUARTERS) for cells in (["2020-01", "2020-04"], ["2020Q1", "2020Q2"])),
         *((cells, QUARTERS) for cells in (["Jan-20", "Apr-20"], ["Q1 2020", "Q2 2020"])),
         *((cells, QUARTERS) for cells in (["1/2020", "4/2020"], ["01JAN2020", "01APR2020"])),
         (["January 1st, 2020", "Wed, 1 Apr 2020"], QUARTERS),
         (["1. Januar 2020", "2020年4月1日"], QUARTERS),
+        (["2020-01-01", "2020-04-01", "43922"], [*QUARTERS, QUARTERS[1]]),
         (["2020-W01", "2020-W02"], days((2019, 12, 30), (2020, 1, 6))),
         (["13/01/1970 14:00 +02:00", "1970-01-02 06:00:00 UTC"], [12.5, 1.25]),
         (["125:30:00", "-0:30:00", "1 day, 2:00:00", "0 days 01:30:00"], [125.5, -0.5, 26, 1.5]),
@@ -65,6 +71,7 @@ def test_cells_are_read_as_meant(cells, values, column):
 def test_a_heading_tells_kelvins_from_thousands_and_dates_from_numbers(column):
     assert first_column(read_table(column(["300K", "295K"], "temperature"))) == [300, 295]
     assert first_column(read_table(column(["20200101", "20200401"], "date"))) == QUARTERS
+    assert first_column(read_table(column(["43831", "43922"], "Order date"))) == QUARTERS
     assert first_column(read_table(column(["20200101", "20200401"], "cost")))[0] == 20200101
 
 
@@ -77,7 +84,11 @@ def test_a_heading_tells_kelvins_from_thousands_and_dates_from_numbers(column):
         (["1.5", "2,5", "3.5"], "'2,5' is not a number"),
         (["0.7", "<0.5", "<0.1", "<0.5"], "'<0.5' is not a number"),
         (["13/01/2020", "01/13/2020"], "'01/13/2020' is not a date"),
-        (["2020-01-05", "43836", "2020-01-07"], "'43836' is not a date"),
+        (["2020-01-05", "17", "2020-01-07"], "'17' is not a date"),
+        (
+            [*(f"2020-0{n}-01" for n in range(2, 6)), *(f"1{n}/01/2020" for n in range(3, 7))],
+            "exchanged",
+        ),
         (["20-01-05", "21-02-07"], 'dates="ymd"'),
         (["45:30", "1:02:10"], "hours:minutes or minutes:seconds"),
         (["[1, 2]", "[3, 4]"], "'v' holds a list of numbers"),
@@ -90,7 +101,7 @@ def test_mixed_or_doubtful_notations_are_refused(cells, cause, column):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1st", "2nd", "3rd"], ["12A", "14B", "12B"], ["2018-19", "2019-20"]],
+    [["1st", "2nd", "3rd"], ["12A", "14B", "12B"], ["2010-11", "2011-12", "2012-13"]],
 )
 def test_codes_that_start_with_a_number_are_categories(cells, column):
     assert read_table(column(cells * 2)).input_names == tuple(f"v={cell}" for cell in sorted(cells))
@@ -115,6 +126,7 @@ def test_a_cell_of_many_numbers_is_refused_by_name(write):
         (["tags,y", "a|b|c,1", "a|b|c,0"], ("tags=a|b|c",)),
         (["n,who,y", "1,'Lee, K',0", "2,'Lee, K',1"], ("n", "who=Lee, K")),
         (["n,q,y", r'1,"a \"b\", c",0', r'2,"a \"b\", c",1'], ("n", 'q=a "b", c')),
+        (['"n" , "y"', '"1.5" , "a"', '"2.5" , "b"'], ("n",)),
         (["p,y", r"C:\new,0", r"C:\new,1"], (r"p=C:\new",)),
         (["n\tq\ty", '1\t"big" one\t0', '2\t"big" one\t1'], ("n", 'q="big" one')),
     ],
@@ -125,7 +137,7 @@ def test_the_dialect_that_explains_every_line_is_chosen(lines, names, write):
 
 def test_points_among_semicolons_may_group_thousands(write):
     path = write("x;y", "1.250;a", "980;b")
-    with pytest.raises(DataError, match='line 2.*decimal=","'):
+    with pytest.raises(DataError, match=r'line 2.*decimal=","'):
         read_table(path)
     assert first_column(read_table(path, decimal=",")) == [1250, 980]
 

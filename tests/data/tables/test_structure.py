@@ -4,6 +4,7 @@ import pytest
 from support import extra
 
 from minnet.data import fit_schema, read_table
+from minnet.errors import DataError
 
 ROWS = [f"{n}.5,{n * n}.25,{n % 3}.5,{9 - n}.5,{'ab'[n % 2]}" for n in range(8)]
 SIDES = ("left x", "left y", "right x", "right y")
@@ -78,3 +79,32 @@ def test_a_merged_cell_fills_all_that_it_covers(suffix, tmp_path):
         frame.set_index(["kind", "x"]).to_excel(path)
     table = read_table(path, target="kind")
     assert [table.classes[y] for _, y in table] == kinds and [x[0] for x, _ in table] == values
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        ["Instrument,XR7", "Rate,100", ""],
+        ["Rate,100,,,", ",,,,"],
+        [f"k{n}: {n}" for n in range(30)],
+    ],
+)
+def test_settings_above_the_header_are_skipped(top, write):
+    table = read_table(write(*top, "a,b,c,d,kind", *ROWS))
+    assert (table.input_names, len(table)) == (tuple("abcd"), 8)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["Total,11,13", "N,1.5,2", "N,2.5,3", "S,3.5,7", "S,3.5,1"],
+        ["N,1.5,2", "N,2.5,3", "Total,4,5", "S,3.5,7", "S,3.5,1", "Total,7,8"],
+    ],
+)
+def test_a_total_is_known_by_its_sums_wherever_it_stands(rows, write):
+    assert [x[-1] for x, _ in read_table(write("g,x,y", *rows))] == [1.5, 2.5, 3.5, 3.5]
+
+
+def test_a_header_is_not_taken_for_a_title_when_commas_split_the_numbers(write):
+    with pytest.raises(DataError, match="2 names, but the rows have 4 cells"):
+        read_table(write("a,b", *["1,5,2,5", "3,5,4,5"] * 3))
