@@ -34,7 +34,7 @@ class Options:
     transpose: bool | None = None
     cache: str | os.PathLike[str] | None = None
     labels: str | os.PathLike[str] | None = None
-    keep: tuple[Key, ...] | Literal[True] = True  # True is every column
+    keep: tuple[Key, ...] | Literal[True] = True  # True is all but pandas' index
     keep_together: Key | None = None
 
     def __post_init__(self) -> None:

@@ -42,7 +42,8 @@ class Roles:
             self.together = grid.position(options.keep_together, "keep_together")
         asked = set(choice.expected)
         if options.keep is True:
-            asked.update(choice.inputs)
+            is_index = grid.header and grid.given_name(0) in ("", "Unnamed: 0")
+            asked.update(at for at in choice.inputs if at or not is_index)
         else:
             asked.update(grid.position(key, "keep") for key in options.keep)
         others = [at for at in range(grid.width) if at not in choice.targets]

@@ -191,12 +191,12 @@ class Table(ArrayDataset):
 def _reopen(request: Request, fingerprint: str) -> ArrayDataset:
     table = read(request, summary=False, warnings=False)
     if table.fingerprint() != fingerprint:
-        raise _changed(request.origin)
+        raise _changed(request.origin, ", or another version of minnet read it")
     return table
 
 
-def _changed(origin: Any) -> DataError:
-    return DataError(f"{origin} has changed since it was read. Read it again.")
+def _changed(origin: Any, or_else: str = "") -> DataError:
+    return DataError(f"{origin} has changed since it was read{or_else}. Read it again.")
 
 
 def _stamp(origin: Any) -> list[int] | None:

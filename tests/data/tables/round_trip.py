@@ -1,6 +1,7 @@
 """Writes known tables in random dialects and layouts, and checks that they come back.
 
-A file may be refused only if the message names an option, and its true value then gives the table.
+A file may be refused only if the message names an option, and its true value then gives the table;
+or if a faulty cell was put in it, which the message must then name.
 The tests run a few hundred seeds. To run many:
 
     python tests/data/tables/round_trip.py --seconds 3600 --first 1000
@@ -115,6 +116,8 @@ def lay_out(pick, fields, labels, sheet, truth):
         units = [pick.choice(["m/s", "kg", "[mm]", "(%)"]) for _ in fields]
         above.append([*units, pick.choice(["", "-"])])
     titles = pick.choice([[], [], [["Results"]], [["Survey of 2024"], []], [["Lab notes"], ["v2"]]])
+    if pick.random() < 0.15:
+        titles = [["Instrument", "XR7"], ["Rate", "100"], []]
     truth["header"] = len(titles)
     columns = [field.cells if sheet else field.texts for field in fields]
     data = [list(row) for row in zip(*columns, labels, strict=True)]
@@ -156,7 +159,7 @@ def write_sheet(path, rows, merges):
 
 
 def check(seed, folder):
-    """Returns "exact", or the option without which the file was refused."""
+    """Returns "exact", "fault named", or the option without which the file was refused."""
     pick = random.Random(seed)
     truth = {"separator": pick.choice(",,;\t|"), "decimal": pick.choice("..,")}
     truth["dates"] = pick.choice(["dmy", "mdy", "ymd"])
@@ -166,6 +169,10 @@ def check(seed, folder):
     headings = pick.sample(NAMES, len(kinds))
     fields = [make_field(pick, *pair, rows, truth) for pair in zip(kinds, headings, strict=True)]
     labels = [("no", "yes")[row // 2 % 2] for row in range(rows)]
+    faulty = fields[kinds.index("real")] if rows >= 10 and pick.random() < 0.1 else None
+    if faulty:
+        row, fault = pick.randrange(2, rows - 2), pick.choice(["12 lb", "about 5", "<0.5", "7%"])
+        faulty.texts[row] = faulty.cells[row] = fault
     lines, names, merges = lay_out(pick, fields, labels, sheet, truth)
     path = Path(folder) / ("table.xlsx" if sheet else "table.csv")
     if sheet:
@@ -188,12 +195,15 @@ def check(seed, folder):
                 table = read_table(path, **options)
                 break
             except DataError as error:
+                if faulty and f"column {names[kinds.index('real')]!r}: {fault!r}" in str(error):
+                    return "fault named"
                 cures = {cure.option for cure in advice_in(error) if cure.value is not ...}
                 cures = sorted(cures.intersection(("separator", "decimal", "dates")) - {*options})
                 if not cures or not re.search("could have|can be split", str(error)):
                     raise
                 outcome, options[cures[0]] = cures[0], truth[cures[0]]
         again = read_table(path, **dict(table.layout.options))
+    assert not faulty, "a faulty cell was read"
     assert table.input_names == tuple(expected), (table.input_names, tuple(expected))
     found = table.x.take(np.arange(len(table)))
     np.testing.assert_allclose(found, np.array(list(expected.values()), float).T, rtol=1e-12)
@@ -219,7 +229,7 @@ def main():
                 text = " ".join("".join(traceback.format_exception_only(error)).split())
                 print(f"seed {seed}: {text[:300]}", flush=True)
             seed += 1
-            if seed % 2000 == 0:
+            if seed % 1000 == 0:
                 print(f"{datetime.now():%H:%M} up to seed {seed}: {dict(outcomes)}", flush=True)
     print(f"seeds {arguments.first} to {seed - 1}: {dict(outcomes)}")
     raise SystemExit(bool(outcomes["FAILED"]))
