@@ -6,7 +6,8 @@ schedule   the records that the next two fill in: entries, buffers and passes
 scheduler  lists each pass's steps, with whatever is recomputed, spilled or loaded
 lifetimes  gives each buffer a size, a first step and a last
 planner    finds the fastest schedule that packs into the budget
-runner     turns a schedule into calls on views of the arena, and makes them
+runner     turns a schedule into a list of calls, and makes them
+binding    one of those calls: a step's kernel on each grain, and the adding of its sums
 
 The rest can wait: choices (what to recompute or spill), bands (images too large to hold), views,
 threads, recording, stored (vectors in the spill store), and debug with watched.

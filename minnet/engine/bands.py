@@ -58,8 +58,8 @@ def band_at(entry: Entry, number: int) -> Band | None:
     step = entry.step
     top = number * step.band_rows - entry.lag
     top, bottom = max(0, top), min(step.height, top + step.band_rows)
-    halos = (min(above, top * step.scale(tensor)) for tensor, above, _ in _images_read(step))
-    return Band(top, bottom - top, step.height, max(halos, default=0)) if top < bottom else None
+    halos = [min(above, top * scale) for _, _, scale, above, _ in step.images]
+    return Band(top, bottom - top, step.height, max(halos)) if top < bottom else None
 
 
 def is_interior(entry: Entry, number: int) -> bool:
@@ -118,6 +118,6 @@ def _looking_back(pass_: Pass) -> dict[Buffer, int]:
 
 def _images_read(step: Step) -> Iterator[tuple[Tensor, int, int]]:
     """Each with the rows that the step needs above and below its own."""
-    for name, tensor in step.reads.items():
-        if tensor.band_rows:
-            yield tensor, *step.halo.get(name, (0, 0))
+    for name, tensor, _, above, below in step.images:
+        if name in step.reads:
+            yield tensor, above, below

@@ -1,8 +1,8 @@
 """Runs a schedule: first *lowers* it to a list of calls, and then makes them one after another.
 
 Every address is fixed, so each call's views can be bound beforehand, and the list serves every
-batch of the same size. The loops nest: passes (`Lowering.calls`), chunks or bands (`_loop`), steps
-(`_bind`), and the jobs into which threads share a step out (`_job`).
+batch of the same size. The loops nest: passes (`Lowering.calls`), then chunks or bands (`_loop`),
+then steps, each of which binding.py makes one call of.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby, pairwise
 from time import perf_counter
-from typing import NamedTuple
 
 from minnet.backend import Array
-from minnet.engine.bands import band_at, band_numbers
+from minnet.engine.bands import band_numbers
+from minnet.engine.binding import Binder, Call, joined
 from minnet.engine.debug import Checks
-from minnet.engine.recording import JOB_BYTES, Recorder, Run, recording_bytes
+from minnet.engine.recording import JOB_BYTES, Recorder, recording_bytes
 from minnet.engine.schedule import Entry, Pass
-from minnet.engine.steps import Batch, Job
+from minnet.engine.steps import Batch
 from minnet.engine.threads import Team
 from minnet.engine.views import Place, Views
 
@@ -33,20 +33,6 @@ class Times:
     recompute: float = 0.0
     spill: float = 0.0
     workers: float = 0.0  # adding sums across workers, waiting included
-
-
-class Call(NamedTuple):
-    run: Run
-    spent_on: str  # a field of `Times`
-    capturable: bool = False  # it is only arithmetic on fixed addresses
-
-
-class Share(NamedTuple):
-    """One call of an entry's kernel."""
-
-    entry: Entry
-    grain: range  # its samples, counted within the chunk
-    job: Job
 
 
 class Runner:
@@ -100,7 +86,7 @@ class Runner:
         for (spent_on, capturable), alike in groupby(lowered, key=lambda call: call[1:]):
             runs = [call.run for call in alike]
             calls.append(
-                Call(self.views.xp.capture(runs) if capturable else _joined(runs), spent_on)
+                Call(self.views.xp.capture(runs) if capturable else joined(runs), spent_on)
             )
         self._kept[size] = batch, calls
 
@@ -109,8 +95,12 @@ class Lowering:
     """Writes out the calls that take one batch through a runner's schedule."""
 
     def __init__(self, runner: Runner, batch: Batch, keep: bool) -> None:
-        self.views, self.checks, self.team = runner.views, runner.checks, runner.team
-        self.all_reduce, self.recorder = runner.all_reduce, runner.recorder
+        self.views, self.all_reduce, self.recorder = (
+            runner.views,
+            runner.all_reduce,
+            runner.recorder,
+        )
+        self.binder = Binder(runner.views, runner.checks, runner.team, batch)
         self.xp, self.schedule = runner.views.xp, runner.views.schedule
         self.batch, self.keep = batch, keep
 
@@ -140,7 +130,7 @@ class Lowering:
 
     def _once(self, entries: list[Entry]) -> Iterator[Call]:
         for entry in entries:
-            yield self._bind([entry], Place(), self.recorder if self.keep else None)
+            yield self.binder.bind([entry], Place(), self.recorder if self.keep else None)
 
     def _zero_sums(self, loop: list[Entry]) -> Iterator[Call]:
         for entry in loop:
@@ -164,156 +154,48 @@ class Lowering:
                 yield Call(partial(self.all_reduce, self.views.whole(entry, output)), "workers")
 
     def _loop(self, pass_: Pass, firsts: Sequence[int]) -> Iterator[Call]:
-        """The calls for each chunk or band. Steady ones are recorded once, and then reused.
-
-        In the background, a spill starts when its rows are written, and is waited for when the next
-        chunk is about to overwrite them. A load starts when the last chunk's rows have been read.
-        """
-        bands = band_numbers(pass_) if pass_.banded else [None]
-        count, mover = self.batch.count, self.team.mover
+        """The calls for each chunk, or for each band of each sample."""
+        bands, count = band_numbers(pass_) if pass_.banded else [None], self.batch.count
         places = (Place(n, min(pass_.chunk, count - n), band) for n in firsts for band in bands)
-        groups, moved = pass_.groups, {}
-        if self.checks.every_step:
-            groups = [[entry] for entry in pass_.loop]
-        else:
-            moved = {b: e for e in pass_.loop if e.background for b in e.buffers.values()}
         recorder = self.recorder
-        if not self.keep:  # its recordings last only for this loop
-            recorder = Recorder(
-                self.xp, recorder.room * (len(firsts) * len(bands) >= REPAYS_RECORDING)
-            )
-        steady: dict[Entry, Call | None] = {}
+        if not self.keep:  # then its recordings last only for this loop
+            repays = len(firsts) * len(bands) >= REPAYS_RECORDING
+            recorder = Recorder(self.xp, recorder.room if repays else 0)
+        call = partial(self.binder.reuse_or_bind, recorder=recorder, always=self.keep, steady={})
+        if self.binder.checks.every_step:
+            return (call([entry], at) for at in places for entry in pass_.loop)
+        if any(entry.background for entry in pass_.loop):
+            return self._overlapped(pass_, places, call)
+        return (call(group, at) for at in places for group in pass_.groups)
 
-        def start(entry: Entry, at: Place) -> Call:
-            return Call(partial(mover.start, entry, self._bind([entry], at, None).run), "spill")
+    def _overlapped(
+        self, pass_: Pass, places: Iterator[Place], call: Callable[[list[Entry], Place], Call]
+    ) -> Iterator[Call]:
+        """The same loop, while another thread spills and loads.
 
-        for number, (at, following) in enumerate(pairwise(chain(places, [None]))):
-            assert at
-            if number == 0:
-                yield from (start(move, at) for move in moved.values() if move.role == "load")
-            for group in groups:
-                used = [(e, b) for e in group for b in e.buffers.values() if b in moved]
-                for entry, buffer in used:
-                    if buffer.first is entry:
-                        yield Call(partial(mover.wait, moved[buffer]), "spill")
-                if not (moved and group[0].background):
-                    yield self._reuse_or_bind(group, at, recorder, steady)
-                elif group[0].role == "spill":
-                    yield start(group[0], at)
-                for entry, buffer in used:
-                    if buffer.last is entry and moved[buffer].role == "load" and following:
-                        yield start(moved[buffer], following)
-        yield from (Call(partial(mover.wait, move), "spill") for move in moved.values())
-
-    def _reuse_or_bind(
-        self, group: list[Entry], at: Place, recorder: Recorder, steady: dict[Entry, Call | None]
-    ) -> Call:
-        """`steady` has None for a group that needs to know where it is, as reading samples does."""
-        is_steady = (steady or recorder.room) and all(
-            self.views.is_steady(entry, at) for entry in group
-        )
-        if is_steady and group[0] not in steady:
-            missed, call = recorder.missed, self._bind(group, at, recorder)
-            steady[group[0]] = call if recorder.missed == missed else None
-            return call
-        reused = steady.get(group[0]) if is_steady else None
-        return reused or self._bind(group, at, recorder if self.keep else None)
-
-    def _bind(self, group: list[Entry], at: Place, recorder: Recorder | None) -> Call:
-        """One call that does a group's steps for a chunk or band, on all their threads."""
-        head, copy = group[0], self.xp.copyto
-        carried = self.views.carried(head, at) if at.band is not None else []
-        runs: list[Run] = [partial(copy, window[: len(rows)], rows) for window, rows in carried]
-        jobs = self._jobs(group, at)
-        if head.threads == 1 or len(jobs) == 1:
-            runs += [run for job in jobs for run in self._job(job, at, 0, None, recorder)]
-        elif jobs:
-            runs.append(self._shared_out(jobs, at, head.threads, recorder))
-        runs += [partial(copy, rows, window[-len(rows) :]) for window, rows in carried]
-        run, role = _joined(runs), head.role if len(group) == 1 else "compute"
-        if self.checks.every_step:
-            run = partial(self.checks.around, head, at, run)
-        capturable = all(entry.step.replay for entry in group)
-        return Call(run, "spill" if role == "load" else role, capturable)
-
-    def _jobs(self, group: list[Entry], at: Place) -> list[list[Share]]:
-        """Cut the work up: by grains if the group has several steps, or else by their parts too."""
-        head, band = group[0], None
-        if at.band is not None and head.step.band_rows and not (band := band_at(head, at.band)):
-            return []
-        count = at.samples if head.step.looped else 1
-        size, jobs = count if head.step.transfer else head.grain, []
-        for start in range(0, count, size):
-            grain, shares = range(start, min(start + size, count)), []
-            for entry in group:
-                parts, blocks = entry.parts, entry.step.blocks
-                if blocks and parts > 1:  # a short grain or band may have fewer blocks than that
-                    parts = min(parts, blocks(1, band) if band else blocks(len(grain)))
-                calls = (Job(self.batch, at.first + start, n, parts, band) for n in range(parts))
-                shares += [Share(entry, grain, job) for job in calls]
-            jobs += [shares] if len(group) > 1 else [[share] for share in shares]
-        return jobs
-
-    def _shared_out(
-        self, jobs: list[list[Share]], at: Place, threads: int, recorder: Recorder | None
-    ) -> Run:
-        """A job is bound to its own thread's scratch. Another that takes it over binds it anew."""
-        turns = {share.entry: [0] * share.entry.parts for share in jobs[0]}
-        own = [self._job(job, at, n % threads, turns, recorder) for n, job in enumerate(jobs)]
-
-        def work(thread: int, n: int) -> None:
-            runs = own[n] if thread == n % threads else self._job(jobs[n], at, thread, turns, None)
-            for run in runs:
-                run()
-
-        def run_jobs() -> None:
-            for counters in turns.values():
-                counters[:] = [0] * len(counters)
-            self.team.run(work, len(jobs), threads)
-
-        return run_jobs
-
-    def _job(
-        self,
-        shares: list[Share],
-        at: Place,
-        thread: int,
-        turns: dict[Entry, list[int]] | None,
-        recorder: Recorder | None,
-    ) -> list[Run]:
-        """A job's kernels, each followed in its turn by the adding of its shares to the sums.
-
-        Shares are added one at a time, in an order that only the shapes decide: jobs wait in line,
-        by ticket. If a step splits its sums, each slice has a line of its own.
+        A spill starts when its rows are written, and is waited for when the next chunk is about to
+        overwrite them. The next chunk's load starts when this one's rows have been read.
         """
-        runs: list[Run] = []
-        adding: list[Run] = []
-        for entry, grain, job in shares:
-            step, totals = entry.step, self.views.totals(entry, job.part)
-            arrays = self.views.fixed(entry, thread, job.part)
-            arrays = arrays | self.views.samples(entry, at, grain, job.band)
-            line, ticket = 0, grain.start // entry.grain * entry.parts + job.part
-            if step.splits_sums:
-                line, ticket = job.part, grain.start // entry.grain
-            if at.first == ticket == 0 and not entry.from_zero:  # the first share is the sum so far
-                arrays |= totals
-            else:
-                if turns and totals:
-                    adding.append(partial(self.team.wait_for, turns[entry], line, ticket))
-                adding += [partial(self.xp.add, t, arrays[n], out=t) for n, t in totals.items()]
-            if turns and totals:
-                adding.append(partial(self.team.pass_turn, turns[entry], line))
-            call = partial(self.checks.kernel(step), self.xp, job, **arrays)
-            runs += recorder.record(call, step.replay) if recorder else [call]
-            # With a slot for each part, a thread need not idle while the grain before finishes.
-            if entry.slots <= 1 or job.part == job.parts - 1:
-                runs, adding = runs + adding, []
-        return runs + adding
+        mover = self.binder.team.mover
+        moves = {b: e for e in pass_.loop if e.background for b in e.buffers.values()}
+        loads = {buffer: move for buffer, move in moves.items() if move.role == "load"}
 
+        def start(move: Entry, at: Place) -> Call:
+            return Call(partial(mover.start, move, call([move], at).run), "spill")
 
-def _joined(runs: list[Run]) -> Run:
-    def run_all() -> None:
-        for run in runs:
-            run()
+        def wait(move: Entry) -> Call:
+            return Call(partial(mover.wait, move), "spill")
 
-    return runs[0] if len(runs) == 1 else run_all
+        for at, following in pairwise(chain([None], places, [None])):
+            if at is None:  # before the first chunk
+                yield from (start(load, following) for load in loads.values() if following)
+                continue
+            for group in pass_.groups:
+                used = [(e, b) for e in group for b in e.buffers.values() if b in moves]
+                yield from (wait(moves[b]) for entry, b in used if b.first is entry)
+                if group[0] not in loads.values():
+                    yield start(group[0], at) if group[0].background else call(group, at)
+                for entry, buffer in used:
+                    if following and buffer.last is entry and buffer in loads:
+                        yield start(loads[buffer], following)
+        yield from map(wait, moves.values())

@@ -120,6 +120,10 @@ class Step:
         self.looped = any(tensor.per_sample for tensor in self.tensors())
         images = {n: t for n, t in (*self.reads.items(), *self.writes.items()) if t.band_rows}
         self.band_rows = gcd(*(tensor.band_rows for tensor in images.values()))  # 0 if it has none
+        self.images = [  # each with its name, its scale, and the rows of halo above and below
+            (name, tensor, self.scale(tensor), *self.halo.get(name, (0, 0)))
+            for name, tensor in images.items()
+        ]
         self.height = max(  # the rows that its bands must cover; -(-a // b) divides, rounding up
             (-(-t.shape[0] // self.scale(t)) for n, t in images.items() if n not in self.halo),
             default=0,

@@ -56,14 +56,14 @@ class Views:
     def samples(self, entry: Entry, at: Place, grain: range, band: Band | None) -> Arrays:
         """The arguments that hold samples: one grain of the chunk, or one band."""
         step, first, arrays = entry.step, at.first % self.schedule.program.batch, {}
-        for name, tensor in (*step.reads.items(), *step.writes.items()):
-            if band and tensor.band_rows:
-                scale, (above, below) = step.scale(tensor), step.halo.get(name, (0, 0))
+        if band:
+            for name, tensor, scale, above, below in step.images:
                 top = max(0, band.top * scale - above)
                 bottom = min(tensor.shape[0], (band.top + band.rows) * scale + below)
                 window, origin = self._window(entry.buffers[tensor], at)
                 arrays[name] = window[:, top - origin : bottom - origin]
-            elif tensor.per_sample:
+        for name, tensor in (*step.reads.items(), *step.writes.items()):
+            if tensor.per_sample and name not in arrays:
                 array, buffer = self.whole(entry, tensor), entry.buffers.get(tensor.root)
                 if buffer is None or buffer.whole_batch:
                     array = array[first:]
@@ -88,7 +88,7 @@ class Views:
     def _window(self, buffer: Buffer, at: Place) -> tuple[Array, int]:
         """The rows of a sample that a buffer holds for this band, and the number of the first."""
         array, sample = self.arrays[buffer], at.first % self.schedule.program.batch
-        if buffer.whole_batch:
+        if not buffer.window:
             return array[sample : sample + 1], 0
         assert at.band is not None
         origin = (at.band + 1) * buffer.tensor.band_rows - lag_of(buffer) - buffer.window

@@ -13,7 +13,7 @@ import minnet
 from minnet.backend import get_backend
 from minnet.backend.cpu import NumpyBackend
 from minnet.engine import Batch, Job, Runner, Team, recording, runner
-from minnet.engine.runner import Lowering
+from minnet.engine.binding import Binder
 from minnet.layers import BatchNorm, Conv2d, Dense, Dropout, MaxPool, ReLU, Tanh
 
 RANDOM = np.random.default_rng(0)
@@ -110,8 +110,8 @@ def test_the_kept_calls_stay_within_what_the_plan_allows_for_them(monkeypatch, t
 
 def test_a_long_loop_reuses_the_calls_of_one_chunk(monkeypatch):
     model, x = train(epochs=1).model, np.tile(IMAGES[0], (4, 1, 1, 1))[:37]
-    bound, bind = [], Lowering._bind
-    monkeypatch.setattr(Lowering, "_bind", lambda *given: bound.append(1) or bind(*given))
+    bound, bind = [], Binder.bind
+    monkeypatch.setattr(Binder, "bind", lambda *given: bound.append(1) or bind(*given))
     reused, fewer = model.forward(x, chunk_size=2), len(bound)
     monkeypatch.setattr(runner, "REPAYS_RECORDING", 100)
     assert (model.forward(x[:-2], chunk_size=2)[:34] == reused[:34]).all()
