@@ -91,8 +91,9 @@ print(f"{at_once:,} elements at once; {largest:,} at most in chunks of {chunked.
 # %% [markdown]
 # ## Predict
 #
-# A chunk cannot be less than one sample. Take a convolution with 512 output channels, on a card of
-# 48 GiB. What is the side, in pixels, of the smallest square image that is refused?
+# Most libraries take at least one whole image at a time, and a `band_rows` as large as the image
+# makes minnet do so. Take a convolution with 512 output channels, on a card of 48 GiB. What is the
+# side, in pixels, of the smallest square image that is then refused?
 
 # %%
 prediction = None  # your number
@@ -107,7 +108,7 @@ wide = minnet.Sequential(Conv2d(512), GlobalAvgPool(), Dense())
 fits, answer = 1, 4096
 while answer - fits > 1:  # close in on it from both sides
     middle = (fits + answer) // 2
-    if refusal("sim:rtx8000", wide, squares(middle)):
+    if refusal("sim:rtx8000", wide, squares(middle), band_rows=middle):
         answer = middle
     else:
         fits = middle
@@ -117,10 +118,11 @@ check(prediction, answer)
 # ## Solution
 #
 # One image's output has side × side × 512 elements, which must stay below 2³¹. One pixel less a
-# side, and the run needs under half the card: it was never memory that ran out. The error offers
-# bands of rows (lesson 11), which minnet takes unasked for still larger images.
+# side, and the run needs under half the card: it was never memory that ran out. Left to itself,
+# minnet takes such an image in bands of rows (lesson 11), and never meets the limit.
 
 # %%
 assert answer == math.sqrt(2**31 / 512)
-assert plan_on("sim:rtx8000", wide, squares(answer - 1)).minimum < 48 * 2**30 / 2
-print(refusal("sim:rtx8000", wide, squares(answer)))
+assert plan_on("sim:rtx8000", wide, squares(answer - 1), band_rows=answer).minimum < 48 * 2**30 / 2
+print(refusal("sim:rtx8000", wide, squares(answer), band_rows=answer))
+assert plan_on("sim:rtx8000", wide, squares(answer)).bands > 1
