@@ -203,11 +203,13 @@ def test_a_large_folder_takes_no_more_memory(cli, segmenter):
 
 
 def test_evaluate_remembers_size_names_and_void(cli, segmenter):
-    data = minnet.read_segmentation("photos", "masks", "void", (6, 8), names="names.txt")
     Path("names.txt").unlink()
-    truth = np.stack([y for _, y in data])
-    guess = segmenter.predict_proba(data).argmax(-1)
-    confusion = [[int(((truth == t) & (guess == g)).sum()) for g in (0, 1)] for t in (0, 1)]
+    cli(f"predict {MODEL} photos --out written")
+    truth, guess = (
+        np.stack([Image.open(f"{folder}/{index}.png") for index in range(6)])
+        for folder in ("masks", "written")
+    )
+    confusion = [[int(((truth == t) & (guess == g)).sum()) for g in (3, 7)] for t in (3, 7)]
     shown = cli(f"evaluate {MODEL} photos --masks masks --json").json
     assert (shown["classes"], shown["confusion"]) == (["dark", "bright"], confusion)
     row = cli(f"evaluate {MODEL} photos --masks masks").out.splitlines()[-1].split()
