@@ -1,6 +1,7 @@
 """How good a model is, cut down to what a page or a figure can show legibly."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from minnet.backend import Array
 from minnet.data import Dataset, Schema
+from minnet.errors import MinnetError
+from minnet.model.explaining import MOST_SHOWN_COLUMNS, half_width, is_table
 from minnet.model.model import Model
 from minnet.notices import counted, some
 from minnet.report.record import ClassScore, Confusion, Quality, TargetScore
@@ -31,6 +34,7 @@ from minnet.training.scores import (
 CLASSES_IN_ORDER = 20  # with more, the worst come first and the matrix keeps the most confused
 MOST_CONFUSED, MOST_IN_HEADER = 14, 3
 MOST_CLASSES, MOST_TARGETS, MOST_POINTS = 200, 6, 500
+INTERVAL = 0.9  # as the page says
 WEAK_IOU = 0.1  # below this a class is flagged
 POINTS_SIDE = 64  # of the grid that an image's points are picked from
 # Input values that are read again, of training data and for the points. No epoch bounds these.
@@ -53,6 +57,7 @@ def run_quality(run: Run) -> Quality:
             _quality(run.model, data, scores, where, resources, folds),
             note=note,
             baselines=compared(scores, run.baselines, data),
+            importance=_importance(run.model, data, resources),
             fingerprint=fingerprint(data),
         )
     except Exception as error:  # the data may be the user's own code, and may have gone since
@@ -168,10 +173,14 @@ def _of_values(
     true, predicted = (_points(values, shown, len(names)) for values in pairs)
     if len(true) != len(data):
         selection.append(f"{len(true):,} evenly spaced points are drawn.")
+    margins = np.full(len(names), np.nan)
+    with suppress(MinnetError):  # too little was held out to vouch for an interval
+        margins = half_width(model, INTERVAL)
     finite = np.isfinite(true) & np.isfinite(predicted)
     targets = [
         TargetScore(
             name=names[at],
+            margin=_finite(margins[at]),
             true=true[finite[:, column], column].tolist(),
             predicted=predicted[finite[:, column], column].tolist(),
             **{key: _finite(scores[f"{key}_each"][at]) for key in ("rmse", "mae", "r2")},
@@ -208,6 +217,14 @@ def _points(samples: Any, targets: Array, outputs: int) -> Array:
     rows = [np.reshape(sample, (-1, outputs)) for sample in samples] or [np.empty((0, outputs))]
     every = np.concatenate(rows, dtype=np.float64)
     return every[spaced(len(every), MOST_POINTS)][:, targets]
+
+
+def _importance(model: Model, data: Dataset, resources: dict[str, Any]) -> dict[str, float]:
+    if is_table(model.schema) and 1 < len(set(model.schema.column_names)) <= MOST_SHOWN_COLUMNS:
+        with suppress(MinnetError):  # as with a single row
+            rises = model.importance(data, **resources).items()
+            return {str(name): rise for name, rise in rises if math.isfinite(rise)}
+    return {}
 
 
 def _affordable(data: Dataset) -> int:

@@ -232,6 +232,25 @@ def test_runs_side_by_side(visit, table, width):
     assert "training, class-weighted" in readout and "validation, unweighted" in readout
 
 
+def test_a_run_with_folds_shows_them_with_baselines_intervals_and_importance(visit, table):
+    x = table[0]
+    y = 5 * x[:, 1] + np.random.default_rng(1).normal(size=len(x))
+    run = minnet.train(minnet.feedforward(2), (x, y), folds=3, epochs=10)
+    page, rmse = visit(run, width=390), run.scores["folds"]["rmse"]
+    assert page.text_content("h1") == f"RMSE {rmse:.4g} on held-out folds"
+    assert f"the mean gives an RMSE of {y.std():.4g}" in page.text_content("#baselines")
+    assert "A linear model" in page.text_content("#baselines")
+    (drawn,) = record_of(run).run.quality.targets
+    assert np.sqrt(np.mean(np.subtract(drawn.true, drawn.predicted) ** 2)) == pytest.approx(
+        rmse, 1e-4
+    )
+    low, high = run.model.predict_interval(x[:1])
+    assert f"±{(high - low).item() / 2:.4g}" in page.text_content(".targets figcaption")
+    assert page.locator(".interval").count() == 1
+    assert page.text_content("#importance th") == "1"
+    assert page.locator("#trials li").count() == len(run.folds.trials)
+
+
 def test_the_terminals_advice_is_on_the_page(visit, table):
     run = minnet.train(minnet.feedforward(30), table, epochs=2, optimizer="scg")
     assert visit(run).locator("#advice p").all_text_contents() == run.hints != []
