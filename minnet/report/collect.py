@@ -129,6 +129,7 @@ def _recipe(request: Training) -> dict[str, str]:
     found = {
         "data": data.name or "unnamed",
         "data fingerprint": fingerprint(data),
+        "samples": f"{len(data):,} of {shape_text(data.input_shape)}",
         "net": repr(request.network.net),
         "first weights": "a model's" if request.start else "random",
         "optimizer": settings.pop("name"),
@@ -192,6 +193,7 @@ def _run_record(run: Run, rows: bool) -> RunRecord:
         samples=sample_predictions(run, rows),
         quality=quality,
         trials=[str(one) for one in (run.folds, *run.folds.trials)] if run.folds else [],
+        search_seconds=run.folds.seconds if run.folds else 0,
         repeat=run.command or run.call,
         advice=[for_the_shell(hint) if run.command else hint for hint in advice],
         labels=curve_labels(run),

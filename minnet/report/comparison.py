@@ -42,6 +42,8 @@ def _costs(run: RunRecord) -> dict[str, str]:
     time = format_seconds(sum(run.seconds.values())) if run.timed_epochs else "not recorded"
     if 0 < run.timed_epochs < run.epochs:
         time += f" in the last {counted(run.timed_epochs, 'epoch')}"
+    if run.search_seconds:
+        time = f"{format_seconds(run.search_seconds)} for all the trials"
     best = f" (best: {run.best_epoch:,})" if run.best_epoch else ""
     return {"Epochs": f"{run.epochs:,}{best}", "Peak": format_size(run.measured_peak), "Time": time}
 

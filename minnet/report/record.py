@@ -207,6 +207,7 @@ class RunRecord:
     samples: Samples
     quality: Quality | None = None
     trials: list[str] = field(default_factory=list)  # what was tried on the folds
+    search_seconds: Amount = 0  # of all the fits on folds; `seconds` are of one
     repeat: str = ""  # the command or the call
     advice: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)  # for curves, by history key

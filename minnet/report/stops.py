@@ -7,13 +7,13 @@ from minnet.planning.request import Request
 BOUNDLESS = 2**62
 MOST_STOPS = 12  # unless there are more powers of two
 MOST_SPILLING_STOPS = 4
-MOST_STEPS = 1500  # a longer plan takes so long to find that only the minimum is shown beside it
+MOST_STEPS = 1500  # a longer plan takes so long to find that the slider gets only its two ends
 
 
 def slider_stops(plan: Plan) -> list[Plan]:
     """Real plans by rising budget, `plan` among them. Below the minimum they spill."""
     request, quick = plan.request, len(plan.steps) <= MOST_STEPS
-    stops = _stops(request, request.layouts.nearest(BOUNDLESS).peak if quick else 0, MOST_STOPS)
+    stops = _stops(request, request.layouts.nearest(BOUNDLESS).peak, MOST_STOPS, quick)
     if quick and not request.resources.spill:
         spilling = _stops(request.with_resources(spill=True), plan.minimum, MOST_SPILLING_STOPS)
         stops += [stop for stop in spilling if stop.budget < plan.minimum]
@@ -23,11 +23,12 @@ def slider_stops(plan: Plan) -> list[Plan]:
     return sorted([*others, plan], key=lambda stop: stop.budget)
 
 
-def _stops(request: Request, enough: int, most: int) -> list[Plan]:
+def _stops(request: Request, enough: int, most: int, every: bool = True) -> list[Plan]:
     """The minimum, every power of two, and the round budgets between that give another plan."""
     least = parse_size(format_size(request.layouts.minimum, up=True))
     stops = [Plan(request, request.layouts.nearest(least), least)]
-    for budget in round_budgets(least, enough, most):
+    budgets = round_budgets(least, enough, most)
+    for budget in budgets if every else budgets[-1:]:
         layout = request.layouts.nearest(budget)
         if layout.peak != stops[-1].peak or budget.bit_count() == 1:
             stops.append(Plan(request, layout, budget))

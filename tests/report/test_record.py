@@ -62,10 +62,11 @@ def test_every_power_of_two_is_a_stop_however_few_there_may_be(plan, monkeypatch
     assert len(powers) > 1 and powers <= set(budgets)
 
 
-def test_a_very_long_plan_gets_only_the_minimum_beside_it(plan, monkeypatch):
+def test_a_very_long_plan_gets_only_the_ends_of_the_slider(plan, monkeypatch):
     monkeypatch.setattr("minnet.report.stops.MOST_STEPS", len(plan.steps) - 1)
-    lean, own = slider_stops(plan)
+    lean, own, fast = slider_stops(plan)
     assert own is plan and plan.minimum <= lean.peak < 1.01 * plan.minimum
+    assert fast.peak == next(plan.alternatives()).peak
 
 
 def test_a_saved_record_gives_the_same_page(run, tmp_path):
