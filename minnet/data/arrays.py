@@ -111,20 +111,16 @@ class ArrayDataset(Dataset):
         other._code_targets(task)
         return other
 
-    def outside(self) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
         labels = 0 if self.codes is None else self.codes.nbytes
         targets = 0 if self.y is None else self.y.held()
         sizes = {"data in memory": self.x.held(), "targets": labels + targets}
-        if self.y is not None and self.masks and self.target_form == "one-hot":
+        if window:  # a converted pixel, and its label while it is coded
+            sizes["samples being read"] = 8 * (self.input_shape[-1] + 3) * window.pixels
+        elif self.y is not None and self.masks and self.target_form == "one-hot":
             values = math.prod(self.input_shape) + math.prod(self.y.shape[1:])
             sizes["samples being read"] = 3 * 8 * values
         return {name: size for name, size in sizes.items() if size}
-
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
-        if not isinstance(self.x, ArrayRows):
-            return self.outside()
-        values = self.input_shape[-1] + 3  # a converted pixel, and its label while it is coded
-        return self.outside() | {"samples being read": 8 * values * window.pixels}
 
     def fingerprint(self) -> str:
         return digest(self.x.checksum(), self.y and self.y.checksum(), self.classes)

@@ -156,13 +156,12 @@ class Dataset(ABC):
             exposure[in_mask > 0] += in_mask.sum()
         return ClassCounts(counts, exposure)
 
-    def outside(self) -> dict[str, int]:
-        """Bytes that reading holds outside the arena, by purpose, with one reading thread."""
-        return {}
+    def outside(self, window: Size | None = None) -> dict[str, int]:
+        """Bytes that reading holds outside the arena, by purpose, with one reading thread.
 
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
-        """The same, when images are read through `open`, at most a `window` at a time."""
-        return self.outside()
+        With `window`, images are read through `open`, at most that much at a time.
+        """
+        return {}
 
     def details(self) -> dict[str, Any]:
         """What a model must remember, as JSON, to read new files as these were read."""

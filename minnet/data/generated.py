@@ -124,10 +124,8 @@ class Synthetic(Dataset):
     def labels(self) -> Array | None:
         return None if self.masks else (np.arange(len(self)) % self.class_count).astype(np.int32)
 
-    def outside(self) -> dict[str, int]:
-        return self.outside_by_windows(self.size(0))
-
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
+        window = window or self.size(0)
         return {"samples being read": window.pixels * (2 * self.input_shape[2] + 2 * self.masks)}
 
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ from minnet.data.arrays import as_shown, sample_dtype, target_rows, to_array
 from minnet.data.dataset import IGNORED, MAX_CLASSES, Array, Dataset, Indices, Label, Task
 from minnet.data.rows import ArrayRows, Rows
 from minnet.data.targets import Coding, choose_coding, plain_targets, value_coding
+from minnet.data.windows import Size
 from minnet.errors import DataError
 from minnet.notices import counted, listing
 
@@ -136,7 +137,7 @@ class ObjectDataset(Dataset):
     def with_task(self, task: Task) -> "ObjectDataset":
         return ObjectDataset(self.data, task)
 
-    def outside(self) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
         values = int(np.prod(self.input_shape)) + int(np.prod(self.given_shape))
         return {"samples being read": 3 * 8 * values, "targets": 4 * len(self)}
 

@@ -73,7 +73,7 @@ class Schema:
         """How to read image files for this model, even if it was trained on arrays."""
         of_arrays = {"input_shape": list(self.input_shape), "dtype": self.input_dtype}
         own_size = {"size": "own"} if self.masks else {}
-        return of_arrays | own_size | self.details | {"resize_to": self.resize_to}
+        return of_arrays | own_size | self.details
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

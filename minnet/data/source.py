@@ -108,7 +108,7 @@ class Source:
         part = self._crop if window is None else Size(*window)
         if part is not None and self.augment is not None and self.augment.contrast:
             part = max(part, Size(*self.x_shape[:2]).block, key=math.prod)  # read for its mean
-        sizes = dict(self.dataset.outside_by_windows(part) if part else self.dataset.outside())
+        sizes = self.dataset.outside(part)
         vectors = 3 * 8 * self.x_shape[-1]
         sizes["scaling"] = _READERS * Scratch.nbytes(self._scratch_size) + vectors
         if self.augment is not None:

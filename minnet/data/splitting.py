@@ -219,4 +219,5 @@ def _place_in_class(labels: Array) -> Array:
     """For each sample, the share of its class that comes before it."""
     order = np.argsort(labels, kind="stable")
     before = np.argsort(order) - np.searchsorted(labels[order], labels)
-    return np.divide(before, _class_sizes(labels))
+    places: Array = before / _class_sizes(labels)
+    return places

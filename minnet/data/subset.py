@@ -81,15 +81,9 @@ class Subset(Dataset):
     def with_task(self, task: Task) -> "Subset":
         return Subset(self.whole.with_task(task), self.indices, self.keys)
 
-    def outside(self) -> dict[str, int]:
-        return self.whole.outside() | self._held()
-
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
-        return self.whole.outside_by_windows(window) | self._held()
-
-    def _held(self) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
         making = {"making the split": self.making_bytes} if self.making_bytes else {}
-        return {"split indices": self.indices.nbytes} | making
+        return self.whole.outside(window) | {"split indices": self.indices.nbytes} | making
 
     def details(self) -> dict[str, Any]:
         return self.whole.details()

@@ -94,17 +94,18 @@ class Prepared(Dataset):
         image = self.open(index)
         return image.pixels(*image.size.whole), image.target(*image.size.whole)
 
+    def labels(self) -> Array | None:
+        return self.whole.labels()
+
     def unresized(self) -> Dataset:
         return Prepared(self.whole, None, self._marks) if self._pixels.size else self
 
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
+        window = window or Size(*self.input_shape[:2])
         full = Size(*self.whole.input_shape[:2])
         held = full.block.pixels + full.height * self.input_shape[1] if self._pixels.size else 0
         working = 32 * self.input_shape[2] * (window.pixels + held)  # as a few copies in floats
-        return self.whole.outside_by_windows(full if held else window) | {"resizing": working}
-
-    def outside(self) -> dict[str, int]:
-        return self.outside_by_windows(Size(*self.input_shape[:2]))
+        return self.whole.outside(full if held else window) | {"resizing": working}
 
 
 class _Windows(Raster):

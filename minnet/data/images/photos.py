@@ -127,10 +127,8 @@ class Photos(Dataset):
                 + " predicts at full resolution."
             )
 
-    def outside(self) -> dict[str, int]:
-        return self.outside_by_windows(Size(*self.input_shape[:2]))
-
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
+        window = window or Size(*self.input_shape[:2])
         decoder = self._fixed_bytes + self._bytes_per_pixel * window.pixels
         decoder += sum(self._to_keep.values()) * (window.width < self.input_shape[1])
         return {"image decoder": decoder, "file list": self._list_bytes()}

@@ -118,8 +118,8 @@ class Segmentation(Photos):
             exposure[present] += pixels.sum()
         return ClassCounts(counts, exposure)
 
-    def outside_by_windows(self, window: Size) -> dict[str, int]:
-        sizes = super().outside_by_windows(window)
+    def outside(self, window: Size | None = None) -> dict[str, int]:
+        sizes = super().outside(window)
         return sizes | {"image decoder": sizes["image decoder"] + self._mask_bytes}
 
     def _list_bytes(self) -> int:

@@ -22,6 +22,7 @@ from minnet.data.tables.labels import with_labels
 from minnet.data.tables.matrices import Matrices, matrix_grid
 from minnet.data.tables.options import Hints, Options
 from minnet.data.targets import Coding, choose_coding
+from minnet.data.windows import Size
 from minnet.errors import DataError
 from minnet.notices import announce, counted, listing, warn
 
@@ -153,7 +154,7 @@ class Table(ArrayDataset):
     def details(self) -> dict[str, Any]:
         return {"table": self.layout.to_json()}
 
-    def outside(self) -> dict[str, int]:
+    def outside(self, window: Size | None = None) -> dict[str, int]:
         """What the reader has freed may stay resident, so it is allowed for too."""
         columns, file_size = len(self.column_names), self.stamp[0] if self.stamp else 0
         reader = min(READER_BYTES, 32 * file_size) + 800 * columns  # a few cells of each, as text

@@ -75,5 +75,5 @@ def test_a_large_picture_is_decoded_once_for_all_its_crops(pairs):
         (folder / "0.png").unlink()
     np.testing.assert_array_equal(data.open(0).pixels(*crop), expected[0])
     np.testing.assert_array_equal(data.open(0).target(*crop), mask[crop])
-    cropped, banded = (data.outside_by_windows(Size(1, width)) for width in (30, 1000))
+    cropped, banded = (data.outside(Size(1, width)) for width in (30, 1000))
     assert cropped["image decoder"] - banded["image decoder"] > 4.9 * mask.size
