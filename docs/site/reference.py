@@ -25,6 +25,7 @@ MODULES = ["minnet", *MODULES, "minnet.sklearn", "minnet.testing", "minnet.repor
 RECEIVED = {"Model", "Run", "Epoch", "Step", "Plan", "Dataset", "Comparison"}
 WITH_MEMBERS = RECEIVED | {"Arena", "Layer", "Loss", "Sequential"}
 LONE_MEMBERS = {"SCG.minimize"}
+ARGUMENTS = re.compile(r"^([a-z_]\w*(?:, \w+)*): ", re.MULTILINE)
 
 
 class Entry(NamedTuple):
@@ -105,11 +106,17 @@ def api(whole: bool) -> Iterator[str]:
             for entry in entries(module, name):
                 code, is_member = entry.name + entry.parameters, "." in entry.name
                 if whole:
+                    text = "\n\n".join(map(as_list, entry.text.split("\n\n")))
                     signature = f"```python\n{wrapped(code)}\n```\n\n" * bool(entry.parameters)
-                    yield f"\n{'#' * (3 + is_member)} `{entry.name}`\n\n{signature}{entry.text}"
+                    yield f"\n{'#' * (3 + is_member)} `{entry.name}`\n\n{signature}{text}"
                 else:
                     first = " ".join(entry.text.split("\n\n")[0].split())
                     yield f"{'    ' * is_member}- `{code}`{': ' * bool(first)}{first}"
+
+
+def as_list(paragraph: str) -> str:
+    """A paragraph of lines such as "sheet, variable: ..." would otherwise run together."""
+    return ARGUMENTS.sub(r"- `\1`: ", paragraph) if ARGUMENTS.match(paragraph) else paragraph
 
 
 def wrapped(code: str) -> str:

@@ -32,7 +32,7 @@ def test_the_reference_has_every_name_and_flag(tool):
     api, flags = (tool("reference").page(name, whole=True) for name in ("api.md", "flags.md"))
     names = [name for name in minnet.__all__ if not inspect.ismodule(getattr(minnet, name))]
     assert [name for name in [*names, "Plan.peak", "Run.history"] if f"# `{name}`" not in api] == []
-    assert inspect.getdoc(minnet.read_table) in api
+    assert "\n- `target`: " in api
     options = [one for command in make_command().commands.values() for one in command.params]
     wanted = {flag for one in options if not one.hidden for flag in one.opts if flag[:2] == "--"}
     assert wanted - set(re.findall(r"--[\w-]+", flags)) == set()
