@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 from datetime import timedelta
 
-from minnet.data.tables.dates import Duration, parse_date, parse_time
+from minnet.data.tables.dates import Duration, is_date, is_time
 
 # Among words, "none" and "-" may be categories; among numbers they can only be gaps.
 MISSING_WORDS = frozenset(
@@ -73,9 +73,8 @@ def is_missing(text: str) -> bool:
 
 def is_value(text: str) -> bool:
     """Whether clean text is a number, date or time in any spelling."""
-    if any(parse_number(text, mark) for mark in ".,") or parse_time(text) is not None:
-        return True
-    return text.lower() in FLAGS or any(parse_date(text, o) is not None for o in ("dmy", "mdy"))
+    number = parse_number(text, ".") or parse_number(text, ",")
+    return bool(number) or text.lower() in FLAGS or is_time(text) or is_date(text)
 
 
 def parse_number(text: str, decimal: str, magnitudes: bool = False) -> Quantity | None:

@@ -115,6 +115,16 @@ def parse_date(text: str, order: str) -> float | None:
     return None
 
 
+def is_date(text: str) -> bool:
+    """In some order. A bare number is one only among dates."""
+    bare = _SERIAL.fullmatch(text) or text.isdecimal()
+    return not bare and any(parse_date(text, order) is not None for order in ("dmy", "mdy", "ymd"))
+
+
+def is_time(text: str) -> bool:
+    return parse_time(text, "ms") is not None
+
+
 def _read_day(day: re.Match[str], order: str) -> float | None:
     if day[1].isalpha():
         order = "mdy"

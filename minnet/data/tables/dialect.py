@@ -85,7 +85,7 @@ def _detect(
     text = "".join(first)
     ends = [line.endswith(",\n") for line in first] or [False]
     padded = (ends[0] or 2 * sum(ends) > len(ends)) and not any(w[-1:] == "," for w in hints.words)
-    scores = {}
+    scores: dict[Dialect, float] = {}
     for separator in given or _SEPARATORS:
         plain = Dialect(separator, padded=padded and separator in ";\t")
         variants = [  # each is tried only if the text shows a sign of it

@@ -4,6 +4,8 @@ import itertools
 import re
 from collections import Counter
 
+import numpy as np
+
 from minnet.data.tables.body import Body
 from minnet.data.tables.cells import UNIT, is_missing, is_value, loosely, parse_number
 from minnet.data.tables.grid import Grid, check_width
@@ -227,22 +229,13 @@ class _Top:
         )
         return 2 * recurring > len(self.worded) or (recurring > 0 and not self.valued)
 
-    def _stands_apart(self, line: Line, numbers: list[float]) -> bool:
-        """Whether it has the only word that never recurs, and numbers far from those below."""
-        if not self.worded:
+    def _stands_apart(self, line: Line, column: int) -> bool:
+        """Whether its number is far from those of the other rows, which are enough to tell."""
+        parsed = [parse_number(row.cells[column], ".") for row in self.rows if row is not line]
+        below = [quantity.value for quantity in parsed if quantity]
+        if len(below) < 8 or not (own := parse_number(line.cells[column], ".")):
             return False
-        words = Counter(row.cells[self.worded[-1]] for row in self.rows)
-        if [word for word in words if words[word] == 1] != [line.cells[self.worded[-1]]]:
-            return False
-        for column, number in zip(self.valued, numbers, strict=True):
-            parsed = (parse_number(row.cells[column], ".") for row in self.rows if row is not line)
-            below = [quantity.value for quantity in parsed if quantity]
-            if len(below) < 8:
-                return False
-            spread = max(below) - min(below)
-            if min(below) - spread <= number <= max(below) + spread:
-                return False
-        return True
+        return abs(2 * own.value - min(below) - max(below)) > 3 * (max(below) - min(below))
 
     def _is_header(self, position: int, known: set[str]) -> bool:
         """For a first row with no telling words: all text, or names such as 2019, 2020, 2021."""
@@ -255,18 +248,18 @@ class _Top:
             return False
         if not self.valued:
             return True
+        words = Counter(row.cells[at] for row in self.rows for at in self.worded[-1:])
+        only_its_word_is_rare = list(words.values()).count(1) == 1
+        apart = len(self.valued) > 1 and all(self._stands_apart(line, at) for at in self.valued)
+        if apart and only_its_word_is_rare and words[line.cells[self.worded[-1]]] == 1:
+            return True
         parsed = [parse_number(line.cells[column], ".") for column in self.valued]
-        numbers = [quantity.value for quantity in parsed if quantity]
-        if len(numbers) == len(self.valued) > 1 and self._stands_apart(line, numbers):
-            return True
-        steps = [after - before for before, after in itertools.pairwise(numbers)]
-        if len(steps) < 2 or not (min(steps) > 0 or max(steps) < 0):
-            return self._count(line)[0] == self._count(line)[1] > 0
-        if self._count(line)[1]:
-            return True
-        if self.worded:  # its word is the only one of its kind, and the numbers are regular
-            words = Counter(row.cells[self.worded[-1]] for row in self.rows)
+        steps = np.diff([quantity.value for quantity in parsed if quantity]).tolist()
+        values, names = self._count(line)
+        if len(steps) < 2 or min(steps) <= 0 <= max(steps):
+            return values == names > 0
+        if names or self.worded:
             regular = len(set(steps)) <= 2 and len(steps) > len(set(steps))
-            return regular and list(words.values()).count(1) == 1
+            return bool(names) or (regular and only_its_word_is_rare)
         counts_up = line.cells[: self.used] == [str(column) for column in range(self.used)]
         return counts_up and any("." in cell for cell in self.rows[-1].cells)

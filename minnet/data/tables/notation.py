@@ -24,7 +24,7 @@ from minnet.data.tables.cells import (
     same_unit,
 )
 from minnet.data.tables.columns import plain_numbers, read_cell
-from minnet.data.tables.dates import parse_date, parse_time
+from minnet.data.tables.dates import is_date, is_time, parse_time
 from minnet.data.tables.grid import Block, Cells, Coded, Grid
 from minnet.data.tables.options import Options, refusal
 from minnet.errors import DataError
@@ -117,29 +117,22 @@ class Detection:
             return Column(name)
         if all(text.lower() in FLAGS for text in counts):
             return Column(name, "flag")
-        orders = ("dmy", "mdy", "ymd")
-        dated = [
-            t
-            for t in counts
-            if not re.fullmatch(r"\d+([.,]\d+)?", t)
-            and any(parse_date(t, o) is not None for o in orders)
-        ]
-        timed = [t for t in counts if (parse_time(t) or parse_time(t, "ms")) is not None]
-        timed += [
-            t for t in counts.keys() - timed if timed and parse_time(t, lone=True) is not None
-        ]
+        dated = [text for text in counts if is_date(text)]
+        timed = [text for text in counts if is_time(text)]
+        if timed:  # then 45m is one too
+            timed = [text for text in counts if parse_time(text, "ms", lone=True) is not None]
         dates, times = (sum(counts[text] for text in texts) for texts in (dated, timed))
         if max(dates, times) > total / 2 and not all(map(_is_season, counts)):
             self._refuse_swapped(name, dated)
             return Column(name, "date" if dates >= times else "time")
-        if 2 * sum(bool(_LIST.fullmatch(t)) and not is_value(t) for t in counts) > len(counts) > 1:
-            both = {
-                o: self.options.plus(o, self.grid.key(position)) for o in ("drop", "categorical")
-            }
-            problem = f"{self.grid.title}: each cell of {name!r} holds a list of numbers"
-            example = f" ({next(iter(counts))[:30]!r}). Give each number a column, or pass"
-            if not any(re.search(r"(^|\s)0\d", text) for text in counts):  # a telephone's, or so
-                raise refusal(problem + example, **both)
+        if 2 * sum(map(_is_list, counts)) > len(counts) > 1:
+            key = self.grid.key(position)
+            raise refusal(
+                f"{self.grid.title}: each cell of {name!r} holds a list of numbers "
+                f"({next(iter(counts))[:30]!r}). Give each number a column, or pass",
+                drop=self.options.plus("drop", key),
+                categorical=self.options.plus("categorical", key),
+            )
         return _number_or_category(name, counts)
 
     def _refuse_swapped(self, name: str, dates: list[str]) -> None:
@@ -159,12 +152,10 @@ class Detection:
             marks = self.options.decimal or ".,"
             return [Column(column.name, "number", m, column.unit, column.order) for m in marks]
         if column.kind == "date":
-            year_first = column.order == "ymd" or all(
-                re.match(r"\d\d-\d\d-\d\d\b", t) for t in counts
-            )
-            orders = ["dmy", "mdy", *["ymd"] * year_first]
-            orders = [self.options.dates] if self.options.dates else orders
-            return [replace(column, order=order) for order in orders]
+            given = self.options.dates and [self.options.dates]
+            pairs = all(re.match(r"\d\d-\d\d-\d\d\b", text) for text in counts)
+            orders = ("dmy", "mdy", "ymd") if pairs or column.order == "ymd" else ("dmy", "mdy")
+            return [replace(column, order=order) for order in given or orders]
         if column.kind == "time" and not column.order:
             # Beside 1:02:10, 45:30 may be in minutes. Among times of day, 13:30 is not.
             hours = [
@@ -258,6 +249,11 @@ def _number_or_category(name: str, counts: Counter[str]) -> Column:
     else:
         strays = share > 0.9 or _are_amounts(words)
     return number if strays else Column(name, "category")
+
+
+def _is_list(text: str) -> bool:
+    """Numbers that start with 0 are a telephone's, or some other code."""
+    return bool(_LIST.fullmatch(text)) and not (is_value(text) or re.search(r"(^|\s)0\d", text))
 
 
 def _is_season(text: str) -> bool:

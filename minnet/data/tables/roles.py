@@ -61,8 +61,9 @@ class Roles:
         self.left_out = self.identifiers.intersection(choice.inputs) - asked
         if self.left_out:
             keys = [grid.key(at) for at in sorted(self.left_out)]
+            kept = [*(() if options.keep is True else options.keep), *keys]
             text = f"Not an input, since it names the rows: {listing(keys)}. To use it, pass"
-            self.notes.append(advising(text, keep=options.plus("keep", *keys)))
+            self.notes.append(advising(text, keep=kept if len(kept) > 1 else kept[0]))
 
     def _texts(self, position: int) -> list[str]:
         return [clean(text) for text in Coded.of(self.first.columns[position]).texts]
@@ -94,8 +95,8 @@ class Roles:
         """Whether the targets are measurements, which a regular grid may well explain."""
         texts = [text.replace(",", ".") for at in self.choice.targets for text in self._texts(at)]
         numbers = plain_numbers([text for text in texts if not is_missing(text)], ".")
-        if numbers is None:
-            return False
+        if numbers is None or not texts:  # targets that are given apart may be
+            return not texts
         return len(numbers) > min(_FEW, len(self.first.lines) / 2) or bool((numbers % 1).any())
 
 

@@ -5,7 +5,7 @@ import pytest
 from support import extra
 
 import minnet
-from minnet.data import fit_schema, read_table, split
+from minnet.data import as_dataset, fit_schema, read_table, split
 from minnet.data.layout import Column, Layout
 from minnet.data.tables import body
 
@@ -102,3 +102,8 @@ def test_a_model_of_a_frames_days_still_gets_days():
     frame = extra("pandas").DataFrame({"took": np.array([12, 36], "m8[h]"), "y": ["a", "b"]})
     schema = fit_schema(read_table(frame.assign(took=[1.0, 2.0])))
     assert [x[0] for x, _ in schema.source(frame).dataset] == [0.5, 1.5]
+
+
+def test_a_grid_stays_an_input_when_the_targets_are_given_apart():
+    frame = extra("pandas").DataFrame({"id": range(40), "dose": range(40), "v": NOISE})
+    assert as_dataset((frame, NOISE)).input_names == ("dose", "v")
