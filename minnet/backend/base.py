@@ -147,6 +147,10 @@ class Backend(ABC):
         """Process-wide settings for the length of a run."""
         yield
 
+    def needs_running(self, operations: float) -> bool:
+        """Whether steps of at most so many operations could tell if `running` were left out."""
+        return True
+
     @contextmanager
     def in_thread(self) -> Iterator[None]:
         """Settings that each computing thread needs for itself."""

@@ -18,6 +18,7 @@ SQUARE, SHORTEST_DOT = 32, 256  # for `_by_squares`: the side of a square, and t
 THIN = 16  # columns: one vector register of float32
 HOLDS_THE_GIL = 500  # `matmul` does so for a result up to this size, however long it takes
 LONG_SUM = 2**15  # elements: a shorter sum ends before another thread could take the GIL
+UNSHARED_PRODUCT = 9216  # terms: OpenBLAS gives no shorter product to its threads
 
 _this_thread = threading.local()
 
@@ -70,6 +71,9 @@ class NumpyBackend(Backend):
         with blas.one_thread_in_process():
             self.strips = blas_kernel().endswith(IN_PLACE_KERNELS)
             yield
+
+    def needs_running(self, operations: float) -> bool:
+        return operations >= 2 * UNSHARED_PRODUCT or not blas_kernel().startswith("openblas")
 
     @contextmanager
     def in_thread(self) -> Iterator[None]:

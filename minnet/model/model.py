@@ -12,7 +12,7 @@ import numpy as np
 from minnet.backend import Array, Backend, get_backend
 from minnet.data import Schema
 from minnet.data.screening import far_rows, warn_of_far_rows
-from minnet.engine import Band, Batch
+from minnet.engine import Band
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
 from minnet.losses import Loss, usual_loss
@@ -27,15 +27,15 @@ from minnet.model.metrics import scores_for
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
 from minnet.model.onnx_file import export_model
 from minnet.model.results import Collector, check_finite, is_last, whole_samples
+from minnet.model.rows import LastRow
 from minnet.model.shapes import network_for
 from minnet.nets import Network, Position, Sequential, heads
 from minnet.options import data_as_one, one_pass_resources, whole_number
 from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
-from minnet.planning.remembered import LastPlan
 from minnet.planning.request import Inference
-from minnet.runtime.kept import LastSession
 from minnet.runtime.progress import progress_bar
+from minnet.runtime.remembered import LastRun
 
 _PIECE = 2**16  # weights moved at a time between backends
 
@@ -58,7 +58,7 @@ class Model:
             align(network.size * network.dtype.itemsize, backend.alignment)
         )
         self.vector = self.slab.view(0, (network.size,), network.dtype)
-        self._last_plan, self._last_session = LastPlan(), LastSession()
+        self._last_row, self._last_run = LastRow(), LastRun()
 
     @property
     def net(self) -> Sequential:
@@ -231,9 +231,11 @@ class Model:
 
     def _request(self, purpose: str, data: Any, options: dict[str, Any]) -> Inference:
         resources = one_pass_resources(options, self.backend)
-        source = self.schema.source(data, targets=purpose == "evaluation")
         if purpose == "prediction":
+            source = self._last_row.source(self.schema, data)
             warn_of_far_rows(self.schema, source.dataset)
+        else:
+            source = self.schema.source(data)
         network = network_for(self.net, self.schema, source, like=self.network)
         head = heads.for_prediction(self.schema.classes is not None, self.loss.yes_no)
         return Inference(purpose, network, source, resources, head, self.loss)
@@ -278,16 +280,11 @@ class Model:
         return collector.results
 
     def _run(self, request: Inference, receive: Callable[..., None]) -> Totals:
-        layout, source = self._last_plan.layout_for(request), request.source
-        backend, count = request.resources.backend, len(source)
+        source, backend = request.source, request.resources.backend
         model = self if backend is self.backend else self.on(backend)
         if request.purpose == "prediction" and request.head is not heads.raw:
             receive = blanking(self.schema, source, receive)
-        with (
-            model._last_session.open(layout, model.slab) as session,
-            session.feed(source, range(count)) as feed,
-            progress_bar(count, "sample", request.resources.progress or False) as bar,
-        ):
+        with progress_bar(len(source), "sample", request.resources.progress or False) as bar:
 
             def hand_on(start: int, out: Array, band: Band | None, **targets: Array) -> None:
                 if not targets:  # in scores, a sample that overflows counts as wrong
@@ -295,8 +292,7 @@ class Model:
                 receive(start, out, band, **targets)
                 bar.update(len(out) * is_last(band))
 
-            session.run(request.purpose, Batch(count, count), feed=feed, receive=hand_on)
-            return session.totals() if source.y_shape is not None else Totals()
+            return model._last_run.run(request, model.slab, hand_on)
 
 
 def _is_empty(x: Any) -> bool:

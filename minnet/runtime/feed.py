@@ -1,7 +1,6 @@
 """Carries samples from the data into the arena, ahead of need where reading is slow."""
 
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -41,7 +40,7 @@ class Feed:
         self.order: Sequence[int] = order  # an array of indices, or a range
         self.buffers = [] if staging is None else _carve(source, staging)
         self.staging, self.taken = staging, 0
-        self._begun = Counter[str]()  # samples whose first rows have been read, of x and of y
+        self._begun = {"x": 0, "y": 0}  # samples whose first rows have been read, of x and of y
 
     def read(self, x: Array, y: Array | None) -> None:
         most = len(self.buffers[0]) if self.buffers else len(x)

@@ -9,8 +9,7 @@ import pytest
 
 import minnet
 from minnet.memory import fail, live_arenas
-from minnet.planning import remembered
-from minnet.runtime import kept
+from minnet.runtime import remembered
 
 X = np.random.default_rng(0).normal(size=(40, 5))
 
@@ -34,6 +33,18 @@ def test_row_after_row_is_planned_once(model, plans):
     np.testing.assert_allclose(np.concatenate(rows), model.predict_proba(X[:5]), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", ">f8"])
+def test_each_row_gets_its_own_answer_whatever_came_before(dtype):
+    rows = X[:6].astype(dtype)
+    rows[2, 1] = np.nan
+    model = minnet.build(minnet.feedforward(4), (rows.astype(float), np.arange(6) % 2))
+    for row in rows:
+        expected = model.on(model.backend).predict_proba(row)
+        np.testing.assert_array_equal(model.predict_proba(row[None]), expected)
+    with pytest.raises(minnet.DataError, match="holds inf"):
+        model.predict(np.full((1, 5), np.inf, dtype))
+
+
 def test_other_work_is_planned_afresh(model, plans):
     assert model.predict(X[:1]).shape == (1,)
     assert model.predict(X[:2]).shape == (2,)
@@ -46,6 +57,7 @@ def test_other_work_is_planned_afresh(model, plans):
 
 def test_a_large_plan_is_checked_against_what_is_free_now(model, plans, monkeypatch):
     monkeypatch.setattr(remembered, "SMALL_ARENA", 0)
+    monkeypatch.setattr(remembered, "MOST_KEPT", 0)
     model.predict(X)
     model.predict(X)
     assert len(plans) == 1
@@ -74,21 +86,21 @@ def test_threads_can_share_a_model(model):
 
 
 def test_a_kept_session_gives_what_a_new_one_would(model, monkeypatch):
-    made, make = [], kept.Session
-    monkeypatch.setattr(kept, "Session", lambda *a, **k: made.append(1) or make(*a, **k))
+    made, make = [], remembered.Session
+    monkeypatch.setattr(remembered, "Session", lambda *a, **k: made.append(1) or make(*a, **k))
     labels = np.arange(40) % 3
     for number, row in enumerate(X[:4]):
         model.vector[:] *= 1.5
         data = row[None], labels[number : number + 1]
         assert model.evaluate(data)["loss"] == model.on("numpy").evaluate(data)["loss"]
-    assert len(made) == (0 if model.backend.on_device else 1) + 4
+    assert len(made) == (int(model.backend.host_arrays)) + 4
 
 
 def test_a_model_with_a_kept_session_goes_without_the_collector():
     model = minnet.build(minnet.feedforward(4), (X, X[:, 0]), backend="numpy")
     for row in X[:3]:
         model.predict(row)
-    alive = weakref.ref(model._last_session._idle["session"])
+    alive = weakref.ref(model._last_run._idle["run"].session)
     gc.disable()
     try:
         del model
