@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from minnet import older
 from minnet.errors import (
     BackendError,
     DataError,
@@ -104,3 +105,6 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+older.stand_in_for_moved_modules()

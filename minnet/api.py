@@ -190,7 +190,7 @@ def gradients(
         if not totals.weight:
             raise DataError("no sample here has a label with any weight, so there is no loss")
         sums = session.arrays["gradients"]
-        result = network.state_dict(xp.to_host(sums) if xp.on_device else sums, trained_only=True)
+        result = network.state_dict(xp.on_host(sums), trained_only=True)
     for gradient in result.values():
         np.divide(gradient, totals.weight, out=gradient)
     return totals.loss / totals.weight, result

@@ -1,6 +1,15 @@
-"""All that opens what earlier versions of minnet stored. The rest knows only today's forms."""
+"""All that opens what earlier versions of minnet stored. The rest knows only today's forms.
 
+`import minnet` loads this module, so it imports the rest only when it has something to open.
+"""
+
+import importlib
 import math
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 # Checkpoints
@@ -11,8 +20,6 @@ def run_record(run: dict[str, Any], position: dict[str, Any]) -> dict[str, Any]:
     if "options" not in run:
         return run
     old, rates = run["options"], position["rates"]
-    validation, patience = old["validation"], old["patience"]
-    watched = "val_loss" if validation else "loss"
     optimizer = {"name": old["optimizer"], **run["optimizer"]} | ({"lr": rates[0]} if rates else {})
     schedule, _, length = (old.get("schedule") or "").partition(" over ")  # "cosine over 9 epochs"
     recipe = old | {
@@ -20,11 +27,17 @@ def run_record(run: dict[str, Any], position: dict[str, Any]) -> dict[str, Any]:
         "optimizer": ({} if old["optimizer"] == "LM" else {"weight_decay": 0.0}) | optimizer,
         "schedule": schedule or None,
         "epochs": int(length.removesuffix(" epochs")) if length else None,
-        "monitor": old.get("monitor") or (watched if patience else "last"),
-        "split": "rows",
+        **_as_it_was(old),
     }
-    defaults_since_changed = ["patience", "task", "monitor", "split"]
+    defaults_since_changed = ["patience", "monitor", "split"]
     return run | {"recipe": recipe, "chosen": defaults_since_changed}
+
+
+def _as_it_was(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Up to 0.2, only patience kept the best epoch unasked, and splits knew no groups or dates."""
+    watched = "loss" if recipe["validation"] is None else "val_loss"
+    monitor = recipe.get("monitor") or (watched if recipe["patience"] else "last")
+    return {"monitor": monitor, "split": "rows"}
 
 
 def position(saved: dict[str, Any], scores: list[str]) -> dict[str, Any]:
@@ -33,3 +46,127 @@ def position(saved: dict[str, Any], scores: list[str]) -> dict[str, Any]:
         case {"history": {"loss": list(losses)} as history} if "val_mean_iou" in scores:
             history.setdefault("val_mean_iou", [math.nan] * len(losses))
     return saved
+
+
+def is_newer(checkpoint: Path, model: Path) -> bool:
+    """Up to 0.2, only their dates tell whether a run trained on after its model was saved."""
+    return checkpoint.stat().st_mtime_ns > model.stat().st_mtime_ns
+
+
+# A stored run's data
+
+
+def has_first_defaults(details: Mapping[str, Any], reader: str) -> bool:
+    """Whether these are the `details()` of images that `reader` read as 0.1 did."""
+    from minnet.data.images.options import FIRST_DEFAULTS
+
+    same = all(details.get(name, value) == value for name, value in FIRST_DEFAULTS.items())
+    return same and details.get("reader") == reader
+
+
+def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
+    """Files that today's readers take otherwise, read again as a run with this schema read them."""
+    from minnet.data import Dataset
+    from minnet.data.images.readers import as_recorded
+    from minnet.data.subset import Subset, whole_of
+    from minnet.data.tables.table import Table
+
+    if not isinstance(data, Dataset):
+        return data
+    whole, details = whole_of(data)[0], schema["details"]
+    if isinstance(whole, Table):
+        again = whole.as_recorded(details, schema["classes"])
+    else:
+        again = as_recorded(whole, details)
+    if again is whole or not isinstance(data, Subset):
+        return data if again is whole else again
+    return Subset(again, data.indices) if len(again) == len(whole) else data
+
+
+# Pickles, which name each class by the module that it was in
+
+_LAYERS = "activations branches convolution dense layer normalisation pooling"
+MOVED = {
+    **{f"nets.{name}": "layers" for name in _LAYERS.split()},
+    "planning.options": "options",
+    "training.options": "options",
+    "nets.sequential": "layers.sequential",
+    "nets.loss": "losses",
+    "nets.losses": "losses",
+    "engine.executor": "engine",
+    "data.images.decode": "data.windows",
+}
+# The modules whose classes have changed too. What a pickle finds there is defined below.
+GONE = (
+    *("kernels", "kernels.losses", "planning.training", "training.model"),
+    *("training.plans", "training.problem", "training.training_request"),
+)
+
+
+def stand_in_for_moved_modules() -> None:
+    for old, new in (MOVED | dict.fromkeys(GONE)).items():
+        sys.modules[f"minnet.{old}"] = _StandIn(f"minnet.{old}", new)
+
+
+class _StandIn(ModuleType):
+    def __init__(self, name: str, successor: str | None) -> None:
+        super().__init__(name)
+        self._successor = successor
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _REPLACED:
+            return _REPLACED[name]
+        if self._successor and name[0].isupper():
+            return getattr(importlib.import_module(f"minnet.{self._successor}"), name)
+        raise AttributeError(f"{self.__name__} has gone, and stands only for old pickles")
+
+
+def planned_again(old: Any, budget: int) -> Any:
+    """The plan in a pickled run, made afresh from what its request held."""
+    from minnet.losses import usual_loss
+    from minnet.options import SEPARATE, Recipe
+    from minnet.planning import Plan
+    from minnet.training.request import Training
+
+    if not isinstance(old, SimpleNamespace):  # a request to predict, of which only the loss differs
+        request = replace(old, loss=_loss(old.loss))
+        return Plan(request, request.layouts.nearest(budget), budget)
+    if hasattr(old, "problem"):  # as in 0.1
+        old = SimpleNamespace(**vars(old) | vars(old.problem) | {"source": old.problem.train})
+    recipe = {"loss": usual_loss(old.schema.task)} | vars(old.recipe)
+    recipe |= _as_it_was(recipe) | {"freeze": old.network.frozen_layers or None}
+    recipe["class_weights"] = None if old.class_weights is None else old.class_weights.tolist()
+    if not isinstance(recipe["validation"], float | None):
+        recipe["validation"] = SEPARATE
+    recipe["loss"] = _loss(recipe["loss"])
+    request = Training(
+        *(old.purpose, old.network, old.source, old.resources, Recipe(**recipe), old.schema),
+        *(old.validation, old.class_weights, old.start, getattr(old, "test", None)),
+    )
+    return Plan(request, request.layouts.nearest(budget), budget)
+
+
+def _loss(old: Any) -> Any:
+    """In 0.2, one class added up the losses on classes."""
+    from minnet.losses import get_loss
+
+    if not isinstance(old, SimpleNamespace):
+        return old
+    return get_loss("+".join(name for name, is_in in vars(old.added).items() if is_in))
+
+
+def _model_of_0_1(network: Any, schema: Any, vector: Any) -> Any:
+    from minnet.backend import get_backend
+    from minnet.model import Model
+
+    model = Model(network, schema, get_backend())
+    model.vector[:] = vector
+    return model
+
+
+_REPLACED = {
+    # These only carry their fields to `planned_again`.
+    **dict.fromkeys(("Problem", "Recipe", "SoftmaxLoss", "Terms", "Training"), SimpleNamespace),
+    "_from_vector": _model_of_0_1,
+    "_planned_again": planned_again,
+}

@@ -307,7 +307,7 @@ class Resources:
 
     @property
     def most_threads(self) -> int:
-        if self.backend.on_device:
+        if not self.backend.threaded:
             return 1
         return self.threads or max(1, system.usable_cores() // self.workers)
 

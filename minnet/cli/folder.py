@@ -2,19 +2,23 @@
 
 import os
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from minnet.cli.outputs import check_outputs
 from minnet.cli.spreadsheet import csv_line
 from minnet.errors import UsageError
-from minnet.model.files import as_path, replacing
+from minnet.model.files import as_path, replacing, sole_writer
 from minnet.model.model_file import CHECKPOINT_FILE, MODEL_FILE
 from minnet.training import Run
+from minnet.training.checkpoint import FOLDS_FOLDER
 
 HISTORY_FILE, RECORD_FILE, REPORT_FILE = "history.csv", "run.json", "report.html"
 RESULTS = (MODEL_FILE, HISTORY_FILE, RECORD_FILE, REPORT_FILE)
+HEADS = {MODEL_FILE: b"", HISTORY_FILE: b"epoch,loss", RECORD_FILE: b'{"format":"minnet '}
 RUNS = Path("runs")
 
 
@@ -23,7 +27,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def named(cls, out: str) -> "RunFolder":
+    def named(cls, out: str, inputs: list[str | None], overwrite: bool) -> "RunFolder":
         """A checkpoint refuses another recipe itself. Results without one are anybody's."""
         folder = cls(as_path(out, "--out"))
         if os.path.exists(folder.path) and not os.path.isdir(folder.path):
@@ -33,12 +37,7 @@ class RunFolder:
                 f"--out takes a folder, in which the model will be {MODEL_FILE}. "
                 f"Give --out {folder.path.with_suffix('')}"
             )
-        found = [name for name in RESULTS if os.path.lexists(folder.path / name)]
-        if found and not folder.can_resume:
-            raise UsageError(
-                f"{out} holds {', '.join(found)} but no checkpoint, so they may be another run's. "
-                "Give --out a new folder, or move them"
-            )
+        check_outputs([folder.path / name for name in RESULTS], inputs, overwrite, folder._is_own)
         return folder
 
     @classmethod
@@ -61,6 +60,22 @@ class RunFolder:
     @property
     def can_resume(self) -> bool:
         return os.path.isfile(self.path / CHECKPOINT_FILE)
+
+    def _is_own(self, path: Path) -> bool:
+        """Whether a file is one that this folder's run wrote."""
+        from minnet.report import is_report
+
+        if not (self.can_resume and path.is_file()):
+            return False
+        with path.open("rb") as file:
+            head = file.read(64)
+        return is_report(path) if path.name == REPORT_FILE else head.startswith(HEADS[path.name])
+
+    def forget_run(self) -> None:
+        """Make room for another run. The results stay until it replaces them."""
+        with sole_writer(self.path):
+            (self.path / CHECKPOINT_FILE).unlink()
+            shutil.rmtree(self.path / FOLDS_FOLDER, ignore_errors=True)
 
     def save(self, run: Run, rows: bool) -> dict[str, str]:
         """Write the results, the most precious first. Returns their paths."""

@@ -22,6 +22,19 @@ class Group:
         changed = (item for item in fields(self) if getattr(self, item.name) != item.default)
         return {item.name: getattr(self, item.name) for item in changed}
 
+    def words(self) -> list[str]:
+        """The given flags, as they are typed."""
+        words = []
+        for name, value in self.given().items():
+            if isinstance(value, Group):
+                words += value.words()
+            elif isinstance(value, bool):
+                words.append(flag_name(name if value else f"no_{name}"))
+            else:
+                for item in value if isinstance(value, list) else [value]:
+                    words += [flag_name(name), str(item)]
+        return words
+
     def refuse(self, reason: str) -> None:
         """A flag that would do nothing is a mistake, and the user should hear of it."""
         for name, value in self.given().items():

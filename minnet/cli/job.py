@@ -1,5 +1,6 @@
 """From the flags that `plan`, `train` and `report` share to the arguments of `minnet.train`."""
 
+import shlex
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ from minnet.model.criteria import read_for
 from minnet.nets import Sequential
 from minnet.notices import announce, counted
 from minnet.optim import get_optimizer
+from minnet.options import SEPARATE
 from minnet.planning import Plan
 from minnet.training.checkpoint import StoredRun, stored_run
 from minnet.training.recipe import hold_out
@@ -38,10 +40,20 @@ class Job:
     subject: Sequential | Model
     data: Dataset
     options: dict[str, Any]
-    net: str | None  # as --net spells it, unless it came from a model or a stored run
+    flags: "JobFlags"  # those that were given, and those that were chosen for the data
 
-    def plan(self) -> Plan:
-        return minnet.plan(self.subject, self.data, **self.options)
+    def plan(self, folder: str | None = None) -> Plan:
+        return minnet.plan(self.subject, self.data, **self.options, checkpoint=folder)
+
+    def command(self, path: str | None, recipe: dict[str, Any]) -> str | None:
+        """That repeats the run whatever the defaults. None if only a checkpoint named the net."""
+        if not (self.flags.net.net or self.flags.net.start):
+            return None
+        spelled = {name: value for name, value in as_flags(recipe).items() if value != SEPARATE}
+        if len(self.data.input_shape) == 3:  # or images would get their usual ones
+            spelled = dict.fromkeys(("augment", "schedule", "class_weights"), "none") | spelled
+        flags = self.flags._with(spelled | self.flags.recipe.given())
+        return shlex.join(["minnet", "train", *([] if path is None else [path]), *flags.words()])
 
 
 @dataclass(frozen=True)
@@ -86,17 +98,16 @@ class JobFlags(Group):
                 announce(f"Chosen for these images (any can be changed): {recipes.spelled(chosen)}")
         flags = self._with(chosen)
         options = flags._options(quiet) | {"validation": validation}
-        net = flags.net.net
-        if subject is None and net is None and stored:
+        if subject is None and flags.net.net is None and stored:
             subject = stored.net
         elif subject is None:
-            net = net or ("feedforward:10" if len(data.input_shape) == 1 else "cnn:32,64")
-            subject = flags._net(net)
+            net = flags.net.net or ("feedforward:10" if len(data.input_shape) == 1 else "cnn:32,64")
+            subject, flags = flags._net(net), flags._with({"net": net})
         # A plan needs the weights too: the scaling that they bring decides the inputs' type.
         if self.net.weights is not None and isinstance(subject, Sequential):
             options = ({"split": stored.recipe["split"]} if stored else {}) | options
             subject, data, options = _with_weights(subject, data, options, self.net.weights)
-        return Job(subject, data, options, net)
+        return Job(subject, data, options, flags)
 
     def _options(self, quiet: bool) -> dict[str, Any]:
         options = self.recipe.options() | self.resources.options(quiet) | self.workers.given()
@@ -150,8 +161,8 @@ class JobFlags(Group):
         def filled(group: Any) -> Any:
             return replace(group, **{name: flags[name] for name in vars(group) if name in flags})
 
-        groups = {name: filled(getattr(self, name)) for name in ("net", "recipe", "optimizer")}
-        return replace(self, **groups)
+        groups = ("net", "recipe", "optimizer", "image")
+        return replace(self, **{name: filled(getattr(self, name)) for name in groups})
 
     def _subject(self) -> Sequential | Model | None:
         """None leaves the choice to the data."""

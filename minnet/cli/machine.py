@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from minnet.advice import for_the_shell
+from minnet.cli.outputs import Overwrite, check_outputs
 from minnet.cli.terminal import Result, Terminal, plain
 from minnet.errors import UsageError
 from minnet.memory import format_size
@@ -55,6 +56,7 @@ def selftest(
     out: Annotated[
         str, typer.Option("--out", "-o", metavar="FILE", help="A .json file, or a folder.")
     ] = SELFTEST_FILE,
+    overwrite: Overwrite = False,
 ) -> Result:
     """Check a backend's values, repeatability and memory, and write the findings as JSON."""
     from minnet import testing
@@ -64,6 +66,7 @@ def selftest(
         path /= SELFTEST_FILE
     if path.suffix.lower() != ".json":
         raise UsageError(f"the findings are JSON, so --out must end in .json: {out}")
+    check_outputs([path], [], overwrite, renewable=lambda path: path.name == SELFTEST_FILE)
     findings = testing.selftest(backend)
     checks = findings["checks"]
     rows = [

@@ -20,8 +20,8 @@ from minnet.data import (
 )
 from minnet.data.dataset import MAX_CLASSES
 from minnet.data.images.files import EXTENSIONS
-from minnet.data.resuming import has_first_defaults
 from minnet.errors import DataError, UsageError
+from minnet.older import has_first_defaults
 
 LABEL_FLAGS = ("labels", "target", "sheet", "separator", "encoding")  # of tables, for images too
 

@@ -1,5 +1,6 @@
 """`minnet plan` and `minnet train`."""
 
+import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +13,17 @@ import minnet
 from minnet.advice import for_the_shell
 from minnet.cli.folder import RunFolder
 from minnet.cli.job import JobFlags
+from minnet.cli.outputs import Overwrite
 from minnet.cli.reporting import ReportRows
 from minnet.cli.terminal import Result, Terminal
 from minnet.errors import UsageError
 from minnet.memory import format_size
+from minnet.model.model_file import MODEL_FILE
 from minnet.notices import counted
 from minnet.planning.summary import frozen_text
 from minnet.training import Epoch, Run
 from minnet.training.hints import cure_for_divergence
+from minnet.training.identity import DifferentRunError
 from minnet.training.request import training_of
 from minnet.training.run import score_lines
 
@@ -69,6 +73,7 @@ def train(
     ] = None,
     no_save: Annotated[bool, typer.Option("--no-save", help="Write no files.")] = False,
     report_rows: ReportRows = False,
+    overwrite: Overwrite = False,
 ) -> Result:
     """Train a net within a memory budget. The same command with the same --out resumes."""
     from minnet.workers import job_to_join
@@ -79,9 +84,19 @@ def train(
         raise UsageError("give --out or --no-save, not both")
     if launch and out is None and not no_save:
         raise UsageError("the ranks of a job must agree on a folder. Give --out, or --no-save")
-    folder = None if out is None else RunFolder.named(out)
-    job = flags.job(data, terminal.quiet, to_train=True, folder=out)
-    planned = job.plan()
+    models = [path for path in (flags.net.start, flags.net.weights) if path]
+    inputs = [data, flags.recipe.validation, flags.table.labels, *models]
+    inputs += [os.path.join(path, MODEL_FILE) for path in models]
+    folder = None if out is None else RunFolder.named(out, inputs, overwrite)
+    try:
+        job = flags.job(data, terminal.quiet, to_train=True, folder=out)
+        planned = job.plan(out)
+    except DifferentRunError:
+        if not (folder and overwrite) or launch:  # the ranks of a job would race for the folder
+            raise
+        job = flags.job(data, terminal.quiet, to_train=True)
+        planned = job.plan()
+        folder.forget_run()
     terminal.note("\n".join([*str(planned).splitlines()[:2], *frozen_text(planned)]))
     if folder is None and not no_save:
         folder = RunFolder.new(Path(data or "synthetic").resolve().name.partition(".")[0])
@@ -95,6 +110,7 @@ def train(
             job.subject, job.data, **job.options, checkpoint=checkpoint, callbacks=callbacks
         )
         diverged = run.stop_reason.startswith("diverged")
+        run.command = job.command(data, run.recipe)
         if run.rank:
             return {}
         files = folder.save(run, report_rows) if folder and (run.epochs or not diverged) else {}

@@ -2,7 +2,7 @@
 
 Imports point one way. First come datasets, their scaling, and the Schema that a model keeps of
 them; then the readers, `tables` and then `images`; then what opens data of any kind: `convert`,
-`splitting`, `matching` and `resuming`.
+`splitting` and `matching`.
 """
 
 from minnet.data.convert import as_dataset

@@ -108,7 +108,7 @@ def dump(
 class Container:
     """An open file that has passed every check. `reading` makes one."""
 
-    def __init__(self, path: Path, file: BinaryIO) -> None:
+    def __init__(self, path: Path, file: BinaryIO, only_header: bool = False) -> None:
         self.path, self._file = path, file
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
@@ -117,7 +117,9 @@ class Container:
         self.texts = self._own_texts(header.pop("__metadata__", None))
         self.entries = {name: self._entry(name, header[name]) for name in sorted(header)}
         self._check_length(size)
-        self._check_sum()
+        self.checksum = self.texts.pop("minnet.sha256", None)
+        if not only_header:
+            self._check_sum()
 
     def damaged(self, how: str) -> BadFileError:
         return BadFileError(f"{self.path} is damaged: {how}. Use another copy of it.")
@@ -208,24 +210,23 @@ class Container:
             raise self.damaged(f"it has {size:,} bytes, and should have {self._start + reached:,}")
 
     def _check_sum(self) -> None:
-        stated = self.texts.pop("minnet.sha256", None)
         checksum = _start_checksum(self.texts, self.entries)
         for entry in self.entries.values():
             start, end = entry.data_offsets
             self._file.seek(self._start + start)
             for offset in range(start, end, 4 * PIECE):
                 checksum.update(self._bytes(min(4 * PIECE, end - offset)))
-        if checksum.hexdigest() != stated:
+        if checksum.hexdigest() != self.checksum:
             raise self.damaged("its contents do not match its checksum")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Container]:
+def reading(path: Path, only_header: bool = False) -> Iterator[Container]:
     try:
         if not path.is_file():
             raise BadFileError(f"there is no file {path}")
         with open(path, "rb") as file:
-            yield Container(path, file)
+            yield Container(path, file, only_header)
     except MinnetError:
         raise
     except OSError as error:

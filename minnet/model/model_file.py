@@ -4,10 +4,12 @@ import io
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from pathlib import Path
 from typing import Any
 
+from minnet import older
 from minnet.backend import Array, get_backend
 from minnet.errors import UsageError
 from minnet.layers import Layer
@@ -21,6 +23,7 @@ from minnet.notices import warn
 MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 POSITION = "minnet.position"  # the metadata that only a checkpoint has
+SUPERSEDES = "minnet.supersedes"  # the checksum of the model file that it was written beside
 OTHER_FORMATS = {  # by the endings that would mislead
     ".onnx": "ONNX",
     ".mat": "MATLAB",
@@ -69,13 +72,33 @@ def parameter_views(network: Network, vector: Array) -> dict[str, Stored]:
 
 
 def file_at(path: Path) -> Path:
-    """The path itself; or for a folder, the model or checkpoint in it."""
+    """The path itself; or for a folder, the model or the checkpoint in it, whichever is newer."""
     if not os.path.isdir(path):
         return path
-    for name in (MODEL_FILE, CHECKPOINT_FILE):
-        if os.path.exists(path / name):
-            return path / name
+    model, checkpoint = path / MODEL_FILE, path / CHECKPOINT_FILE
+    if os.path.exists(model):
+        return checkpoint if _has_trained_on(checkpoint, model) else model
+    if os.path.exists(checkpoint):
+        return checkpoint
     raise BadFileError(f"the folder {path} holds neither {MODEL_FILE} nor {CHECKPOINT_FILE}")
+
+
+def checksum_of(path: Path) -> str:
+    """As the file's header states it, or "" if there is no such file."""
+    with suppress(BadFileError), container.reading(path, only_header=True) as file:
+        return file.checksum or ""
+    return ""
+
+
+def _has_trained_on(checkpoint: Path, model: Path) -> bool:
+    """A checkpoint names the model that lay beside it, since copying a folder loses its dates."""
+    with suppress(BadFileError), container.reading(checkpoint, only_header=True) as file:
+        if not file.entries:  # it only names a run with folds
+            return False
+        if SUPERSEDES not in file.texts:
+            return older.is_newer(checkpoint, model)
+        return file.texts[SUPERSEDES] == checksum_of(model) != ""
+    return False
 
 
 def read_description(file: Container, layers: Any, aside: Sequence[Layer] = ()) -> Description:

@@ -52,7 +52,7 @@ class Network:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle is trusted only for what the network was made from."""
-        made_from = state["net"], state["input_shape"], state["outputs"], state["dtype"]
+        made_from = state["net"], state["input_shape"], state["output_shape"][-1], state["dtype"]
         Network.__init__(self, *made_from, state.get("frozen_layers", ()))
 
     def _place(self, slots: list[Slot]) -> int:

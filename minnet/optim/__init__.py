@@ -2,7 +2,7 @@
 
 from minnet.advice import phrase
 from minnet.errors import UsageError
-from minnet.optim.base import Diverged, Optimizer, Position
+from minnet.optim.base import Diverged, Optimizer, Position, WholeSet
 from minnet.optim.descent import SGD, Adam, AdamW, Descent
 from minnet.optim.lm import LM
 from minnet.optim.scg import SCG
@@ -17,6 +17,7 @@ __all__ = [
     "Diverged",
     "Optimizer",
     "Position",
+    "WholeSet",
     "get_optimizer",
 ]
 

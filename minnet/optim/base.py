@@ -1,6 +1,7 @@
 """What an optimizer declares, and what planning and training offer it in return."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
@@ -83,7 +84,7 @@ class Objective(Protocol):
 class Optimizer:
     """Immutable settings, as a frozen dataclass. All state is in the arena and the `Position`."""
 
-    whole_set: ClassVar[bool] = False  # each step sees all the data, so there is no batch_size
+    whole_set: ClassVar[bool] = False  # it is a `WholeSet`, so there is no batch_size
     # Then "training" sums JᵀJ into "hessian" and Jᵀe into "gradients", and there is a "trial".
     needs_jacobian: ClassVar[bool] = False
     default_epochs: ClassVar[int] = 10
@@ -115,13 +116,6 @@ class Optimizer:
         """The standard deviation of a new net's first biases."""
         return 0.0
 
-    def declare(self, workspace: Workspace) -> None:
-        """Add this optimizer's residents and programs to the plan."""
-
-    def epoch(self, objective: Objective) -> Generator[None, None, None]:
-        """The rest of the current epoch. It yields after each step, where a run can be saved."""
-        raise NotImplementedError
-
     def stop_reason(self, at: Position) -> str | None:
         """Why no further epoch could help, if none could."""
         return None
@@ -141,6 +135,25 @@ class Optimizer:
     def is_search(self, saved: Any) -> bool:
         """Whether a checkpoint's `Position.search` is one that this optimizer could have left."""
         return bool(saved == {})
+
+
+class WholeSet(Optimizer, ABC):
+    """An optimizer that takes each step from all the training data."""
+
+    whole_set = True
+    default_epochs = 1000
+
+    @abstractmethod
+    def declare(self, workspace: Workspace) -> None:
+        """Add this optimizer's residents and programs to the plan."""
+
+    @abstractmethod
+    def epoch(self, objective: Objective) -> Generator[None, None, None]:
+        """The rest of the current epoch. It yields after its step, where a run can be saved."""
+
+    @abstractmethod
+    def gradient(self, at: Position) -> tuple[str, float]:
+        """The resident with its last gradient, and the factor that makes it the mean loss's."""
 
 
 def are_numbers(values: Any, count: int | None = None) -> bool:

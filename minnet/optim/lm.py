@@ -21,7 +21,15 @@ from minnet.engine import Batch, Job, Scratch, Step, Tensor
 from minnet.errors import UsageError
 from minnet.losses.totals import Totals
 from minnet.optim import cholesky
-from minnet.optim.base import Diverged, Objective, Optimizer, Position, Workspace, are_numbers
+from minnet.optim.base import (
+    Diverged,
+    Objective,
+    Optimizer,
+    Position,
+    WholeSet,
+    Workspace,
+    are_numbers,
+)
 from minnet.optim.scg import SCG
 from minnet.optim.settings import number
 
@@ -40,7 +48,7 @@ def is_quick(weights: int, values: int) -> bool:
 
 
 @dataclass(frozen=True)
-class LM(Optimizer):
+class LM(WholeSet):
     """For dense nets and squared error. Its memory grows with the square of the weights.
 
     It stops at a loss of `goal` or less, at a gradient no longer than `min_gradient`, or once
@@ -53,9 +61,7 @@ class LM(Optimizer):
     damping: float | None = None  # the first μ: 0.001, or 0.005 with `bayes`
     tolerance: float | None = None  # 1e-6, or 1e-4 with `bayes`
 
-    whole_set = True
     needs_jacobian = True
-    default_epochs = 1000
 
     def __post_init__(self) -> None:
         if not isinstance(self.bayes, bool | np.bool_):
@@ -100,7 +106,7 @@ class LM(Optimizer):
         factor = Step(
             "factor the hessian", _factor, {"a": hessian}, {"r": r}, scratch=spare, cheap=True
         )
-        if size <= cholesky.SMALL and not workspace.xp.on_device:
+        if size <= cholesky.SMALL and workspace.xp.host_arrays:
             workspace.outside["LAPACK's copy of the hessian"] = hessian.nbytes
             spare = {"spare": Scratch(hessian.size, EXACT)}
             steps = [
@@ -128,6 +134,9 @@ class LM(Optimizer):
         at.updates += 1
         objective.settled = True
         yield
+
+    def gradient(self, at: Position) -> tuple[str, float]:
+        return "gradients", 2 / at.totals.weight  # Jᵀe is half the gradient of Σe²
 
     def stop_reason(self, at: Position) -> str | None:
         if not at.search:

@@ -14,7 +14,14 @@ import numpy as np
 
 from minnet.backend import Array, Backend, get_backend
 from minnet.losses.totals import Totals
-from minnet.optim.base import Diverged, Objective, Optimizer, Position, Workspace, are_numbers
+from minnet.optim.base import (
+    Diverged,
+    Objective,
+    Position,
+    WholeSet,
+    Workspace,
+    are_numbers,
+)
 from minnet.optim.settings import number
 
 Evaluate = Callable[[], float]
@@ -27,7 +34,7 @@ PROBE_SPACINGS = 256  # a probe moves the weights by at least this many rounding
 
 
 @dataclass(frozen=True)
-class SCG(Optimizer):
+class SCG(WholeSet):
     """Stops at a loss of `goal` or less, or a gradient no longer than `min_gradient`.
 
     `weight_decay` adds half that times Σw² to the loss that it lowers, as SGD's does.
@@ -38,9 +45,6 @@ class SCG(Optimizer):
     sigma: float = 5e-5  # the length of the probe
     damping: float = 5e-7  # Møller's first λ
     weight_decay: float = 0.0
-
-    whole_set = True
-    default_epochs = 1000
 
     def __post_init__(self) -> None:
         may_be_negative = isinstance(self.goal, Real) and self.goal < 0
@@ -107,6 +111,9 @@ class SCG(Optimizer):
         at.updates += 1
         objective.settled = True
         yield
+
+    def gradient(self, at: Position) -> tuple[str, float]:
+        return "downhill", -1.0
 
     def stop_reason(self, at: Position) -> str | None:
         return SearchProgress(**at.search["progress"]).stop_reason(self) if at.search else None

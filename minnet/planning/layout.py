@@ -4,7 +4,7 @@ A *bottom* is one choice of residents. `Layouts.within` tries each, with the fir
 program that fits above it, and takes the fastest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -95,18 +95,18 @@ class Layouts:
     """Every way to lay a workload out, in one order whatever the budget.
 
     `preloaded` is the same work with all its samples held in the arena. It is taken if it fits
-    with nothing else given up. `streamed` makes the same work with the gradient and the optimizer's
-    state in the spill store; it is called only if the budget is too small for the fastest layout.
+    with nothing else given up. Each of `leaner` makes the same work with more of its long vectors
+    in the spill store; they are called only if the budget is too small for the fastest layout.
     """
 
     def __init__(
         self,
         workload: Workload,
         preloaded: Workload | None = None,
-        streamed: Callable[[], Workload] | None = None,
+        leaner: Sequence[Callable[[], Workload]] = (),
     ) -> None:
-        self.workload, self.preloaded, self.streamed = workload, preloaded, streamed
-        self._usual = _bottoms(workload)
+        self.workload, self.preloaded = workload, preloaded
+        self._usual, self._leaner = _bottoms(workload), leaner
 
     def within(self, budget: int) -> Layout | None:
         """The fastest layout that fits, if any does."""
@@ -144,16 +144,16 @@ class Layouts:
 
     def _every_bottom(self) -> Iterator[Residents]:
         yield from self._usual
-        yield from self._streaming
+        yield from self._spilling
 
     @cached_property
-    def _streaming(self) -> list[Residents]:
-        """Left out where the optimizer's state is slight beside one sample's tensors."""
-        if not self.streamed:
+    def _spilling(self) -> list[Residents]:
+        """Left out where what they spill is slight beside one sample's tensors."""
+        if not self._leaner:
             return []
-        bottoms = _bottoms(self.streamed())
-        saved = self._usual[-1].top - bottoms[-1].top
-        return bottoms if saved >= LEAST_SAVING * _widest_in_flight(self.workload) else []
+        highest = self._usual[-1].top - LEAST_SAVING * _widest_in_flight(self.workload)
+        each = (_bottoms(make()) for make in self._leaner)
+        return [one for bottoms in each if bottoms[-1].top <= highest for one in bottoms]
 
     @cached_property
     def _preloaded(self) -> Layout:

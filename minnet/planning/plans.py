@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from minnet import older
 from minnet.memory import format_size
 from minnet.planning.figures import Figures
 from minnet.planning.request import Request
@@ -53,8 +54,11 @@ class Plan(Figures):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Steps hold functions that do not pickle, so a copy is planned afresh."""
-        return _planned_again, (replace(self.request), max(self.budget, self.peak))
+        return _unpickle, (replace(self.request), max(self.budget, self.peak))
 
 
-def _planned_again(request: Request, budget: int) -> Plan:
+def _unpickle(request: Request, budget: int) -> Plan:
     return Plan(request, request.layouts.nearest(budget), budget)
+
+
+_planned_again = older.planned_again  # which the pickles of 0.2 look for here

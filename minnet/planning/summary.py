@@ -85,6 +85,7 @@ def summary(plan: Figures) -> str:
             f"{plan.workers} workers, each with this peak and its share of the batch: "
             f"{format_size(plan.machine_bytes)} on one machine, interpreters included."
         )
+        lines += _shared_state(plan)
     return joined("\n", [*lines, _outside(plan), "", *_terms(plan)])
 
 
@@ -292,12 +293,26 @@ def matrices_text(plan: Figures) -> list[str]:
     ]
 
 
+def _shared_state(plan: Figures) -> list[str]:
+    workload = plan.layout.workload
+    state = [t for t in (workload.residents | workload.stored).values() if t.kind == "optimizer"]
+    if not state or state[0].size >= workload.trained:
+        return []
+    own, whole = (
+        len(state) * n * state[0].dtype.itemsize for n in (state[0].size, workload.trained)
+    )
+    return [
+        f"Each keeps its slice of the optimizer's state: {format_size(own)}, where one process "
+        f"would keep {format_size(whole)}."
+    ]
+
+
 def state_text(plan: Figures) -> list[str]:
-    """Which of the optimizer's vectors are outside the arena."""
+    """Which of the long vectors are outside the arena."""
     if not (state := plan.spilled_state):
         return []
     vectors = ", ".join(f"{name} {format_size(size)}" for name, size in state.items())
-    return [f"In the spill store, and streamed through the update a piece at a time: {vectors}."]
+    return [f"In the spill store for the whole run: {vectors}."]
 
 
 def _extra_work(plan: Figures) -> str:

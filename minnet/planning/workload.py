@@ -73,8 +73,9 @@ class Workload:
 
     @property
     def stored_traffic(self) -> int:
-        """Bytes for each batch: a write and a read of each vector; the gradient is read twice."""
-        return sum(v.nbytes * (3 if v.kind == "gradients" else 2) for v in self.stored.values())
+        """Bytes for each batch. The gradient is read twice; the best weights seldom move."""
+        trips = {"gradients": 3, "optimizer": 2, "weights": 0}
+        return sum(vector.nbytes * trips[vector.kind] for vector in self.stored.values())
 
     # Programs
 

@@ -6,10 +6,7 @@ objective   the steps of one epoch; `updating` moves the weights after each batc
 keeper      when to save; `checkpoint` is the file, and `identity` tells one run from another
 """
 
-from minnet.training import former
 from minnet.training.run import Epoch, Run
 from minnet.training.steps import Update
 
 __all__ = ["Epoch", "Run", "Update"]
-
-former.stand_in()

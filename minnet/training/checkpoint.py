@@ -16,7 +16,7 @@ from minnet.losses.totals import Totals
 from minnet.model import container, description
 from minnet.model.container import Container, Stored
 from minnet.model.files import as_path, sole_writer
-from minnet.model.model_file import CHECKPOINT_FILE, POSITION
+from minnet.model.model_file import CHECKPOINT_FILE, MODEL_FILE, POSITION, SUPERSEDES, checksum_of
 from minnet.nets import Sequential
 from minnet.notices import announce
 from minnet.optim import Position
@@ -40,7 +40,7 @@ class StoredRun:
 
     path: Path
     recipe: dict[str, Any]  # as `Recipe.plain` gives it
-    defaults: dict[str, Any]  # the options that were left to minnet, as it chose them
+    defaults: dict[str, Any]  # the task, and the options that were left to minnet, as it chose them
     schema: dict[str, Any]  # as `Schema.to_saved` gives it
 
     @property
@@ -58,7 +58,7 @@ def stored_run(folder: Any) -> StoredRun | None:
         run, schema = _record(file), description.read_schema(file).to_saved()[0]
         recipe = dict.fromkeys(RECIPE) | run["recipe"]  # a later option was off
         chosen = [name for name in RECIPE if name in run["chosen"] or name not in run["recipe"]]
-        defaults = {name: recipe[name] for name in chosen}
+        defaults = {name: recipe[name] for name in (*chosen, "task")}
         if run["starting model"]:
             defaults.pop("loss", None)  # the model's own, which may be a class of the user's
         return StoredRun(path, recipe, defaults | checked(defaults, RECIPE), schema)
@@ -90,6 +90,7 @@ class Checkpoint:
         if peers.rank == 0:
             position = json.dumps(vars(at), default=lambda scalar: scalar.item())
             texts = {**self._texts, POSITION: position, ROUNDING: json.dumps(rounding)}
+            texts[SUPERSEDES] = checksum_of(self.folder / MODEL_FILE)
             container.write(self.path, texts, state, session.xp)
         elif self.request.shares_state:
             for name in sorted(state):
@@ -156,7 +157,7 @@ class Checkpoint:
                 "overwritten. Undo the change to resume that run, or use another folder. "
                 + phrase(
                     "minnet.load opens its weights as a model, which can train on.",
-                    "--start trains a copy on.",
+                    "--start trains a copy on, and --overwrite replaces it.",
                 ),
                 tuple(differences),
             )

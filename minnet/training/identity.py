@@ -112,7 +112,7 @@ def rounding_of(plan: Plan, workers: int) -> dict[str, Any]:
         "a band's rows": plan.band_rows,
         "workers": workers,
         "reference": resources.reference,
-        "the BLAS kernel": None if resources.backend.on_device else blas_kernel(),
+        "the BLAS kernel": blas_kernel() if resources.backend.host_arrays else None,
         "NumPy": np.__version__,
     }
 

@@ -102,8 +102,7 @@ class Trainer:
         self.best_weights = Vector(session, BEST)
         self.counts: Array = None  # of each class's guesses, by the weights that will be returned
         if peers.size > 1:
-            for executor in session.executors.values():
-                executor.all_reduce = partial(peers.all_reduce, exchange=session.arrays["exchange"])
+            session.all_reduce = partial(peers.all_reduce, exchange=session.arrays["exchange"])
 
     def run(self) -> Updates:
         at, reason = self.at, self._stop_reason()

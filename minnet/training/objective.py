@@ -10,7 +10,7 @@ from minnet.backend import Array
 from minnet.engine import Batch
 from minnet.errors import DataError
 from minnet.losses.totals import COUNTS, Totals
-from minnet.optim import Descent, Diverged, Optimizer, Position
+from minnet.optim import Descent, Diverged, Position, WholeSet
 from minnet.runtime.session import Session
 from minnet.shapes import ceil_div
 from minnet.training.peers import Peers
@@ -52,9 +52,10 @@ class TrainingLoss:
     def epoch(self) -> Steps:
         """The rest of the current epoch."""
         optimizer = self.recipe.optimizer
-        return (
-            self._descend(optimizer) if isinstance(optimizer, Descent) else self._search(optimizer)
-        )
+        if isinstance(optimizer, WholeSet):
+            return self._search(optimizer)
+        assert isinstance(optimizer, Descent)
+        return self._descend(optimizer)
 
     def gradients(self) -> dict[str, Array]:
         """Copies of those behind the last step, keyed like `state_dict()`."""
@@ -135,11 +136,9 @@ class TrainingLoss:
 
     # All at once
 
-    def _search(self, optimizer: Optimizer) -> Steps:
+    def _search(self, optimizer: WholeSet) -> Steps:
         for _ in optimizer.epoch(self):
-            # SCG keeps minus the mean gradient. LM sums Jᵀe, which is half that of Σe².
-            of_lm = "gradients", 2 / self.at.totals.weight
-            self.last_gradient = of_lm if optimizer.needs_jacobian else ("downhill", -1.0)
+            self.last_gradient = optimizer.gradient(self.at)
             yield self.at.totals
 
     def whole_set(self, program: str = "training") -> Totals:

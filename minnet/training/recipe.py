@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from minnet import older
 from minnet.advice import advice, phrase
 from minnet.data import Dataset, Schema, as_dataset, fit_schema, split
 from minnet.data.images.options import OWN
-from minnet.data.resuming import as_begun
 from minnet.data.screening import having_seen
 from minnet.errors import DataError, UsageError
-from minnet.layers import BatchNorm, Conv2d, Dropout, MaxPool, ReLU, Sigmoid, Tanh
+from minnet.layers import BatchNorm, Conv2d, MaxPool, ReLU, Sigmoid, Tanh
 from minnet.losses import Loss
 from minnet.model import Model
 from minnet.model.criteria import check_monitor, check_targets, choose_loss, read_for, suit_schema
@@ -50,8 +50,9 @@ def request_training(subject: Sequential | Model, data: Any, options: Options) -
         dataset = suit_schema(start.schema, loss).source(data).dataset
     else:
         if stored:
-            given = as_begun(given | {"data": data}, stored.schema)
-            data = given.pop("data")
+            data = older.as_begun(data, stored.schema)
+            for name in given.keys() & {"validation", "test"}:
+                given[name] = older.as_begun(given[name], stored.schema)
         dataset, loss = data_and_loss(data, given, begun)
     if not stored and (given.get("folds") or not (start or "freeze" in given)):
         named = given | {"workers": resources.workers}
@@ -178,7 +179,7 @@ def _objection_to_whole_set(net: Sequential, given: Options) -> str | None:
             + advice("chunk_size")
             + " limit its memory)"
         )
-    if any(isinstance(layer, Dropout) for layer in net.every_layer()):
+    if any(layer.is_random for layer in net.every_layer()):
         return same.format("dropout")
     return same.format("augment") if given.get("augment") else None
 

@@ -12,7 +12,7 @@ from minnet.errors import UsageError
 from minnet.model import Model
 from minnet.model.shapes import network_for
 from minnet.nets import heads, jacobian
-from minnet.optim import Descent
+from minnet.optim import Descent, WholeSet
 from minnet.options import Recipe
 from minnet.planning.inputs import room_for
 from minnet.planning.layout import Layouts
@@ -111,6 +111,17 @@ class Training(Request):
         return self.schema.classes is not None or self.recipe.loss.yes_no
 
     @property
+    def scored_again(self) -> Source | None:
+        """A regression's loss is of scaled targets, so one part is scored in the user's units too.
+
+        That is the validation data; or else the training data, unless only crops of it fit.
+        """
+        if self._guesses:
+            return None
+        whole = self.source.x_shape == self.source.dataset.input_shape
+        return self.validation or (self.source if whole else None)
+
+    @property
     def keeps_best(self) -> bool:
         return self.recipe.monitor != "last"
 
@@ -165,7 +176,7 @@ class Training(Request):
         return Layouts(
             training(spilled),
             training(spilled, preload=True) if preloaded else None,
-            partial(training, spilled + free) if free else None,
+            [partial(training, spilled + free[: count + 1]) for count in range(len(free))],
         )
 
     def _training(self, spilled: list[str], preload: bool = False) -> Workload:
@@ -183,7 +194,7 @@ class Training(Request):
             )
         if isinstance(self.recipe.optimizer, Descent):
             add_update(workload, self.recipe.optimizer, self.recipe.clip)
-        else:
+        elif isinstance(self.recipe.optimizer, WholeSet):
             self.recipe.optimizer.declare(workload)
         if self.keeps_best:
             home = workload.stored if BEST in spilled else workload.residents
@@ -205,12 +216,13 @@ class Training(Request):
         return workload
 
     def _add_held_out(self, workload: Workload) -> None:
-        """The program "test" only keeps room for `Model.evaluate`, which scores that data."""
+        """Only "validation" runs. The others keep room for `Model.evaluate` to give the scores."""
         loss = self.recipe.loss
         guess = heads.for_prediction(self.schema.classes is not None, loss.yes_no)
         for name, source, head in (
             ("validation", self.validation, None),
             ("test", self.test, guess),
+            ("scoring", None if self.recipe.folds else self.scored_again, guess),
         ):
             if source:
                 network = network_for(self.network.net, self.schema, source, like=self.network)

@@ -1,6 +1,7 @@
 """What training returns, and what a callback sees."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
@@ -77,7 +78,7 @@ class Run:
     folds: Folds | None = None  # with them, `history` and `usage` are those of one fit
     _held_out: Scores | None = None  # None if the run diverged
     # The classes that the model's epoch saw and never predicted, where the loop counted that
-    _missed: list[int] = field(default_factory=list)
+    _missed: Sequence[int] = ()
 
     @cached_property
     def scores(self) -> Scores:
@@ -102,9 +103,6 @@ class Run:
         with suppress(MinnetError):  # the data may have gone since
             found["guess"] = guess_scores(self.model, _leading_part(self)[1])
         return found
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"scores": {}, "_missed": []} | state)  # minnet 0.1 pickled neither
 
     @property
     def optimizer(self) -> Optimizer:
@@ -248,7 +246,7 @@ def score_lines(run: Run) -> list[str]:
             f"RMSE and MAE are in the targets' own units{scaled}.",
         ]
     else:
-        missed = never_predicted(scores[best]) if best in run.scores else run._missed
+        missed = never_predicted(scores[best]) if best in run.scores else list(run._missed)
         rows = guess_table(scores, schema) + [missed_text(schema, missed)] * bool(missed)
         if "training" in scores:
             rows.append("The training data was scored during the epoch, as the model learnt.")

@@ -64,7 +64,7 @@ def held_out_scores(model: Model, plan: Plan) -> Scores:
     A regression's loss is of scaled targets, and with folds the history is not the model's.
     """
     request = training_of(plan)
-    validation = request.validation if _is_regression(plan) or request.recipe.folds else None
+    validation = request.validation if request.scored_again or request.recipe.folds else None
     scores = _scores(model, plan, {"validation": validation, "test": request.test})
     if scores and gives_intervals(model) and not request.recipe.folds:
         data = parts_of(plan)[next(iter(scores))].dataset
@@ -77,15 +77,9 @@ def held_out_scores(model: Model, plan: Plan) -> Scores:
 def training_scores(model: Model, plan: Plan) -> Scores:
     """Of a regression that has no validation data, unless only crops of its samples fit."""
     request = training_of(plan)
-    whole = request.source.x_shape == request.source.dataset.input_shape
-    wanted = _is_regression(plan) and whole and not request.validation
+    wanted = request.scored_again is request.source
     wanted = wanted and (not request.recipe.folds or request.recipe.net_shape == "same")
     return _scores(model, plan, {"training": request.source if wanted else None})
-
-
-def _is_regression(plan: Plan) -> bool:
-    request = training_of(plan)
-    return request.schema.classes is None and not request.recipe.loss.yes_no
 
 
 def _scores(model: Model, plan: Plan, parts: dict[str, Source | None]) -> Scores:

@@ -3,7 +3,7 @@
 collective   the sums and agreements between ranks
 fitting      whether the workers fit the machine together
 joined       a rank that mpiexec or srun started; `launchers` recognises one
-local        the caller of `workers=4`: it packs a `parcel`, starts a `crew`, and reads `messages`
+local        the caller of `workers=4`: it packs a `parcel`, starts a `crew`, and serves its calls
 worker       one process of that crew
 """
 

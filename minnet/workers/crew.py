@@ -23,8 +23,8 @@ from minnet.advice import advice
 from minnet.errors import MissingExtraError, WorkerError
 from minnet.workers.collective import PURPOSE, unlink_shared_memory
 from minnet.workers.launchers import PREFIXES
-from minnet.workers.messages import GRACE
 
+GRACE = 3.0  # seconds for a worker to finish a checkpoint and end by itself
 _TICK = 0.2  # seconds between looks at the processes
 _LOG_TAIL = 2000  # bytes of the workers' own output shown when one dies
 _SETTINGS = {

@@ -17,7 +17,7 @@ def plan_worker(request: Request, here: int, headroom: tuple[int, str] | None = 
     `headroom` is the memory that they have between them, and what limits it, if already known.
     """
     resources = request.resources
-    if resources.backend.on_device:
+    if not resources.backend.host_arrays:
         raise BackendError(
             f"workers cannot train on the {resources.backend.name} backend yet: they add their "
             "gradients in host memory. Use "

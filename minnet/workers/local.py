@@ -3,9 +3,11 @@
 import sys
 import tempfile
 import warnings
-from contextlib import ExitStack, suppress
-from dataclasses import astuple, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +25,9 @@ from minnet.training.request import Training, training_of
 from minnet.training.run import Epoch, Run
 from minnet.training.signals import HeldSignals, Terminated
 from minnet.training.steps import Update, Updates, call_back, offer
-from minnet.workers import messages
 from minnet.workers.crew import Crew
 from minnet.workers.failure import Failure
-from minnet.workers.parcel import Parcel, load_reply, pack
+from minnet.workers.parcel import Parcel, Work, load_reply, pack, receive_array, send_array
 
 
 def direct(plan: Plan, watched: bool) -> Updates:
@@ -57,7 +58,7 @@ def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> Parcel:
     request = training_of(plan)
     resources = request.resources
     settled = replace(resources, budget=plan.budget, threads=resources.most_threads, callbacks=())
-    work = messages.Work(
+    work = Work(
         replace(request, resources=settled, start=None),
         _starting_weights(request),
         callbacks=bool(resources.callbacks),
@@ -92,17 +93,19 @@ def _folder(spill_folder: str | None) -> Path:
 
 
 class Director:
+    """Serves the workers' calls: see `Caller` in worker.py."""
+
     def __init__(self, plan: Plan, crew: Crew, classes: list[type], stack: ExitStack) -> None:
         self.plan, self.crew, self.classes, self.stack = plan, crew, classes, stack
         self.resources = plan.request.resources
         self.run: Run | None = None
         self.unfinished = crew.count
-        self.warned: set[messages.Warned] = set()  # every worker may have the same to say
+        self.warned: set[tuple[object, ...]] = set()  # every worker may have the same to say
         self.bar: Any = None
 
     @cached_property
     def model(self) -> Model:
-        """Rank 0's weights, as of the last callback or the end."""
+        """Rank 0's weights, as of the last step or epoch that the user saw, or the end."""
         request = training_of(self.plan)
         return Model(request.network, request.schema, self.resources.backend, request.recipe.loss)
 
@@ -110,16 +113,13 @@ class Director:
         passed_on = left = False
         while self.unfinished:
             for rank in self.crew.ready():
-                message = self._receive(rank)
-                if not isinstance(message, messages.StepTaken):
-                    self._act(rank, message)
-                    continue
-                self._receive_weights()
-                try:
-                    yield from offer(Update(*astuple(message), self.model, self._gradients))
-                except GeneratorExit:  # the workers have yet to save and end
-                    left = True
-                self._answer(messages.STOP if left else messages.GO)
+                method, arguments = self._receive(rank)
+                if update := getattr(self, method)(*arguments):
+                    try:
+                        yield from offer(update)
+                    except GeneratorExit:  # the workers have yet to save and end
+                        left = True
+                    self._answer("stop" if left else None)
             if signals.pending and not passed_on and 0 in self.crew.processes:
                 passed_on = True
                 with suppress(psutil.Error):  # rank 0 saves, and stops the others
@@ -128,78 +128,86 @@ class Director:
         if left:
             raise GeneratorExit
         assert self.run
-        return replace(self.run, model=self.model, plan=self.plan)
+        return self.run
 
     def let_rank_0_save(self) -> None:
-        """After a failure it keeps the finished steps, and says so."""
+        """After a failure it keeps the finished steps if it can, and says so."""
         if len(self.crew.processes) < self.crew.count or 0 not in self.crew.connections:
             return
         self.crew.dismiss()
         with suppress(Exception):  # the failure at hand matters more
             while self.crew.connections[0].poll(self.crew.time_left):
-                self._show(self._receive(0))
+                method, arguments = self._receive(0)
+                if method in ("announce", "print", "warn"):
+                    getattr(self, method)(*arguments)
 
-    def _receive(self, rank: int) -> object:
+    # What the workers call
+
+    def step_taken(self, update: Update) -> Update:
+        return replace(update, model=self._receive_model(), _fetch=self._gradients)
+
+    def epoch_ended(self, epoch: Epoch) -> None:
+        shown = replace(epoch, model=self._receive_model())
+        epoch.stop_reason = call_back(self.resources.callbacks, shown)
+        self._answer(epoch)
+
+    def take_run(self, run: Run) -> None:
+        self.run = replace(run, model=self._receive_model(), plan=self.plan)
+
+    def let_go(self, rank: int) -> None:
+        self.crew.connections.pop(rank).close()
+        self.unfinished -= 1
+
+    def fail(self, failure: Failure) -> None:
+        raise failure.error(partial(load_reply, classes=self.classes))
+
+    def print(self, text: str, to_stderr: bool) -> None:
+        print(text, end="", file=sys.stderr if to_stderr else sys.stdout, flush=True)
+
+    def announce(self, text: str) -> None:
+        announce(text)
+
+    def warn(self, text: str, category: type[Warning], file: str, line: int) -> None:
+        if (text, category, file, line) not in self.warned:
+            self.warned.add((text, category, file, line))
+            if category is MinnetWarning:
+                warn(text)
+            else:
+                warnings.warn_explicit(text, category, file, line)
+
+    def open_bar(self, total: int, unit: str, done: int) -> None:
+        bar = progress_bar(total, unit, self.resources.progress, done)
+        self.bar = self.stack.enter_context(bar)
+
+    def move_bar(self, steps: int, postfix: str) -> None:
+        self.bar.set_postfix_str(postfix, refresh=False)
+        self.bar.update(steps)
+
+    # The connections
+
+    @contextmanager
+    def _connection(self, rank: int) -> Iterator[Connection]:
         try:
-            return load_reply(self.crew.connections[rank].recv_bytes(), self.classes)
+            yield self.crew.connections[rank]
         except (EOFError, OSError):
             raise self.crew.lost(rank) from None
 
-    def _receive_weights(self) -> None:
-        try:
-            messages.receive_array(self.crew.connections[0], self.model.vector)
-        except (EOFError, OSError):
-            raise self.crew.lost(0) from None
+    def _receive(self, rank: int) -> Any:
+        with self._connection(rank) as connection:
+            return load_reply(connection.recv_bytes(), self.classes)
 
-    def _act(self, rank: int, message: object) -> None:
-        match message:
-            case Failure():
-                raise message.error(partial(load_reply, classes=self.classes))
-            case messages.EpochEnded(epoch):
-                self._call_back(epoch)
-            case messages.Finished(run):
-                if run:
-                    self.run = run
-                    self._receive_weights()
-                self.crew.connections.pop(rank).close()
-                self.unfinished -= 1
-            case _:
-                self._show(message)
+    def _receive_model(self) -> Model:
+        with self._connection(0) as connection:
+            receive_array(connection, self.model.vector)
+        return self.model
 
-    def _call_back(self, epoch: Epoch) -> None:
-        self._receive_weights()
-        shown = replace(epoch, model=self.model)
-        epoch.stop_reason = call_back(self.resources.callbacks, shown)
-        self._answer(epoch)
+    def _gradients(self) -> dict[str, Array]:
+        with self._connection(0) as connection:
+            connection.send("gradients")
+            return dict(connection.recv())
 
     def _answer(self, answer: object) -> None:
         """With the weights, which the user may have edited."""
         with suppress(OSError):  # a death is reported at the next read
             self.crew.connections[0].send(answer)
-            messages.send_array(self.crew.connections[0], self.model.vector)
-
-    def _gradients(self) -> dict[str, Array]:
-        try:
-            self.crew.connections[0].send(messages.GRADIENTS)
-            return dict(self.crew.connections[0].recv())
-        except (EOFError, OSError):
-            raise self.crew.lost(0) from None
-
-    def _show(self, message: object) -> None:
-        match message:
-            case messages.Printed(text, to_stderr):
-                print(text, end="", file=sys.stderr if to_stderr else sys.stdout, flush=True)
-            case messages.Announced(text):
-                announce(text)
-            case messages.Warned(text, category, file, line) if message not in self.warned:
-                self.warned.add(message)
-                if category is MinnetWarning:
-                    warn(text)
-                else:
-                    warnings.warn_explicit(text, category, file, line)
-            case messages.BarOpened(total, unit, done):
-                bar = progress_bar(total, unit, self.resources.progress, done)
-                self.bar = self.stack.enter_context(bar)
-            case messages.BarMoved(steps, postfix):
-                self.bar.set_postfix_str(postfix, refresh=False)
-                self.bar.update(steps)
+            send_array(self.crew.connections[0], self.model.vector)

@@ -12,6 +12,7 @@ import pickle
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from types import FunctionType
 from typing import IO, Any
 
@@ -24,11 +25,22 @@ from minnet.data.rows import ArrayRows
 from minnet.data.tables.store import CacheFile
 from minnet.data.tables.table import Table
 from minnet.errors import UsageError
+from minnet.training.request import Training
 
 SMALL = 256  # bytes of an array that costs no more to copy than to describe
 _ALIGNMENT = 64
 _PIECE = 2**16  # elements written at a time
 _THE_MAP = "map"  # stands in the pickle for the mapped file
+
+
+@dataclass(frozen=True)
+class Work:
+    """What the caller packs."""
+
+    request: Training  # with the budget and threads settled, and no callbacks or starting model
+    start: Array | None  # that model's weights
+    callbacks: bool
+    watched: bool  # the caller wants to see each step
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,16 @@ def dump_reply(reply: object, classes: list[type]) -> bytes:
 
 def load_reply(data: bytes, classes: list[type]) -> Any:
     return _Unpickler(io.BytesIO(data), classes).load()
+
+
+def send_array(connection: Connection, array: Array) -> None:
+    for start in range(0, len(array), _PIECE):
+        connection.send_bytes(array[start : start + _PIECE].view(np.uint8).data)
+
+
+def receive_array(connection: Connection, array: Array) -> None:
+    for start in range(0, len(array), _PIECE):
+        connection.recv_bytes_into(array[start : start + _PIECE].view(np.uint8).data)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -26,12 +26,11 @@ from minnet.planning.plans import Plan
 from minnet.training.loop import training_steps
 from minnet.training.run import Epoch, Run
 from minnet.training.steps import Update, Updates
-from minnet.workers import messages
 from minnet.workers.collective import MpiPeers, Told, unlink_shared_memory
-from minnet.workers.crew import alive
+from minnet.workers.crew import GRACE, alive
 from minnet.workers.failure import Failure
 from minnet.workers.launchers import PREFIXES, launched_rank
-from minnet.workers.parcel import dump_reply, unpack
+from minnet.workers.parcel import Work, dump_reply, receive_array, send_array, unpack
 
 _BAR_SECONDS = 0.05  # between reports of progress
 
@@ -41,7 +40,7 @@ class Abandoned(BaseException):
 
 
 class Caller:
-    """The worker's end of its connection. Any thread may tell the caller something."""
+    """The worker's end of its connection. Any thread may use it. Sums go over MPI."""
 
     def __init__(self, rank: int, door: int) -> None:
         self.classes: list[type] = []
@@ -52,31 +51,34 @@ class Caller:
                 socket.send_fds(entrance, [b"%d %d" % (rank, os.getpid())], [far_side.fileno()])
         self.connection = Connection(own.detach())
 
-    def tell(self, message: object, weights: Array | None = None) -> None:
-        """If nobody listens any more, carry on: there may be a checkpoint to finish."""
+    def call(self, method: str, *arguments: object, weights: Array | None = None) -> None:
+        """Call a method of the caller's `Director`, and send the weights after it if given.
+
+        If nobody listens any more, carry on: there may be a checkpoint to finish.
+        """
         with self.lock, suppress(OSError):
-            self.connection.send_bytes(dump_reply(message, self.classes))
+            self.connection.send_bytes(dump_reply((method, arguments), self.classes))
             if weights is not None:
-                messages.send_array(self.connection, weights)
+                send_array(self.connection, weights)
+
+    def show(self, news: Epoch | Update) -> Any:
+        """Hand the user an epoch or a step, and take back the answer and the edited weights."""
+        with self.lock, suppress(EOFError, OSError):
+            if isinstance(news, Epoch):
+                self.call("epoch_ended", _without(news, "model"), weights=news.model.vector)
+            else:
+                self.call(
+                    "step_taken", _without(news, "model", "_fetch"), weights=news.model.vector
+                )
+            while (answer := self.connection.recv()) == "gradients" and isinstance(news, Update):
+                self.connection.send(news.gradients())
+            receive_array(self.connection, news.model.vector)
+            return answer
 
     def call_back(self, epoch: Epoch) -> None:
-        with self.lock, suppress(EOFError, OSError):
-            self.tell(messages.EpochEnded(_without(epoch, "model")), epoch.model.vector)
-            answer: Epoch = self.connection.recv()
-            messages.receive_array(self.connection, epoch.model.vector)
+        if answer := self.show(epoch):
             epoch.history.update(answer.history)
             epoch.stop_reason = answer.stop_reason
-
-    def show(self, update: Update) -> str | None:
-        """Returns a reason to stop if the caller has left its loop."""
-        with self.lock, suppress(EOFError, OSError):
-            taken = messages.StepTaken(update.number, update.epoch, update.loss)
-            self.tell(taken, update.model.vector)
-            while (answer := self.connection.recv()) == messages.GRADIENTS:
-                self.connection.send(update.gradients())
-            messages.receive_array(self.connection, update.model.vector)
-            return messages.STOP if answer == messages.STOP else None
-        return None
 
 
 class LocalPeers(MpiPeers):
@@ -101,7 +103,7 @@ class LocalPeers(MpiPeers):
             with super().progress_bar(total, unit, False) as hidden:
                 yield hidden
             return
-        self.caller.tell(messages.BarOpened(total, unit, done))
+        self.caller.call("open_bar", total, unit, done)
         bar = _FarBar(self.caller)
         try:
             yield bar
@@ -122,7 +124,7 @@ class _FarBar:
         self.postfix = text
 
     def report(self) -> None:
-        self.caller.tell(messages.BarMoved(self.steps, self.postfix))
+        self.caller.call("move_bar", self.steps, self.postfix)
         self.steps, self.reported = 0, time.monotonic()
 
 
@@ -136,7 +138,7 @@ class _FarStream(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        self.caller.tell(messages.Printed(bytes(data).decode(errors="replace"), self.to_stderr))
+        self.caller.call("print", bytes(data).decode(errors="replace"), self.to_stderr)
         return len(data)
 
 
@@ -146,7 +148,7 @@ class _FarLog(logging.Handler):
         self.caller = caller
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.caller.tell(messages.Announced(record.getMessage()))
+        self.caller.call("announce", record.getMessage())
 
 
 def main(caller_id: int, door: int, parcel: int) -> None:
@@ -167,12 +169,12 @@ def main(caller_id: int, door: int, parcel: int) -> None:
         _end_now()
     except BaseException as error:
         error = error.error if isinstance(error, Told) else error
-        caller.tell(Failure.of(error, rank, partial(dump_reply, classes=caller.classes)))
+        caller.call("fail", Failure.of(error, rank, partial(dump_reply, classes=caller.classes)))
         caller.connection.poll(None)  # stay, or the others could be the first to be found dead
         _end_now()
 
 
-def _train(work: messages.Work, peers: LocalPeers, caller: Caller) -> None:
+def _train(work: Work, peers: LocalPeers, caller: Caller) -> None:
     request, start = work.request, None
     if work.start is not None:
         start = Model(request.network, request.schema, request.resources.backend)
@@ -189,9 +191,8 @@ def _train(work: messages.Work, peers: LocalPeers, caller: Caller) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     if run and peers.rank == 0:
-        caller.tell(messages.Finished(_without(run, "model", "plan")), run.model.vector)
-    else:
-        caller.tell(messages.Finished(None))
+        caller.call("take_run", _without(run, "model", "plan"), weights=run.model.vector)
+    caller.call("let_go", peers.rank)
 
 
 def _shown(updates: Updates, peers: LocalPeers, caller: Caller) -> Run | None:
@@ -215,7 +216,7 @@ def _without(record: Any, *names: str) -> Any:
 
 def _relay_output(caller: Caller) -> None:
     def show(message: object, category: type[Warning], file: str, line: int, *_: object) -> None:
-        caller.tell(messages.Warned(message_of(message), category, file, line))
+        caller.call("warn", message_of(message), category, file, line)
 
     warnings.simplefilter("default")  # the caller's filters decide
     warnings.showwarning = show  # type: ignore[assignment]
@@ -235,7 +236,7 @@ def _outlive_nobody(caller_id: int) -> None:
         caller = psutil.Process(caller_id)
         while alive(caller):
             time.sleep(0.25)
-        time.sleep(messages.GRACE)
+        time.sleep(GRACE)
     _end_now()
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -69,7 +70,7 @@ def test_the_same_command_resumes_and_another_run_is_never_overwritten(cli, tabl
     Path("theirs").mkdir()
     whole.model.save("theirs/model.safetensors")
     before = contents("theirs")
-    assert "no checkpoint" in cli(f"{ADAM} --out theirs", status=2).err
+    assert "--overwrite" in cli(f"{ADAM} --out theirs", status=2).err
     assert contents("theirs") == before
 
 
@@ -229,3 +230,32 @@ def test_a_reader_that_leaves_is_no_fault(tmp_path):
         process.stdout.close()
         assert process.stderr.read() == ""
     assert process.returncode == 0
+
+
+def test_only_overwrite_replaces_other_files_or_another_run_and_never_an_input(cli, table):
+    line = "train t.csv --optimizer adam --epochs 1 --out r"
+    cli(line)
+    Path("r/history.csv").write_bytes(table.read_bytes())
+    assert "--overwrite" in cli(line, status=2).err
+    assert "an input" in cli("train r/history.csv --out r --overwrite", status=2).err
+    assert Path("r/history.csv").read_bytes() == table.read_bytes()
+    assert cli(f"{line} --overwrite --json").json["epochs_run"] == 0
+    assert "--overwrite" in cli(f"{line} --seed 1", status=2).err
+    assert cli(f"{line} --seed 1 --overwrite --json").json["epochs_run"] == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "t.csv --epochs 2 --optimizer scg --patience 0 --scale none --seed 4",
+        "t.csv --epochs 2 --lr 0.02 --clip 1 --class-weights balanced --test 0.1",
+        "--shape 6x6 --samples 12 --net segnet:2 --epochs 1 --augment flip,shift,crop:4x4",
+    ],
+)
+def test_the_recorded_command_repeats_the_run(cli, table, line):
+    cli(f"train {line} --out first")
+    command = re.search(r'"minnet (train [^"]*)"', Path("first/run.json").read_text())[1]
+    assert "--dtype float32" in command
+    cli(f"{command} --out second")
+    first, second = (Path(name, "model.safetensors").read_bytes() for name in ("first", "second"))
+    assert first == second

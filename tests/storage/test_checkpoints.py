@@ -448,3 +448,15 @@ def test_an_image_that_was_bad_from_the_start_can_be_removed(tmp_path, photos):
         train_on(photos, tmp_path / "run")
     victim.unlink()
     assert train_on(photos, tmp_path / "run").epochs == 4
+
+
+def test_a_folder_gives_its_newest_weights_whatever_the_dates(tmp_path):
+    first = quick(tmp_path, epochs=1).model
+    first.save(tmp_path)
+    later = quick(tmp_path, epochs=2).model
+    os.utime(tmp_path / FILE, (0, 0))
+    assert_same_bits(minnet.load(tmp_path), later)
+    other = quick(epochs=3).model
+    os.utime(other.save(tmp_path), (0, 0))
+    os.utime(tmp_path / FILE)
+    assert_same_bits(minnet.load(tmp_path), other)

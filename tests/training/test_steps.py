@@ -112,3 +112,12 @@ def test_the_best_epochs_copy_can_be_spilled_and_resumed(optimizer, tmp_path, mi
     assert "best weights" in run.plan.spilled_state
     assert run.best_epoch < 6
     assert bits(run) == bits(kept)
+
+
+@pytest.mark.parametrize("held_out", [{}, {"validation": 0.3}])
+def test_the_least_budget_covers_a_regressions_scores(held_out):
+    x = np.random.default_rng(0).normal(size=(600, 1))
+    options = {"loss": "huber", "optimizer": "sgd", "batch_size": 3, "epochs": 1, **held_out}
+    least = minnet.plan(minnet.feedforward(4), (x, x), **options).minimum
+    run = minnet.train(minnet.feedforward(4), (x, x), budget=least, **options)
+    assert run.scores["validation" if held_out else "training"]["rmse"] < 1
