@@ -61,7 +61,8 @@ def _with_gaps(raster: Raster, file: Any, how: Reading) -> Raster:
         raster.coverage, raster.mask_band = None, raster.mask_band and not raster.alpha
     if how.no_data is not None:
         numbers = [float(str(mark).replace(",", ".")) for mark in marks if mark not in (None, "")]
-        raster.no_data = tuple(possible([*numbers, *how.no_data], raster.dtype))
+        numbers += () if raster.indexed else how.no_data
+        raster.no_data = tuple(possible(numbers, raster.dtype))
     if raster.coverage:
         if raster.coverage.stored_size != raster.stored_size:
             raise DataError(f"{raster.coverage.path} has another size than its image. Remove it")

@@ -25,12 +25,15 @@ def classified_names(root: Path) -> list[str]:
     if len(loose) == len(names):
         tables = sorted(path for folder in (root, root.parent) for path in folder.glob("*.csv"))
         table = advice("labels", str(tables[0])) if len(tables) == 1 else advice("labels")
+        masks = phrase("use read_segmentation", "give --masks")
+        if any(root.glob("*.json")):  # shapes, as labelme and Roboflow leave them
+            masks = _reading_masks(root, root)
         raise DataError(
             f"{root} has images, but no subfolders of images. Put each class in a subfolder of "
             "its own, or give a table of their labels with "
             + table
             + "; for images with masks, "
-            + phrase("use read_segmentation", "give --masks")
+            + masks
         )
     if loose:
         warn(f"left out of {root}, as they are in no class's subfolder: {some(loose)}")
@@ -56,17 +59,17 @@ def _warn_of_masks(root: Path, inside: dict[str, list[str]]) -> bool:
     for images in others[:8]:
         for masks in suspects[:8]:
             if IMAGE_FOLDER.fullmatch(images) or names_pair_up(inside[images], inside[masks]):
-                first, second = str(root / images), str(root / masks)
-                command = phrase(
-                    f"read_segmentation({first!r}, {second!r})",
-                    f"{shlex.quote(first)} --masks {shlex.quote(second)}",
-                )
                 warn(
                     f"{images} and {masks} in {root} are read as classes. If {masks} holds the "
-                    "masks of the images, you meant " + command
+                    "masks of the images, you meant " + _reading_masks(root / images, root / masks)
                 )
                 return True
     return False
+
+
+def _reading_masks(images: Path, masks: Path) -> str:
+    shell = shlex.join([str(images), "--masks", str(masks)])
+    return phrase(f"read_segmentation({str(images)!r}, {str(masks)!r})", shell)
 
 
 def _warn_of_splits(root: Path, inside: dict[str, list[str]]) -> None:

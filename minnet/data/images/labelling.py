@@ -27,8 +27,6 @@ from minnet.data.windows import Size
 from minnet.errors import DataError, UsageError
 from minnet.notices import announce, some, warn
 
-PLAIN_OPTIONS = ("ignore", "palette", "threshold", "mask_suffix", "skip_unpaired")
-DECODER_OPTIONS = ("black_drawn", "keeps_no_data")
 TABLE_OPTIONS = ("colors", "names", "groups")  # remembered as lists of pairs, never as paths
 
 
@@ -83,9 +81,8 @@ class MaskOptions:
         """The reverse of `remembered`, from a data set's `details()`."""
         try:
             saved = dict(details.get("options", {}))
-            options: dict[str, Any] = {
-                name: saved[name] for name in PLAIN_OPTIONS + DECODER_OPTIONS if name in saved
-            }
+            plain = vars(MaskOptions()).keys() - TABLE_OPTIONS
+            options: dict[str, Any] = {name: saved[name] for name in plain if name in saved}
             options["literal"] = saved.get("literal", bool(saved) and "black_drawn" not in saved)
             options |= {name: dict(saved[name]) for name in TABLE_OPTIONS if saved.get(name)}
         except (TypeError, ValueError) as error:
@@ -141,7 +138,7 @@ def find_classes(
         palette_colors=options.palette == "colors" or options.colors is not None,
         threshold=options.threshold,
         black_drawn=bool(options.black_drawn),
-        shape_names=table if shapes else {},
+        shape_names=(table or {}) if shapes else {},
         keeps_no_data=options.keeps_no_data or options.ignore is False,
     )
     census = Census(decoder, masks, images, size)

@@ -40,7 +40,8 @@ class Legend:
         """Apply the user's `ignore` and `groups`, and list the classes."""
         grouped = self._group_codes(groups or {})
         if marks := [f"{mark:g}" for mark in sorted(self.census.marks)]:
-            self.notes.append(f"{some(marks)} ignored, which the files declare as no data")
+            declared = f"{some(marks)} is declared as no data ("
+            self.notes.append(declared + advice("ignore", False) + " would make it a class)")
         if ignore is None:
             self._guess_void(grouped)
         else:

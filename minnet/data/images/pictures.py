@@ -1,6 +1,7 @@
 """The formats that are decoded whole, by Pillow: PNG, JPEG, BMP, GIF, WebP and PNM."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,14 @@ import numpy as np
 
 from minnet.data.dataset import Array
 from minnet.data.images.files import FORMATS_TEXT, PathLike
-from minnet.data.images.raster import ORIENTATION_TAG, PIXEL_LIMIT, Raster, check_pixels, reading
+from minnet.data.images.raster import (
+    ORIENTATION_TAG,
+    PIXEL_LIMIT,
+    ArrayRaster,
+    Raster,
+    check_pixels,
+    reading,
+)
 from minnet.data.windows import Size
 from minnet.errors import DataError
 
@@ -36,6 +44,8 @@ class Picture(Raster):
         with self._opened() as image:
             self._whole = image.format == "TIFF" or _ends_properly(image)  # tifffile checks those
             self._describe(image)
+            if self.lossy and not self._whole:
+                self.coverage = _appended_mask(path, image)
             if eager:
                 self._decoded = self._decode(image)
 
@@ -127,6 +137,17 @@ def _ends_properly(image: Any) -> bool:
     if image.format in LENGTH_AT:
         return 0 < int.from_bytes(_bytes_at(image, LENGTH_AT[image.format], 4), "little") <= length
     return _bytes_at(image, max(length - 8, 0), 8).endswith(END_MARKERS.get(image.format, ()))
+
+
+def _appended_mask(path: PathLike, image: Any) -> Raster | None:
+    """GDAL follows a JPEG with a compressed bit for each pixel, and then the JPEG's length."""
+    length, pixels = image.fp.seek(0, os.SEEK_END), image.height * image.width
+    end = int.from_bytes(_bytes_at(image, length - 4, 4), "little")
+    if not 2 < end < length or _bytes_at(image, end - 2, 3) != END_MARKERS["JPEG"] + b"x":
+        return None
+    packed = zlib.decompressobj().decompress(_bytes_at(image, end, length), pixels // 8 + 1)
+    bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")
+    return ArrayRaster(path, bits[:pixels].reshape(image.height, image.width, 1))
 
 
 def _is_deep(image: Any) -> bool:

@@ -35,6 +35,7 @@ class Raster(ABC):
     alpha = False  # a further band says how opaque each pixel is
     orientation = UPRIGHT
     palette: Array | None = None  # (entries, 3) colours, where the pixels are read as indices
+    indexed = False  # the stored values are indices, and the pixels their colours
     lossy = tiff = False
     animated = False  # the file has further frames, which are not read
     cut = False  # the file has 16 bits a channel, and its decoder gives 8

@@ -77,7 +77,7 @@ class Survey:
         self.counts["clear"] += raster.mask_band and raster.alpha
         masked = raster.coverage or (raster.mask_band and not raster.alpha)
         self.counts["gaps"] += bool(raster.no_data or masked)
-        self.marks.update(raster.no_data)
+        self.marks.update(() if raster.indexed else raster.no_data)
         self.transparent += [index] * raster.alpha
         self.gapped += [index] * raster.has_gaps
         self.large += [index] * (not raster.tiff and raster.size.pixels > LARGE)
@@ -103,9 +103,9 @@ class Survey:
             candidates += ["white", "black", "grey"]
             background = min(candidates, key=lambda name: sum(_is_lost(x, name) for x in looks))
 
-        # A no-data value holds for the whole set, unless files without it may use it as a shade.
+        # A no-data value holds for later data too, unless some files may use it as a shade.
         everywhere = self.sizes.total()
-        marks = [m for m, n in self.marks.items() if n == everywhere or m not in (0, 255)]
+        marks = [m for m, n in self.marks.items() if n == everywhere or not -999 < m < 2**16]
         marks = list(dict.fromkeys([*(options.no_data or ()), *marks]))
         clear_is_gap = channels in (1, 3) and not bands and background != "none"
         no_data = None if options.no_data is None else () if options.former else tuple(marks)
@@ -228,7 +228,7 @@ class Survey:
         """The parts of the files that are not read."""
         target, losses = self.pixels, list[str]()
         if target.gaps:
-            marks = some([f"{mark:g}" for mark in self.marks]) or "their mask or alpha"
+            marks = some([f"{mark:g}" for mark in self.marks]) or "the files"
             losses.append(f"no data, marked by {marks}, left out; see " + advice("no_data"))
         if self.transparent and target.channels in (1, 3) and not self.counts["clear"]:
             done = "dropped" if target.background == "none" else f"laid on {target.background}"

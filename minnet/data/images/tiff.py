@@ -119,7 +119,7 @@ class TiffPage(Raster):
             if labels and not for_display:
                 self.palette = colors
             elif not for_display:
-                self._colors, self.bands, self.dtype = colors, 3, colors.dtype
+                self._colors, self.bands, self.dtype, self.indexed = colors, 3, colors.dtype, True
 
     def stored(self, rows: slice, columns: slice) -> Array:
         height, width = self._segment

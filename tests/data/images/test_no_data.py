@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pytest
 import tifffile
+from support import extra
 
 from minnet.data import fit_schema
 from minnet.data.images import read_like, read_photos, read_segmentation
@@ -108,3 +109,21 @@ def test_an_older_model_still_gets_the_values_that_it_was_trained_on(read, tmp_p
     like = read(HALVES, tiff={"photometric": "miniswhite"}).details()
     del like["edition"]
     np.testing.assert_array_equal(read_photos(tmp_path / "x", like)[0][0][:, :, 0], 255 - HALVES)
+
+
+def test_one_files_no_data_value_stays_a_shade_in_the_others(read, tmp_path):
+    like = read(HALVES).details()
+    tifffile.imwrite(tmp_path / "x/b.tif", HALVES, extratags=[(42113, "s", 0, "1")])
+    gaps = [np.isnan(x[:, :, 0]) for x, _ in read_photos(tmp_path / "x", like)]
+    np.testing.assert_array_equal(gaps, [0 * HALVES, HALVES])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_gdals_mask_after_a_jpeg_marks_no_data(tmp_path):
+    valid = ~COLLAR[:, :7] | HALVES[:, 1:].astype(bool)
+    options = {"driver": "JPEG", "height": 6, "width": 7, "count": 1, "dtype": "uint8"}
+    with extra("rasterio").open(tmp_path / "a.jpg", "w", **options) as file:
+        file.write(HALVES[None, :, :7])
+        file.write_mask(valid)
+    x, _ = read_photos(tmp_path / "a.jpg", {"input_shape": [6, 7, 1]})[0]
+    np.testing.assert_array_equal(np.isnan(x[:, :, 0]), ~valid)
