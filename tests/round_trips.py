@@ -22,6 +22,7 @@ import tifffile
 from PIL import Image
 
 from minnet.data.images import read_like, read_segmentation, write_mask
+from minnet.data.images.pairing import pair_files
 from minnet.errors import DataError
 
 UTM_KEYS = (34735, "H", 16, (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, 32633))
@@ -306,6 +307,26 @@ class Case:
             )
             np.testing.assert_array_equal(valid == 0, gaps)
 
+    def check_pairing(self):
+        """Files in a random naming scheme pair up, and one that is removed is missed."""
+        numbers = self.random.choice(120, self.pick("files", 1, 2, 5, 30), replace=False)
+        key = self.pick("key", "{}", "{:04}", "tile_{}_3", "site {}/img-{}", "p{}_jpg.rf.9f3a{}c")
+        image = self.pick("images", "{}.jpg", "{}.png", "{}_sat.tif", "{}_leftImg8bit.png")
+        mask = self.pick("masks", "{}.png", "{}_mask.png", "{}-gt.tif", "{}_gtFine_labelIds.png")
+        shared = self.pick("shared", False, len(mask) > 6 or image == "{}.jpg")
+        folders = self.folder / "x", self.folder / ("x" if shared else "y")
+        keys = [key.format(number, number) for number in numbers]
+        expected = [(folders[0] / image.format(k), folders[1] / mask.format(k)) for k in keys]
+        for path in np.ravel(expected):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        pairs = pair_files(*folders, None, False)
+        assert set(zip(pairs.images, pairs.masks, strict=True)) == set(expected)
+        if len(keys) > 2:
+            expected.pop()[self.pick("removed", 0, 1)].unlink()
+            pairs = pair_files(*folders, None, True)
+            assert set(zip(pairs.images, pairs.masks, strict=True)) == set(expected)
+
 
 def run_lengths(pixels):
     """Of 0 and 1 in turn, row by row."""
@@ -334,6 +355,7 @@ def check(seed, gdal=False):
         case = Case(seed, Path(folder), gdal)
         try:
             case.check()
+            case.check_pairing()
         except Exception as error:
             error.add_note(f"{case.size} {case.said}")
             raise

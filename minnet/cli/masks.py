@@ -94,8 +94,8 @@ def write_masks(
         sidecars += [
             file for name in names.values() for file in photo.position.beside(folder / name)
         ]
-    outputs = [*(path for paths in targets for path in paths.values()), *sidecars]
-    check_outputs(outputs, photos.paths, overwrite)
+    outputs = [Path(path) for paths in targets for path in paths.values()]
+    check_outputs(outputs + sidecars, photos.paths, overwrite)
     try:
         with tempfile.SpooledTemporaryFile(SPOOLED_BYTES, dir=str(folder)) as spool:
             collector = _Collector(model, catalog, spool, zip(files, targets, strict=True))

@@ -47,19 +47,19 @@ def _with_gaps(raster: Raster, file: Any, how: Reading) -> Raster:
     """Settle what marks no data, from the open TIFF `file` and from the files beside the image."""
     marks = [file.pages.first.tags.valueof(NO_DATA_TAG)] if file else []
     if how.former:  # heeded only the tag, and not for unsigned pixels
-        marks = marks if raster.dtype.kind in "if" else []
+        marks, raster.coverage = marks * (raster.dtype.kind in "if"), None
     else:
         marks = declared_no_data(raster.path) or marks
         if os.path.isfile(beside := f"{raster.path}.msk") and raster.coverage is None:
             raster.coverage = open_image(beside)
-        clear = getattr(raster, "clear", None)
-        if (raster.alpha or clear is not None or raster.orientation != UPRIGHT) and raster.position:
-            raster.orientation = UPRIGHT  # map programs turn nothing
-            raster.mask_band |= raster.alpha and how.clear_is_gap
-            marks += [clear] if isinstance(clear, int) and raster.bits == 16 else []
-    if how.no_data is None or how.former:
-        raster.coverage, raster.mask_band = None, raster.mask_band and not raster.alpha
-    if how.no_data is not None:
+        unusual = raster.alpha or raster.clear is not None or raster.orientation != UPRIGHT
+        if unusual and raster.position:  # in a map nothing is turned, and nothing shows through
+            raster.orientation = UPRIGHT
+            raster.mask_band |= raster.alpha and how.clear_is_gap and how.no_data is not None
+            marks += [raster.clear] * (isinstance(raster.clear, int) and not raster.alpha)
+    if how.no_data is None:
+        raster.coverage = None
+    else:
         numbers = [float(str(mark).replace(",", ".")) for mark in marks if mark not in (None, "")]
         numbers += () if raster.indexed else how.no_data
         raster.no_data = tuple(possible(numbers, raster.dtype))

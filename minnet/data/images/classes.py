@@ -28,7 +28,7 @@ class LabelledPhotos(Photos):
         self._labels.flags.writeable = False
         first, count = self._distinct[0], len(self._distinct)
         many = isinstance(first, int) and count > max(MOST_NUMBERED, len(self) / 4)
-        self.target_names = tuple(column) if isinstance(first, tuple) else None
+        self.target_names = tuple(map(str, column)) if isinstance(first, tuple) else None
         values = many or isinstance(first, float | tuple)
         self._set_task("regression" if values else "classification")
 

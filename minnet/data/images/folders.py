@@ -25,7 +25,7 @@ def classified_names(root: Path) -> list[str]:
     if len(loose) == len(names):
         tables = sorted(path for folder in (root, root.parent) for path in folder.glob("*.csv"))
         table = advice("labels", str(tables[0])) if len(tables) == 1 else advice("labels")
-        masks = phrase("use read_segmentation", "give --masks")
+        masks: str = phrase("use read_segmentation", "give --masks")
         if any(root.glob("*.json")):  # shapes, as labelme and Roboflow leave them
             masks = _reading_masks(root, root)
         raise DataError(

@@ -23,7 +23,7 @@ from minnet.notices import announce, counted, some
 # A name may be cut on either side of a separator, and between a letter and a digit.
 CUTS = re.compile(r"(?=[-_. ])|(?<=[-_. ])|(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)")
 MASK_WORDS = re.compile(r"mask|label|seg|anno|truth|gt|^[-_. ][lpm]$", re.IGNORECASE)
-NOTES = re.compile(r"(^|/)(readme[^/]*|classes\.txt|labels\.txt)$", re.IGNORECASE)
+NOTES = re.compile(r"(^|/)(readme[^/]*|classes\.txt|labels\.txt|notes\.json)$", re.IGNORECASE)
 SAMPLED_NAMES = 200  # the naming scheme is worked out from about this many
 TRIED_AFFIXES = 24  # of the images' names
 ANY_NUMBER = "<n>"  # in an affix, as in the Label_<n>_ of MATLAB's Image Labeler
@@ -67,6 +67,10 @@ class Pairs:
     listed: dict[str, tuple[Annotations, str]] = field(default_factory=dict)
 
 
+class _NoMasksError(DataError):
+    """None of a folder's pictures is named as a mask."""
+
+
 def pair_files(images: Path, masks: Path, suffix: str | None, skip_unpaired: bool) -> Pairs:
     """Pair the files of two folders, or of one that holds both. Two files are a pair already.
 
@@ -79,7 +83,7 @@ def pair_files(images: Path, masks: Path, suffix: str | None, skip_unpaired: boo
                 images, find_images(images), masks.parent, [masks.name], skip_unpaired
             )
         if os.path.isfile(images):
-            return Pairs(*(Paths(file.parent, [file.name]) for file in (images, masks)))
+            return Pairs(Paths(images.parent, [images.name]), Paths(masks.parent, [masks.name]))
     found = [name for name in find_images(masks, images, masks=True) if not NOTES.search(name)]
     pictures = [name for name in found if not name.lower().endswith(ANNOTATION_EXTENSIONS)]
     image_names = pictures if shared and pictures else find_images(images, skip=masks)
@@ -112,7 +116,8 @@ def pair_files(images: Path, masks: Path, suffix: str | None, skip_unpaired: boo
     for names in others.values():
         if names and names_pair_up(image_names, names):
             return pair(names, False)
-    if lists := others[".json"] + others[".xml"]:
+    lists = others[".json"] + others[".xml"]
+    if lists and isinstance(problem, _NoMasksError | None):
         return _pair_listed(images, image_names, masks, lists, skip_unpaired)
     if problem:
         raise problem
@@ -181,27 +186,28 @@ def _find_affixes(
         common, key=lambda one: (-common[one], str(one)[4:5].isalnum(), len(str(one)))
     )
     cuts = [(name, *cut) for name in sample for cut in _cuts(name, numbered=True)]
-    best, explained = Affix(), list[tuple[str, Affix, str]]()
+    most, best, explained = (0, 0), (Affix(), Affix()), list[tuple[str, Affix, str]]()
     for image in plainest[:TRIED_AFFIXES]:
         keys, least = set(map(image.key, images)), image.mask_likeness + 1 if mixed else 0
         found = [cut for cut in cuts if cut[2] in keys and cut[1].mask_likeness >= least]
-        if len({name for name, _, _ in found}) > len({name for name, _, _ in explained}):
-            best, explained = image, found
-    ways: dict[Affix, set[str]] = {}  # the keys that each affix of the masks pairs
-    for _, mask, key in explained:
-        ways.setdefault(mask, set()).add(key)
-    mask = max(ways, key=lambda one: (len(ways[one]), ANY_NUMBER not in str(one)), default=Affix())
-    paired = {name for name, one, _ in explained if one == mask}
-    rest = Counter(one for name, one, key in explained if name not in paired and key in ways[mask])
+        served = Counter(mask for mask, _ in dict.fromkeys(cut[1:] for cut in found))
+        for mask, count in served.most_common(1):  # of equals, the first and so the plainest
+            if (score := (count, len({name for name, _, _ in found}))) > most:
+                most, best, explained = score, (image, mask), found
+        if most[0] == len(sample):
+            break
+    paired = {name: key for name, one, key in explained if one == best[1]}
+    served_keys = set(paired.values())
+    rest = Counter(one for name, one, key in explained if name not in paired and key in served_keys)
     kinds = [one for one in rest if 2 * rest[one] > len(paired) and ANY_NUMBER not in str(one)]
     if kinds:
-        kinds = sorted([mask, *kinds], key=str)
+        kinds = sorted([best[1], *kinds], key=str)
         likely = max(kinds, key=lambda one: ("label" in str(one).lower(), one.mask_likeness))
         raise DataError(
             f"{folder} has {len(kinds)} kinds of mask for each image: {some(kinds)}. Say which to "
             "read, as in " + advice("mask_suffix", likely.suffix)
         )
-    return best, mask
+    return best
 
 
 def _spread(names: list[str]) -> list[str]:
@@ -235,7 +241,7 @@ def _separate(
     masks = [name for name in masks if mask.key(name) is not None]
     images = sorted({*names} - {*masks})
     if not (images and masks):
-        raise DataError(
+        raise _NoMasksError(
             f"cannot tell the masks from the images in {folder} ({some(names)}). Name them "
             "as in a.png and a_mask.png, or say how the masks' names end: "
             + advice("mask_suffix", "_L")

@@ -61,7 +61,6 @@ class Picture(Raster):
             self.stored_size = Size(height=image.tag_v2[257], width=image.tag_v2[256])
             self.stored_size, self.orientation = self.size, Raster.orientation
         grey = image.mode.startswith(("1", "L", "I", "F")) and image.mode != "LAB"
-        self.clear = image.info.get("transparency")  # the value that is transparent, if one is
         self.alpha = image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
         self.dtype = np.dtype(np.uint8)
         if image.mode.startswith(("I", "F")):
@@ -125,6 +124,7 @@ class Picture(Raster):
                 ) from error
             if self._page:
                 image.seek(self._page)
+            self.clear = image.info.get("transparency")
             if self._labels:
                 image.info.pop("transparency", None)
             check_pixels(self.path, Size(image.height, image.width))

@@ -39,6 +39,7 @@ class Raster(ABC):
     lossy = tiff = False
     animated = False  # the file has further frames, which are not read
     cut = False  # the file has 16 bits a channel, and its decoder gives 8
+    clear: Any = None  # the one value that is transparent, if a PNG has such
     place_tags: tuple[Tag, ...] = ()
     doubted = False  # it is a mask that declares 0 as no data, which is not heeded
     # The three ways to mark where there is no data, beside NaN:
@@ -109,7 +110,9 @@ class Raster(ABC):
     def _missing(self, stored: Array, rows: slice, columns: slice) -> Array:
         values = stored[:, :, :-1] if self.alpha or self.mask_band else stored
         floats = values.dtype.kind == "f"
-        missing = ~(np.abs(values) < np.float32(VAST)) if floats else np.zeros(values.shape, bool)
+        missing: Any = np.zeros(values.shape, bool)
+        if floats:
+            missing = ~(np.abs(values) < np.float32(VAST))
         for mark in self.no_data:
             # A huge mark is often written with six digits only.
             rough = floats and abs(mark) > 1e9
@@ -120,7 +123,7 @@ class Raster(ABC):
             missing |= stored[:, :, -1:] == 0
         if self.coverage:
             missing |= ~self.coverage.stored(rows, columns).any(axis=2, keepdims=True)
-        return missing
+        return np.asarray(missing)
 
     @abstractmethod
     def stored(self, rows: slice, columns: slice) -> Array:

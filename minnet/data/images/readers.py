@@ -141,7 +141,8 @@ def as_recorded(data: Dataset, details: Mapping[str, Any]) -> Dataset:
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A reader's arguments, without those that were left to it."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    given["images"] = absolute(given.pop("folder", None) or given.get("images"))
+    given.pop("folder", None)
+    given["images"] = absolute(arguments["folder" if "folder" in arguments else "images"])
     return given | {name: absolute(given[name]) for name in ("masks", "labels") if name in given}
 
 

@@ -48,7 +48,7 @@ class Survey:
         self.images_in: list[int] = []  # for each file
         self.held_bytes = 0  # of the most demanding image
         self.lengths = ""  # a running digest of the files' lengths
-        names, sizes, places = [], [], dict[int, Pages]()
+        names, sizes, places = list[str](), list[Size](), dict[int, Pages]()
         for position, file in enumerate(scanning(files)):
             images, spare = list_images(file, self.pages)
             lengths = f"{self.lengths}{os.path.getsize(file)}"

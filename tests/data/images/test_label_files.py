@@ -187,3 +187,16 @@ def test_columns_of_0_and_1_are_classes_or_yes_no_labels(save, tmp_path):
     table.write_text("oak,elm,ash,filename\n1,0,0,0.png\n0,0,1,1.png\n0,1,0,2.png\n")
     again = read_like(data.details(), table.parent, labels=table)
     np.testing.assert_array_equal([y for _, y in again], [*expected[:2], [0, 1, 0]])
+
+
+def test_roboflows_masks_pair_up_and_an_orphan_is_not_blamed_on_other_files(save, noise, tmp_path):
+    stems = [f"{key}_jpg.rf.{noise(16).tobytes().hex()}" for key in ("a", "a", "b-2")]
+    for stem in stems:
+        save(f"{stem}.jpg", noise(*BOX.shape, 3))
+        save(f"{stem}_mask.png", BOX * 1)
+    (tmp_path / "info.json").write_text("{}")
+    data = read_segmentation(tmp_path, tmp_path)
+    assert [path.stem for path in data.mask_paths] == [f"{stem}_mask" for stem in sorted(stems)]
+    data.mask_paths[0].unlink()
+    with pytest.raises(DataError, match=r"no mask in \S+ for a_jpg"):
+        read_segmentation(tmp_path, tmp_path)

@@ -118,12 +118,20 @@ def test_one_files_no_data_value_stays_a_shade_in_the_others(read, tmp_path):
     np.testing.assert_array_equal(gaps, [0 * HALVES, HALVES])
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_gdals_mask_after_a_jpeg_marks_no_data(tmp_path):
     valid = ~COLLAR[:, :7] | HALVES[:, 1:].astype(bool)
     options = {"driver": "JPEG", "height": 6, "width": 7, "count": 1, "dtype": "uint8"}
-    with extra("rasterio").open(tmp_path / "a.jpg", "w", **options) as file:
+    rasterio = extra("rasterio")
+    options["transform"] = rasterio.Affine.scale(2, -2)
+    with rasterio.open(tmp_path / "a.jpg", "w", **options) as file:
         file.write(HALVES[None, :, :7])
         file.write_mask(valid)
     x, _ = read_photos(tmp_path / "a.jpg", {"input_shape": [6, 7, 1]})[0]
     np.testing.assert_array_equal(np.isnan(x[:, :, 0]), ~valid)
+
+
+def test_a_png_map_declares_no_data_by_its_transparent_value(pairs):
+    images, masks = pairs(np.where(COLLAR, np.uint8(15), HALVES), transparency=15)
+    assert read_segmentation(images, masks).classes == [0, 1, 15]
+    (masks / "0.pgw").write_text("2\n0\n0\n-2\n1\n1\n")
+    np.testing.assert_array_equal(read_segmentation(images, masks)[0][1] < 0, COLLAR)
