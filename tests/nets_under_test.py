@@ -8,12 +8,14 @@ from oracle import assert_close, channels_first, torch_gradients, torch_twin
 import minnet
 from minnet.backend import get_backend
 from minnet.layers import (
+    GELU,
     BatchNorm,
     Conv2d,
     Dense,
     Dropout,
     Flatten,
     GlobalAvgPool,
+    LayerNorm,
     MaxPool,
     MaxUnpool,
     ReLU,
@@ -32,6 +34,8 @@ EXAMPLES = {
     Conv2d: [[Conv2d(8)], [Conv2d(3, 1, bias=False)], [Conv2d(4, 4, 2)], [Conv2d(9, 7)]],
     BatchNorm: [[BatchNorm()]],
     ReLU: [[ReLU()], [Tanh(), ReLU()]],
+    LayerNorm: [[LayerNorm()]],
+    GELU: [[GELU()], [GELU(approximate=True)]],
     Tanh: [[Tanh()]],
     Sigmoid: [[Sigmoid()]],
     Dropout: [[Dropout(0.3)]],

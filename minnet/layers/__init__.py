@@ -4,15 +4,16 @@ Arrays have samples first and channels last. A name with a `d` is the loss's gra
 to the one without.
 """
 
-from minnet.layers.activations import Dropout, ReLU, Sigmoid, Tanh
+from minnet.layers.activations import GELU, Dropout, ReLU, Sigmoid, Tanh
 from minnet.layers.base import Layer, Parameter, Typed
 from minnet.layers.branches import Residual, Skip
 from minnet.layers.convolution import Conv2d
 from minnet.layers.dense import Dense, Flatten
-from minnet.layers.normalisation import BatchNorm
+from minnet.layers.normalisation import BatchNorm, LayerNorm
 from minnet.layers.pooling import GlobalAvgPool, MaxPool, MaxUnpool, Upsample
 
 __all__ = [
+    "GELU",
     "BatchNorm",
     "Conv2d",
     "Dense",
@@ -20,6 +21,7 @@ __all__ = [
     "Flatten",
     "GlobalAvgPool",
     "Layer",
+    "LayerNorm",
     "MaxPool",
     "MaxUnpool",
     "Parameter",

@@ -4,7 +4,11 @@ Where it can be, a derivative is written in terms of the output y, so that x nee
 """
 
 from dataclasses import dataclass
+from functools import cache
+from math import erfc, exp, pi, sqrt
 from numbers import Real
+
+import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
@@ -67,6 +71,96 @@ def sigmoid(xp: Backend, x: Array, out: Array) -> None:
     xp.exp(out, out=out)
     xp.add(out, 1, out=out)
     xp.reciprocal(out, out=out)
+
+
+@dataclass(frozen=True)
+class GELU(Layer):
+    """y = x Φ(x), where Φ is the normal distribution function.
+
+    With `approximate`, Φ(x) = (1 + tanh(a x + b x³)) / 2, which is quicker, and what GPT-2 uses.
+    Hendrycks and Gimpel, "Gaussian Error Linear Units" (arXiv:1606.08415).
+    """
+
+    approximate: bool = False
+    reach, cheap, gain = 0, True, 2
+    A, B = sqrt(2 / pi), 0.044715 * sqrt(2 / pi)
+
+    def scratch(self, shape: Shape) -> Arrays:
+        return {"spare": shape, "slope": shape}
+
+    def forward(self, xp: Backend, x: Array, y: Array, spare: Array) -> None:
+        self._distribution(xp, x, spare, out=y)
+        xp.multiply(y, x, out=y)
+
+    def backward(
+        self, xp: Backend, x: Array, dy: Array, dx: Array, spare: Array, slope: Array
+    ) -> None:
+        """dx = dy (Φ + x Φ')."""
+        self._distribution(xp, x, spare, out=dx)
+        if self.approximate:  # Φ' = Φ (1 - Φ) (2 a + 6 b x²)
+            xp.square(x, out=spare)
+            _polynomial(xp, (6 * self.B, 2 * self.A), spare, out=spare)
+            xp.subtract(1, dx, out=slope)
+            xp.multiply(slope, dx, out=slope)
+            xp.multiply(slope, spare, out=slope)
+        else:
+            _bell(xp, x, out=slope)
+            xp.divide(slope, sqrt(2 * pi), out=slope)
+        xp.multiply(slope, x, out=slope)
+        xp.add(dx, slope, out=dx)
+        xp.multiply(dx, dy, out=dx)
+
+    def _distribution(self, xp: Backend, x: Array, spare: Array, out: Array) -> None:
+        if not self.approximate:
+            _normal_distribution(xp, x, spare, out)
+            return
+        xp.square(x, out=out)
+        _polynomial(xp, (self.B, self.A), out, out=out)
+        xp.multiply(out, x, out=out)
+        xp.tanh(out, out=out)
+        _polynomial(xp, (0.5, 0.5), out, out=out)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.approximate, bool):
+            raise UsageError(f"GELU: approximate must be True or False, not {self.approximate!r}")
+
+
+def _normal_distribution(xp: Backend, x: Array, spare: Array, out: Array) -> None:
+    """Φ(x), with no erf: Φ(-|x|) is exp(-x²/2) times a smooth function of t = 8 / (|x| + 4) - 1."""
+    xp.absolute(x, out=spare)
+    xp.add(spare, 4, out=spare)
+    xp.divide(8, spare, out=spare)
+    xp.subtract(spare, 1, out=spare)
+    _polynomial(xp, _tail_coefficients(degree=22 if x.itemsize == 8 else 9), spare, out=out)
+    _bell(xp, x, out=spare)
+    xp.multiply(out, spare, out=out)
+    xp.subtract(0.5, out, out=out)  # Φ(x) = 1/2 + sign(x) (1/2 - Φ(-|x|))
+    xp.sign(x, out=spare)
+    xp.multiply(out, spare, out=out)
+    xp.add(out, 0.5, out=out)
+
+
+@cache
+def _tail_coefficients(degree: int) -> tuple[float, ...]:
+    """That function as a polynomial, fitted up to |x| = 12. Past that, the tail is below 1e-32."""
+    x = 8 / (np.polynomial.chebyshev.chebpts2(degree + 1) * 0.75 + 1.25) - 4
+    values = [erfc(one / sqrt(2)) / 2 * exp(one**2 / 2) for one in x]
+    return tuple(np.linalg.solve(np.vander(8 / (x + 4) - 1), values).tolist())
+
+
+def _bell(xp: Backend, x: Array, out: Array) -> None:
+    xp.square(x, out=out)
+    xp.multiply(out, -0.5, out=out)
+    xp.exp(out, out=out)
+
+
+def _polynomial(xp: Backend, coefficients: tuple[float, ...], x: Array, out: Array) -> None:
+    """By Horner's rule, from the highest power down. If it is a line, `out` may be x."""
+    xp.multiply(x, coefficients[0], out=out)
+    for coefficient in coefficients[1:-1]:
+        xp.add(out, coefficient, out=out)
+        xp.multiply(out, x, out=out)
+    xp.add(out, coefficients[-1], out=out)
 
 
 @dataclass(frozen=True)

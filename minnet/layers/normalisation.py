@@ -144,9 +144,96 @@ class BatchNorm(Layer):
         xp.divide(dx, deviation, out=dx)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.eps, float) or not 0 < self.eps < 1:
-            raise UsageError(f"BatchNorm: eps must lie between 0 and 1, not {self.eps!r}")
-        object.__setattr__(self, "eps", float(self.eps))
+        check_eps(self, self.eps)
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    """Normalises each token, pixel or row over its own channels, so samples never meet.
+
+        normal = (x - mean) / deviation,   where deviation = sqrt(variance + eps)
+        y = weight normal + bias
+
+    Ba, Kiros and Hinton, "Layer Normalization" (arXiv:1607.06450).
+    """
+
+    eps: float = 1e-5
+    reach, cheap, gain = 0, True, 1 / 3
+
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        return {"weight": Parameter(shape[-1:], mean=1.0), "bias": Parameter(shape[-1:])}
+
+    def scratch(self, shape: Shape) -> Arrays:
+        each = (*shape[:-1], 1)
+        return {"normal": shape, "terms": shape, "deviation": each, "mean": each}
+
+    def forward(
+        self,
+        xp: Backend,
+        x: Array,
+        weight: Array,
+        bias: Array,
+        y: Array,
+        terms: Array,
+        deviation: Array,
+    ) -> None:
+        self._standardise(xp, x, terms, deviation, out=y)
+        xp.multiply(y, weight, out=y)
+        xp.add(y, bias, out=y)
+
+    def backward(
+        self,
+        xp: Backend,
+        x: Array,
+        weight: Array,
+        dy: Array,
+        normal: Array,
+        terms: Array,
+        deviation: Array,
+        mean: Array,
+        dweight: Array = None,
+        dbias: Array = None,
+        dx: Array = None,
+    ) -> None:
+        """With d = dy weight, dx = (d - mean(d) - normal mean(d normal)) / deviation."""
+        self._standardise(xp, x, terms, deviation, out=normal)
+        xp.multiply(dy, normal, out=terms)
+        if dweight is not None:
+            xp.sum(as_rows(terms), axis=0, out=dweight)
+            xp.sum(as_rows(dy), axis=0, out=dbias)
+        if dx is not None:
+            xp.multiply(terms, weight, out=terms)
+            _channel_mean(xp, terms, out=mean)
+            xp.multiply(normal, mean, out=normal)
+            xp.multiply(dy, weight, out=dx)
+            _channel_mean(xp, dx, out=mean)
+            xp.subtract(dx, normal, out=dx)
+            _normalise(xp, dx, mean, deviation, out=dx)
+
+    def _standardise(
+        self, xp: Backend, x: Array, squares: Array, deviation: Array, out: Array
+    ) -> None:
+        _channel_mean(xp, x, out=deviation)
+        xp.subtract(x, deviation, out=out)
+        xp.square(out, out=squares)
+        _channel_mean(xp, squares, out=deviation)
+        xp.add(deviation, self.eps, out=deviation)
+        xp.sqrt(deviation, out=deviation)
+        xp.divide(out, deviation, out=out)
+
+    def __post_init__(self) -> None:
+        check_eps(self, self.eps)
+
+
+def check_eps(layer: Layer, eps: object) -> None:
+    if not isinstance(eps, float) or not 0 < eps < 1:
+        raise UsageError(f"{type(layer).__name__}: eps must lie between 0 and 1, not {eps!r}")
+    object.__setattr__(layer, "eps", float(eps))
+
+
+def _channel_mean(xp: Backend, x: Array, out: Array) -> None:
+    xp.sum(x, axis=-1, out=out[..., 0])
+    xp.divide(out, x.shape[-1], out=out)
 
 
 def _normalise(xp: Backend, x: Array, mean: Array, deviation: Array, out: Array) -> None:
