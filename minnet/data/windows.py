@@ -57,6 +57,7 @@ class OpenImage:
     size: Size
     pixels: Callable[[slice, slice], NDArray[Any]]  # (rows, columns, channels)
     target: Callable[[slice, slice], Any]  # that window of a mask or image; any other whole
+    blank: float = 0  # stands for pixels beyond the edges
 
     @staticmethod
     def of(image: NDArray[Any], target: Any) -> "OpenImage":

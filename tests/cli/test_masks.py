@@ -75,6 +75,11 @@ def test_files_arrays_and_onnx_agree_where_there_is_data(size, lines):
     np.testing.assert_allclose(exported[~blank], shares[~blank], atol=1e-3)
 
 
+def test_8_bit_arrays_are_refused_by_a_model_of_16_bit_maps(lines):
+    with pytest.raises(minnet.MinnetError, match="bits"):
+        fit().predict((lines >> 4).astype("u1"))
+
+
 def test_probability_maps_have_a_named_band_for_each_class(cli, lines):
     model = fit()
     assert "probability map" in cli("predict m.safetensors x -o out --probabilities --overlays").out

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minnet.advice import advice
 from minnet.data.dataset import IGNORED, Array, Dataset
 from minnet.data.images.catalog import possible
 from minnet.data.images.labelling import MaskOptions, known_codes
@@ -17,6 +18,7 @@ from minnet.data.images.raster import ArrayRaster, Raster
 from minnet.data.images.segmentation import Segmentation
 from minnet.data.subset import Middles
 from minnet.data.windows import OpenImage, Size
+from minnet.errors import DataError
 from minnet.notices import announce
 
 
@@ -24,13 +26,16 @@ def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
     """`data` as the model's files were read: `like` is that model's `image_details`."""
     if isinstance(data, Segmentation):
         return _with_known_codes(data, like)
-    if (
-        isinstance(data, Photos | Prepared | Middles)
-        or "reader" not in like
-        or len(data.input_shape) != 3
-    ):
+    prepared = isinstance(data, Photos | Prepared | Middles)
+    if prepared or "reader" not in like or len(data.input_shape) != 3:
         return data
     options = ImageOptions.like(like)
+    depth = 8 * data.input_dtype.itemsize if data.input_dtype.kind == "u" else None
+    if like["dtype"] == "float32" and {depth, options.bits} == {8, 16}:  # no-data made them floats
+        raise DataError(
+            f"the model was trained on {options.bits}-bit images, and these are {depth}-bit. "
+            "Convert them; or give files, and " + advice("bits")
+        )
     size = options.size if isinstance(options.size, Size) else None
     size = None if size == data.input_shape[:2] and not data.own_sizes else size
     marks = tuple(possible(list(options.no_data or ()), data.input_dtype))
@@ -81,12 +86,12 @@ class Prepared(Dataset):
         down, across = map(nearest, image.size, size)
 
         def mask(rows: slice, columns: slice) -> Array:
-            if not (len(down[rows]) and len(across[columns])):
-                return np.empty((len(down[rows]), len(across[columns])), np.int16)
             y, x = down[rows], across[columns]
+            if not (len(y) and len(x)):
+                return np.empty((len(y), len(x)), np.int16)
             window = slice(y[0], y[-1] + 1), slice(x[0], x[-1] + 1)
             labels = np.where(raster.gaps(*window), np.int16(IGNORED), image.target(*window))
-            return labels[np.ix_(y - y[0], x - x[0])]
+            return np.asarray(labels[np.ix_(y - y[0], x - x[0])])
 
         return OpenImage(size, self._pixels.reader(raster), mask if self.masks else image.target)
 

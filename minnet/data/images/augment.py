@@ -138,7 +138,7 @@ class Augment:
         key = f"{seed} {epoch} {index}".encode()
         places = struct.unpack("<6Q", hashlib.blake2b(key, digest_size=48).digest())
         turns, *changes = struct.unpack("<3Q", hashlib.blake2b(key, digest_size=24).digest())
-        size = Size(*self.shape(image.size))
+        size, blank = Size(*self.shape(image.size)), image.blank
         if self.rotate90:
             fits_sideways = size.height <= image.size.width and size.width <= image.size.height
             image = _turned(image, is_mask, turns % 4 if fits_sideways else turns & 2)
@@ -153,7 +153,7 @@ class Augment:
             )
             pixels = _relit(pixels, down.source, across.source, brightness, contrast)
 
-        def move(read: Callable[..., Array], rows: slice, columns: slice, fill: int) -> Array:
+        def move(read: Callable[..., Array], rows: slice, columns: slice, fill: float) -> Array:
             (from_rows, to_rows), (from_columns, to_columns) = (
                 down.trace(rows),
                 across.trace(columns),
@@ -169,7 +169,7 @@ class Augment:
 
         return OpenImage(
             size,
-            lambda rows, columns: move(pixels, rows, columns, 0),
+            lambda rows, columns: move(pixels, rows, columns, blank),
             mask if is_mask else image.target,
         )
 

@@ -49,7 +49,15 @@ def open_pages(path: PathLike, file: Any, pages: Pages, labels: bool, former: bo
     raster = _Rows(path, file) if not parts else parts[0] if len(parts) == 1 else _Channels(parts)
     placed = chosen[0] if any(code in chosen[0].tags for code in PLACE_TAGS) else file.pages.first
     tags = (placed.tags[code] for code in PLACE_TAGS if code in placed.tags)
-    raster.place_tags = tuple((tag.code, tag.dtype, tag.count, tag.value) for tag in tags)
+    raster.place_tags = tuple(
+        (
+            one.code,
+            one.dtype,
+            one.count,
+            one.value.encode() if type(one.value) is str else one.value,
+        )
+        for one in tags
+    )
     for position in range(pages[-1] + 1, len(file.pages)) if pages else ():  # a mask comes later
         page = file.pages[position].aspage()
         if page.is_mask and page.shaped[2:4] == raster.stored_size:

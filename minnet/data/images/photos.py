@@ -45,21 +45,21 @@ class Photos(Dataset):
         self._resized = options.size is not None or len(survey.sizes) > 1
         self._pages, self._lengths = survey.pages, survey.lengths
         self._fixed_bytes, self._bytes_per_pixel = survey.working_bytes()
-        self._facts = facts = dict[str, Any]() if how.former else {"edition": EDITION}
+        facts: dict[str, Any] = {} if how.former else {"edition": EDITION}
         if how.no_data != ():
             facts["no_data_values"] = list(how.no_data or ())
         if options.white:
             facts["white"] = options.white
         self._kept: dict[object, Raster] = {}
-        costs = [
-            (5 if pixels.bits == 8 else 12) * self.catalog.size(at).pixels for at in survey.large
-        ]
+        pixel_bytes = 5 if pixels.bits == 8 else 12  # of an image and its mask, decoded
+        costs = [pixel_bytes * self.catalog.size(index).pixels for index in survey.large]
         fitting = max(1, int(np.searchsorted(np.cumsum(costs), KEPT_BYTES)))
         self._to_keep = dict(zip(survey.large[:fitting], costs, strict=False))
         dim = False
         if pixels.bits == 16 and not how.former:
             facts["pixel_peak"] = options.peak or survey.peak or float(pixels.white)
             dim = facts["pixel_peak"] < DIM
+        self._facts = facts
         self.measured = pixels.dtype.kind == "f" or dim or (pixels.bands and pixels.bits == 16)
 
     def __len__(self) -> int:
@@ -78,7 +78,8 @@ class Photos(Dataset):
                 self._kept[index] = raster()
             return reader()(rows, columns)
 
-        return OpenImage(self.size(index), pixels, self._target_reader(index, raster))
+        blank = np.nan if self.input_dtype.kind == "f" and not self.pixels.former else 0
+        return OpenImage(self.size(index), pixels, self._target_reader(index, raster), blank)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": None}

@@ -78,9 +78,9 @@ def _draw(pen: Any, shape: Shape, value: int, size: Size, path: str) -> None:
     elif kind in ("rows", "columns"):
         sides = (int(bottom - top), int(right - left))
         runs = _run_lengths(shape.data) if isinstance(shape.data, str) else shape.data
-        check_pixels(path, Size(*sides))
-        if sum(runs) != math.prod(sides):
-            raise ValueError(f"the run lengths of a {shape.label} do not fill {Size(*sides)}")
+        check_pixels(path, filled := Size(*sides) if kind == "rows" else size)
+        if sum(runs) != filled.pixels or sides != filled:
+            raise ValueError(f"the run lengths of a {shape.label} do not fill {filled}")
         flat = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
         paste((left, top), flat.reshape(sides, order="C" if kind == "rows" else "F"))
     elif kind in ("polygon", "oriented_rectangle") or (kind == "rectangle" and len(points) == 4):

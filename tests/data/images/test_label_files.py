@@ -115,6 +115,7 @@ def test_each_tools_polygon_covers_the_same_pixels(name, labelled):
         ("a.txt", "0 0.5 0.5 0.1 0.1", "only boxes"),
         ("a.txt", "a tree in a field", r"a\.txt"),
         ("x.json", coco({"size": [40, 50], "counts": [7, 9]}), "do not fill 40x50"),
+        ("x.json", coco({"size": [50, 40], "counts": [7, 1993]}), "do not fill 40x50"),
         ("a.xml", "<annotation><object/></annotation>", "not labelme's, COCO's"),
         ("a.geojson", {"type": "FeatureCollection", "features": [{"properties": {}}]}, "QuPath's"),
     ],

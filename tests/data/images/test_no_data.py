@@ -135,3 +135,11 @@ def test_a_png_map_declares_no_data_by_its_transparent_value(pairs):
     assert read_segmentation(images, masks).classes == [0, 1, 15]
     (masks / "0.pgw").write_text("2\n0\n0\n-2\n1\n1\n")
     np.testing.assert_array_equal(read_segmentation(images, masks)[0][1] < 0, COLLAR)
+
+
+def test_what_a_shift_brings_into_view_has_no_data(read):
+    data = read(1000 + HALVES.astype("f4"))
+    x, y = np.empty((8, 6, 8, 1), "f4"), np.empty((8, 6, 8), "i2")
+    fit_schema(data).source(data, augment="shift:2,repeat:8").read(np.arange(8), x, y)
+    assert (y < 0).any()
+    np.testing.assert_array_equal(x[..., 0], np.where(y < 0, 0, 2 * y - 1))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from minnet.data.images import class_colors, read_like, read_segmentation, write_mask, write_overlay
@@ -72,6 +73,18 @@ def test_an_overlay_shows_a_dim_16_bit_photo(save, tmp_path):
     photo = save("photo.png", np.array([[291, 694]], np.uint16))
     write_overlay(tmp_path / "out.png", photo, np.array([[-1]]), ["a"], {})
     assert pixels(tmp_path / "out.png", "L") == [[0, 255]]
+
+
+def test_a_mask_for_a_geotiff_keeps_its_position_or_is_refused(tmp_path):
+    photo, name, zero = tmp_path / "a.tif", "Réseau géodésique|", np.array([[0]])
+    tifffile.imwrite(photo, np.zeros((2, 3), "u1"), extratags=[(34737, "s", 0, name.encode())])
+    write_mask(tmp_path / "b.tif", zero, [0], photo=photo)
+    with tifffile.TiffFile(tmp_path / "b.tif") as file:
+        assert (file.pages[0].shape, file.pages[0].tags[34737].value) == ((2, 3), name)
+    with pytest.raises(UsageError, match="cannot hold the position"):
+        write_mask(tmp_path / "b.png", zero, [0], photo=photo)
+    with pytest.raises(UsageError, match="must be 2x3"):
+        write_mask(tmp_path / "b.tif", zero, [0], size=9, photo=photo)
 
 
 def test_writing_goes_wrong_clearly(save, tmp_path):
