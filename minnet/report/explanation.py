@@ -44,8 +44,8 @@ def explain(plan: Plan, name: str) -> str:
     lines = _spilled(plan, name) if name in list(plan.spilled_state) else []
     if lives or not lines:
         lines += _buffer(plan, plan.buffer(name))  # which refuses an unknown name
-    if others := [_other_life(plan, buffer) for buffer in lives[1:]]:
-        lines += ["Its other lifetimes:", *_table(others, "<<><")]
+    if len(lives) > 1:
+        lines.append(f"It is made again or read back: plan.buffers has its {len(lives)} lifetimes.")
     return Text("\n".join(lines))
 
 
@@ -93,7 +93,9 @@ def _buffer(plan: Plan, buffer: Buffer) -> list[str]:
     if buffer.scope == "run":
         return [*lines, f"It lies at offset {buffer.offset:,}."]
     lines.append(f"Written by {buffer.writer}; last read by {buffer.last_reader}.")
-    return [*lines, f"Alive {_lifetime(buffer)}, at offset {buffer.offset:,}."]
+    last = buffer.end - 1
+    steps = f"steps {buffer.start} to {last}" if last > buffer.start else f"step {last}"
+    return [*lines, f"Alive in {steps}, at offset {buffer.offset:,}."]
 
 
 def _one_sample(plan: Plan, buffer: Buffer) -> list[str]:
@@ -148,13 +150,6 @@ def _spilled(plan: Plan, name: str) -> list[str]:
     ]
 
 
-def _other_life(plan: Plan, buffer: Buffer) -> tuple[str, ...]:
-    phase = plan.steps[buffer.start].phase
-    again = "read back" if buffer.role == "load" else "made again"
-    how = again if phase == plan.steps[0].phase else f"in {phase}"
-    return how, shape_text(buffer.shape), format_size(buffer.size), _lifetime(buffer)
-
-
 def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     lines = table(rows[:MOST_ROWS], sides) if rows else []
     more = [f"and {len(rows) - MOST_ROWS:,} more"] * (len(rows) > MOST_ROWS)
@@ -168,11 +163,6 @@ def _meaning(name: str) -> str:
 
 def _last_word(name: str) -> str:
     return name.replace(" ", ".").rpartition(".")[2]
-
-
-def _lifetime(buffer: Buffer) -> str:
-    last = buffer.end - 1
-    return f"in steps {buffer.start} to {last}" if last > buffer.start else f"in step {last}"
 
 
 def _unpadded(buffer: Buffer) -> int:

@@ -62,7 +62,6 @@ def _draw_map(axes: Axes, plan: Plan, top: float) -> None:
         if name := _fitted(buffer.name, (buffer.end - buffer.start) / steps, buffer.size / top):
             x, y = (buffer.start + buffer.end) / 2, buffer.offset + buffer.size / 2
             _label(axes, x, y, name, KINDS[buffer.kind].ink)
-    _mark_frozen(axes, plan, top)
     start = 0
     for stage, members in groupby(step.stage for step in step_records(plan)):
         length = len(list(members))
@@ -75,16 +74,6 @@ def _draw_map(axes: Axes, plan: Plan, top: float) -> None:
     axes.set_ylabel("address")
     lines = [line for note in feature_notes(plan) for line in textwrap.wrap(note, NOTE_LETTERS)]
     axes.set_xlabel("\n".join(lines), loc="left", size=9, color=MUTED, multialignment="left")
-
-
-def _mark_frozen(axes: Axes, plan: Plan, top: float) -> None:
-    network, steps = plan.request.network, len(plan.steps)
-    if not network.frozen or plan.request.purpose != "training":
-        return
-    start, size = (count * network.dtype.itemsize for count in (network.trained, network.frozen))
-    axes.add_patch(Rectangle((0, start), steps, size, facecolor="w", alpha=0.25, linewidth=0))
-    if size / top > LINE:
-        _label(axes, 0.1 * steps, start + size / 2, "frozen", "w")
 
 
 def _draw_live(axes: Axes, plan: Plan, top: float) -> None:

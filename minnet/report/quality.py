@@ -52,9 +52,13 @@ def run_quality(run: Run) -> Quality:
     try:
         scores = run.scores.get(part) or run.model.evaluate(data, **resources)
         folds = run.folds if part == "folds" else None
-        where = "held-out folds" if folds else f"the {part} data"
+        if "rmse" in scores:
+            pairs = _out_of_fold(folds) if folds else _pairs(run.model, data, resources)
+            quality = _of_values(run.model, scores, pairs, len(data))
+        else:
+            quality = _of_guesses(run.model.schema, scores)
         return replace(
-            _quality(run.model, data, scores, where, resources, folds),
+            _headed(quality, "held-out folds" if folds else f"the {part} data"),
             note=note,
             baselines=compared(scores, run.baselines, data),
             importance=_importance(run.model, data, resources),
@@ -69,7 +73,11 @@ def data_quality(
 ) -> Quality:
     dataset = model.schema.source(data).dataset
     scores = scores or model.evaluate(dataset, **resources)
-    return _quality(model, dataset, scores, counted(len(dataset), "sample"), resources)
+    if "rmse" in scores:
+        quality = _of_values(model, scores, _pairs(model, dataset, resources), len(dataset))
+    else:
+        quality = _of_guesses(model.schema, scores)
+    return _headed(quality, counted(len(dataset), "sample"))
 
 
 def fingerprint(data: Dataset) -> str:
@@ -80,19 +88,7 @@ def fingerprint(data: Dataset) -> str:
         return "unknown"
 
 
-def _quality(
-    model: Model,
-    data: Dataset,
-    scores: dict[str, Any],
-    where: str,
-    resources: dict[str, Any],
-    folds: Folds | None = None,
-) -> Quality:
-    """`scores` are of the data that `where` names. With `folds` they are out of fold."""
-    if "rmse" in scores:
-        quality = _of_values(model, data, scores, resources, folds)
-    else:
-        quality = _of_guesses(model.schema, scores)
+def _headed(quality: Quality, where: str) -> Quality:
     title, figure = next(iter(quality.figures.items()))
     return replace(quality, headline=f"{title} {figure} on {where}")
 
@@ -155,13 +151,7 @@ def _confusion(names: list[str], matrix: Array) -> Confusion:
     )
 
 
-def _of_values(
-    model: Model,
-    data: Dataset,
-    scores: dict[str, Any],
-    resources: dict[str, Any],
-    folds: Folds | None,
-) -> Quality:
+def _of_values(model: Model, scores: dict[str, Any], pairs: Any, samples: int) -> Quality:
     names, selection = output_names(model.schema), []
     if not model.schema.target_names:
         names = [f"target {name}" for name in names] if len(names) > 1 else ["the target"]
@@ -169,9 +159,8 @@ def _of_values(
     if len(names) > MOST_TARGETS:
         shown = np.argsort(scores["r2_each"], kind="stable")[:MOST_TARGETS]
         selection.append(f"The worst {MOST_TARGETS} of {len(names):,} targets, by R².")
-    pairs = _out_of_fold(folds) if folds else _pairs(model, data, resources)
     true, predicted = (_points(values, shown, len(names)) for values in pairs)
-    if len(true) != len(data):
+    if len(true) != samples:
         selection.append(f"{len(true):,} evenly spaced points are drawn.")
     margins = np.full(len(names), np.nan)
     with suppress(MinnetError):  # too little was held out to vouch for an interval
