@@ -1,131 +1,139 @@
-"""The accuracy of small nets, and the time of a whole fit, against scikit-learn.
+"""The default recipe for tables, beside scikit-learn's linear models, MLP and gradient boosting.
 
     python benchmarks/small_nets.py                  everything
-    python benchmarks/small_nets.py splits curve     some of: splits, curve, abalone, speed
+    python benchmarks/small_nets.py tables --only iris energy
+    python benchmarks/small_nets.py curve speed
 
-`--data` is a folder with regression/ (UCI's energy and concrete, with the 20 splits of
-yaringal/DropoutUncertaintyExps) and tables/abalone.csv. It needs scikit-learn.
+Every model has its default settings and the same five folds. `--data` is a folder with the files
+that TABLES names. It needs scikit-learn.
 """
 
 import argparse
 import logging
-import statistics
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.neural_network import MLPRegressor
+from sklearn.datasets import make_classification, make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 import minnet
+from minnet.sklearn import NetClassifier, NetRegressor
 
-RECIPES = {
-    "bayes": {"optimizer": "bayes"},
-    "lm": {"optimizer": "lm", "validation": 0.15},
-    "scg": {"optimizer": "scg", "validation": 0.15},
+CLASSES, VALUES = {"task": "classification"}, {"task": "regression"}
+TABLES = {  # each file, and how to read it
+    "ionosphere": ("tables/ionosphere.csv", CLASSES),
+    "breast-cancer": ("tables/breast-cancer-wisconsin.data", CLASSES | {"drop": 0}),
+    "winequality-red": ("tables/winequality-red.csv", CLASSES),
+    "iris": ("tables/iris.csv", CLASSES),
+    "digits": ("tables/digits.csv.gz", CLASSES),
+    "TOX-171": ("tables/TOX-171.mat", CLASSES),
+    "concrete": ("regression/concrete.txt", VALUES),
+    "energy": ("regression/energy.txt", VALUES),
+    "abalone": ("tables/abalone.csv", VALUES),
+    "auto-mpg": ("tables/auto-mpg.data", VALUES | {"target": 0, "drop": 8}),
 }
 
 
-def fit(x, y, seed, **recipe):
-    net = minnet.feedforward(10)
-    return minnet.train(net, (x, y), task="regression", seed=seed, threads=1, **recipe).model
+def models(classes):
+    def scaled(model):
+        return make_pipeline(SimpleImputer(), StandardScaler(), model)
+
+    if classes:
+        return {
+            "minnet": NetClassifier(random_state=0),
+            "linear": scaled(LogisticRegression(max_iter=1000)),
+            "MLP": scaled(MLPClassifier(random_state=0)),
+            "boosting": HistGradientBoostingClassifier(random_state=0),
+        }
+    mlp = TransformedTargetRegressor(MLPRegressor(random_state=0), transformer=StandardScaler())
+    return {
+        "minnet": NetRegressor(random_state=0),
+        "linear": scaled(Ridge()),
+        "MLP": scaled(mlp),
+        "boosting": HistGradientBoostingRegressor(random_state=0),
+    }
 
 
-def fit_lbfgs(x, y, seed, tol=1e-4):
-    """The same net, with inputs and targets standardised as minnet's are."""
-    net = MLPRegressor(
-        hidden_layer_sizes=(10,),
-        activation="tanh",
-        solver="lbfgs",
-        max_iter=1000,
-        tol=tol,
-        random_state=seed,
-    )
-    scaled = TransformedTargetRegressor(net, transformer=StandardScaler())
-    return make_pipeline(StandardScaler(), scaled).fit(x, y)
+def cross_validate(model, x, y, classes):
+    """The log loss or RMSE over five folds, and the share that 90% intervals cover, if any."""
+    guesses, inside = np.empty((len(y), classes or 1)), []
+    folds = (StratifiedKFold if classes else KFold)(5, shuffle=True, random_state=0)
+    for train, test in folds.split(x, y):
+        model.fit(x[train], y[train])
+        predict = model.predict_proba if classes else model.predict
+        guesses[test] = predict(x[test]).reshape(len(test), -1)
+        if hasattr(model, "predict_interval"):
+            low, high = model.predict_interval(x[test])
+            inside += list((low <= y[test]) & (y[test] <= high))
+    score = (log_loss if classes else root_mean_squared_error)(y, guesses)
+    return score, f"{np.mean(inside):.1%}" if inside else ""
 
 
-def rmse(model, x, y):
-    return float(np.sqrt(np.mean((model.predict(x) - y) ** 2)))
-
-
-def standard_splits(folder, name):
-    """Each as (x, y) to train on and (x, y) to test on."""
-    rows = np.loadtxt(folder / "regression" / f"{name}.txt")
-    for test in np.loadtxt(folder / "regression" / f"{name}_test_rows.txt", int):
-        train = np.delete(rows, test, axis=0)
-        yield (train[:, :-1], train[:, -1]), (rows[test, :-1], rows[test, -1])
-
-
-def splits(args):
-    print("| mean test RMSE | energy | concrete | CPU seconds a fit |\n|---|---|---|---|")
-    for title in args.recipes:
-        started, means, fits = time.process_time(), [], 0
-        for name in ("energy", "concrete"):
-            errors = [
-                rmse(fit(*train, seed, **RECIPES[title]), *test)
-                for seed, (train, test) in enumerate(standard_splits(args.data, name))
-            ]
-            means.append(f"{np.mean(errors):.3f}")
-            fits += len(errors)
-        seconds = (time.process_time() - started) / fits
-        print(f"| {title} | {' | '.join(means)} | {seconds:.2f} |", flush=True)
+def tables(args):
+    names, rows = list(models(0)), []
+    print(f"| log loss, or RMSE | {' | '.join(names)} | 90% intervals cover |\n{'|---' * 6}|")
+    for title in args.only:
+        file, options = TABLES[title]
+        table = minnet.read_table(args.data / file, **options)
+        x, y = (np.array(column) for column in zip(*table, strict=True))
+        classes = len(table.classes or ())
+        found = [cross_validate(one, x, y.ravel(), classes) for one in models(classes).values()]
+        rows.append([score for score, _ in found])
+        cells = " | ".join(f"{score:#.3g}" for score in rows[-1])
+        print(f"| {title} | {cells} | {found[0][1]} |", flush=True)
+    ratios = np.exp(np.log(rows).mean(axis=0) - np.log(rows).mean(axis=0)[-1])
+    print(f"| geometric mean, over boosting's | {' | '.join(f'{r:.2f}' for r in ratios)} | |")
 
 
 def curve(args):
     x, between = np.linspace(-1, 1, 100)[:, None], np.linspace(-1, 1, 1001)[:, None]
     y, wanted = ((np.sin(9 * v) * np.exp(-(v**2)) + v)[:, 0] for v in (x, between))
-    errors = [rmse(fit(x, y, seed, optimizer="bayes"), between, wanted) for seed in range(5)]
-    print("sin(9x) exp(-x^2) + x, RMSE by seed:", *(f"{error:.5f}" for error in errors))
-
-
-def abalone(args):
-    cells = np.loadtxt(args.data / "tables" / "abalone.csv", str, delimiter=",")
-    x = np.column_stack([cells[:, :1] == ["M", "F", "I"], cells[:, 1:-1].astype(float)])
-    y = cells[:, -1].astype(float)
-    print("| test RMSE from 300 rows of abalone | bayes | L-BFGS | the mean |\n|---|---|---|---|")
-    for seed in range(5):
-        train, test = np.split(np.random.default_rng(seed).permutation(len(x)), [300])
-        models = (
-            fit(x[train], y[train], seed, optimizer="bayes"),
-            fit_lbfgs(x[train], y[train], seed),
-        )
-        errors = [rmse(model, x[test], y[test]) for model in models] + [y[test].std()]
-        print(f"| draw {seed} | {' | '.join(f'{error:.2f}' for error in errors)} |", flush=True)
+    fits = (NetRegressor(random_state=seed).fit(x, y) for seed in range(3))
+    errors = [root_mean_squared_error(wanted, fit.predict(between)) for fit in fits]
+    print("100 points of sin(9x) exp(-x^2) + x, RMSE by seed:", *(f"{e:.6f}" for e in errors))
 
 
 def speed(args):
-    """The fits take turns, so that a busy machine slows them alike."""
-    fits = {
-        "L-BFGS, all 1000 iterations": lambda *given: fit_lbfgs(*given, tol=0),
-        "L-BFGS, to its own tolerance": fit_lbfgs,
-        "lm, validation=0.15": lambda *given: fit(*given, **RECIPES["lm"]),
+    """Tuning is part of minnet's fit and of no other's, so its seconds are also given by net."""
+    problems = {
+        "classes": (
+            NetClassifier,
+            2,
+            make_classification(1000, 20, n_informative=6, random_state=0),
+        ),
+        "values": (NetRegressor, 0, make_friedman1(1000, 20, noise=1, random_state=0)),
     }
-    seconds, errors = ({title: [] for title in fits} for _ in range(2))
-    for seed, (train, test) in enumerate(list(standard_splits(args.data, "energy"))[:10]):
-        for title, function in fits.items():
-            started = time.process_time()
-            model = function(*train, seed)
-            seconds[title].append(time.process_time() - started)
-            errors[title].append(rmse(model, *test))
-    medians = {title: statistics.median(each) for title, each in seconds.items()}
-    print("| a whole fit of energy | CPU seconds | speed | test RMSE |\n|---|---|---|---|")
-    for title, median in medians.items():
-        ratio = medians["L-BFGS, all 1000 iterations"] / median
-        print(f"| {title} | {median:.3f} | {ratio:.1f}x | {np.mean(errors[title]):.3f} |")
+    print(
+        "| seconds for 1,000 x 20 | minnet | for each net tried | with hidden=32 | MLP | boosting |"
+    )
+    print("|---" * 6 + "|")
+    for title, (kind, classes, data) in problems.items():
+        peers, seconds = models(classes), []
+        for model in (peers["minnet"], kind(32, random_state=0), peers["MLP"], peers["boosting"]):
+            started = time.perf_counter()
+            model.fit(*data)
+            seconds.append(time.perf_counter() - started)
+        seconds.insert(1, seconds[0] / len({trial.net for trial in peers["minnet"].trials_}))
+        print(f"| {title} | {' | '.join(f'{one:.1f}' for one in seconds)} |", flush=True)
 
 
 def main():
-    cases = {case.__name__: case for case in (splits, curve, abalone, speed)}
+    cases = {case.__name__: case for case in (tables, curve, speed)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", nargs="*", metavar="case", help=", ".join(cases))
-    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument(
         "--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data"
     )
@@ -133,7 +141,7 @@ def main():
     if unknown := set(args.cases) - set(cases):
         parser.error(f"no such case: {', '.join(unknown)}")
     logging.getLogger("minnet").setLevel("WARNING")
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         for name in args.cases or cases:
             cases[name](args)
             print()

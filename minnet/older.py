@@ -21,10 +21,11 @@ def run_record(run: dict[str, Any], position: dict[str, Any]) -> dict[str, Any]:
         return run
     old, rates = run["options"], position["rates"]
     optimizer = {"name": old["optimizer"], **run["optimizer"]} | ({"lr": rates[0]} if rates else {})
+    later = {"undecayed": 0} if old["optimizer"] == "SCG" else {}
     schedule, _, length = (old.get("schedule") or "").partition(" over ")  # "cosine over 9 epochs"
     recipe = old | {
         "loss": old.get("loss") or ("cross_entropy" if old["task"] == "classification" else "mse"),
-        "optimizer": ({} if old["optimizer"] == "LM" else {"weight_decay": 0.0}) | optimizer,
+        "optimizer": {"weight_decay": 0.0} | later | optimizer,
         "schedule": schedule or None,
         "epochs": int(length.removesuffix(" epochs")) if length else None,
         **_as_it_was(old),

@@ -11,6 +11,7 @@ from minnet.api import train
 from minnet.backend import Array
 from minnet.data import Dataset, as_dataset
 from minnet.errors import DataError, UsageError, require
+from minnet.model import Model
 from minnet.nets import Network, Sequential, feedforward
 from minnet.notices import quietly
 from minnet.optim import LM, SCG, get_optimizer
@@ -28,6 +29,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 __all__ = ["NetClassifier", "NetRegressor"]
 
 PRIOR = 0.1  # one net's weight decay, times the rows: as a prior, it counts for less as they grow
+FEW_CELLS = 2000  # with more, float32 is twice as quick
 _INPUTS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 _RECIPE = ("loss", "schedule", "epochs", "batch_size", "validation", "patience", "monitor", "folds")
 _FOR_FITTING = ("shuffle", "dtype", "workers", "checkpoint", "callbacks", "force")
@@ -59,7 +61,7 @@ class _Net(BaseEstimator):  # type: ignore[misc]
     monitor: str | None = None
     scale: str | None = "auto"
     shuffle: bool = True
-    dtype: str = "float64"  # so that a row's prediction hardly depends on the rows beside it
+    dtype: str | None = None  # float64, but the folds of a larger table train in float32
     random_state: Any = None
     budget: int | str | None = None
     chunk_size: int | None = None
@@ -86,12 +88,16 @@ class _Net(BaseEstimator):  # type: ignore[misc]
             net = feedforward(hidden, self.activation or activation)
             if automatic.tries_folds(data, options):
                 options["net_shape"] = "any" if self.hidden is None else "wider"
+                options.setdefault("dtype", "float32" if x.size > FEW_CELLS else "float64")
             elif not automatic.is_left_open(data, options) and "optimizer" not in options:
                 options = self._for_one_net(net, data) | options
+            options.setdefault("dtype", "float64")
             run = train(net, data, seed=self._seed(), scale=self.scale, progress=False, **options)
-        self.model_, self.optimizer_ = run.model, run.optimizer
+        self.model_ = run.model if self.dtype else _in_float64(run.model)
+        self.optimizer_ = run.optimizer
         self.history_, self.n_iter_ = run.history, run.epochs
         self.fold_scores_ = run.scores["folds"] if run.folds else None
+        self.trials_ = run.folds.trials if run.folds else []
         if hasattr(self, "feature_names_in_"):
             names = tuple(self.feature_names_in_.tolist())
             self.model_.schema = replace(self.model_.schema, input_names=names)
@@ -130,6 +136,18 @@ class _Net(BaseEstimator):  # type: ignore[misc]
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def _in_float64(model: Model) -> Model:
+    """So that a row's prediction hardly depends on the rows beside it."""
+    old, schema = model.network, replace(model.schema, dtype=np.dtype(np.float64))
+    network = Network(old.net, old.input_shape, old.outputs, schema.dtype)
+    copy = Model(network, schema, model.backend, model.loss)
+    vector = np.empty(network.size)
+    network.load_state_dict(vector, model.state_dict())
+    copy.backend.upload(vector, copy.vector)
+    copy.held_out_errors = model.held_out_errors
+    return copy
 
 
 class NetRegressor(RegressorMixin, _Net):  # type: ignore[misc]

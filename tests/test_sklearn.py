@@ -72,6 +72,29 @@ def test_the_other_options_reach_the_run(tmp_path):
     assert [epoch.number for epoch in seen] == [1, 2, 3]
 
 
+def test_a_stored_run_resumes_with_the_seed_that_it_drew(tmp_path):
+    first, again = (NetRegressor(epochs=2, checkpoint=tmp_path).fit(X, Y) for _ in range(2))
+    np.testing.assert_array_equal(first.predict(X), again.predict(X))
+
+
+def test_the_model_knows_the_columns_and_the_labels():
+    frame = extra("pandas").DataFrame(X * [1, 100], columns=["a", "b"])
+    fitted = NetClassifier(epochs=30, random_state=0).fit(frame, np.where(Y > 0, "up", "down"))
+    for model in (fitted.model_, pickle.loads(pickle.dumps(fitted.model_))):
+        assert model.predict(frame[["b", "a"]]).tolist() == fitted.predict(frame).tolist()
+
+
+def test_folds_choose_the_net_unless_it_is_given_and_give_intervals(monkeypatch):
+    monkeypatch.setattr("minnet.training.folds.PRIORS", (1,))
+    monkeypatch.setattr("minnet.sklearn.FEW_CELLS", 0)
+    free, given = (NetRegressor(hidden, folds=2, epochs=5).fit(X, Y) for hidden in (None, 3))
+    assert len({trial.net for trial in free.trials_}) == 4
+    assert given.model_.net == minnet.feedforward(6)
+    low, high = given.predict_interval(X)
+    np.testing.assert_allclose((low + high) / 2, given.predict(X))
+    assert low.dtype == np.float64 and (low < high).all()
+
+
 def test_class_weights_go_by_the_users_labels():
     fitted = NetClassifier(hidden=(), class_weights={"same": 100}, random_state=0).fit(X, LABELS)
     assert set(fitted.predict(X)) == {"same"}

@@ -12,9 +12,8 @@ from minnet.cli.outputs import check_outputs
 from minnet.cli.spreadsheet import csv_line
 from minnet.errors import UsageError
 from minnet.model.files import as_path, replacing, sole_writer
-from minnet.model.model_file import CHECKPOINT_FILE, MODEL_FILE
+from minnet.model.model_file import CHECKPOINT_FILE, FOLDS_FOLDER, MODEL_FILE
 from minnet.training import Run
-from minnet.training.checkpoint import FOLDS_FOLDER
 
 HISTORY_FILE, RECORD_FILE, REPORT_FILE = "history.csv", "run.json", "report.html"
 RESULTS = (MODEL_FILE, HISTORY_FILE, RECORD_FILE, REPORT_FILE)

@@ -23,16 +23,18 @@ from minnet.data import Dataset
 from minnet.errors import UsageError
 from minnet.model import Model
 from minnet.model.criteria import read_for
+from minnet.model.explaining import is_table
 from minnet.nets import Sequential
 from minnet.notices import announce, counted
 from minnet.optim import get_optimizer
 from minnet.options import SEPARATE
 from minnet.planning import Plan
+from minnet.training import Run, automatic
 from minnet.training.checkpoint import StoredRun, stored_run
 from minnet.training.recipe import hold_out
+from minnet.training.scores import open_choices
 
 USUAL_SHARE = "0.15"
-FEWEST_ROWS = 30  # that share of fewer says little, and training would miss it
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,14 @@ class Job:
     def plan(self, folder: str | None = None) -> Plan:
         return minnet.plan(self.subject, self.data, **self.options, checkpoint=folder)
 
-    def command(self, path: str | None, recipe: dict[str, Any]) -> str | None:
+    def command(self, path: str | None, run: Run) -> str | None:
         """That repeats the run whatever the defaults. None if only a checkpoint named the net."""
         if not (self.flags.net.net or self.flags.net.start):
             return None
-        spelled = {name: value for name, value in as_flags(recipe).items() if value != SEPARATE}
+        spelled = {name: value for name, value in as_flags(run.recipe).items() if value != SEPARATE}
+        for name in open_choices(run.plan):
+            for flag in (name, *SETTINGS) if name == "optimizer" else (name,):
+                spelled.pop(flag, None)
         if len(self.data.input_shape) == 3:  # or images would get their usual ones
             spelled = dict.fromkeys(("augment", "schedule", "class_weights"), "none") | spelled
         flags = self.flags._with(spelled | self.flags.recipe.given())
@@ -88,20 +93,24 @@ class JobFlags(Group):
                     reader = replace(reader, image=replace(self.image, size=size))
                     data = self._read(reader, path, stored)
         held_out, masks = self.recipe.validation, self.recipe.validation_masks
-        if held_out is None:
+        if held_out is None and not self._is_automatic(data, options, stored):
             held_out = _usual_validation(data, options, stored)
-        validation = reader.validation(held_out, masks, data, path)
+        validation = None if held_out is None else reader.validation(held_out, masks, data, path)
 
         if path is not None and len(data.input_shape) == 3 and not isinstance(subject, Model):
             chosen |= self._for_images(data, stored, validated=validation is not None)
             if chosen and not stored:
                 announce(f"Chosen for these images (any can be changed): {recipes.spelled(chosen)}")
+        none_asked = validation is None and held_out is not None
+        held = {"validation": 0 if none_asked else validation}
+        if is_table(data) and not isinstance(subject, Model):
+            chosen |= self._for_table(data, options | held, stored)
         flags = self._with(chosen)
-        options = flags._options(quiet) | {"validation": validation}
+        options = flags._options(quiet) | held
         if subject is None and flags.net.net is None and stored:
             subject = stored.net
         elif subject is None:
-            net = flags.net.net or ("feedforward:10" if len(data.input_shape) == 1 else "cnn:32,64")
+            net = flags.net.net or "cnn:32,64"
             subject, flags = flags._net(net), flags._with({"net": net})
         # A plan needs the weights too: the scaling that they bring decides the inputs' type.
         if self.net.weights is not None and isinstance(subject, Sequential):
@@ -128,6 +137,33 @@ class JobFlags(Group):
             return None if self.recipe.augment else recipes.shrunk_size(data)  # it may crop
         begun = stored.schema["input_shape"][:2]
         return None if begun == list(data.input_shape[:2]) else "x".join(map(str, begun))
+
+    def _is_automatic(
+        self, data: Dataset, options: dict[str, Any], stored: StoredRun | None
+    ) -> bool:
+        """Whether it is left to `train` what to hold out."""
+        if str(options.get("monitor")).startswith("val_"):
+            return False
+        if stored:
+            return "validation" in stored.defaults
+        anew = not (self.net.start or self.net.weights or self.recipe.freeze)
+        anew = anew and len(data) >= automatic.FEWEST_FOR_FOLDS
+        return bool(options.get("folds")) or (anew and automatic.is_left_open(data, options))
+
+    def _for_table(
+        self, data: Dataset, options: dict[str, Any], stored: StoredRun | None
+    ) -> recipes.Flags:
+        """The net, unless it is given; and how far the folds may change it."""
+        if stored:
+            chosen = {"net_shape": stored.recipe["net_shape"]}
+        else:
+            widths, activation = automatic.usual_net(data, options)
+            net = {"net": f"feedforward:{','.join(map(str, widths))}", "activation": activation}
+            chosen = {} if self.net.net else net
+            if automatic.tries_folds(data, options):
+                chosen["net_shape"] = "wider" if self.net.net else "any"
+        given = self.net.given() | self.recipe.given()
+        return {name: value for name, value in chosen.items() if name not in given}
 
     def _for_images(
         self, data: Dataset, stored: StoredRun | None, validated: bool
@@ -204,14 +240,13 @@ def _usual_validation(data: Dataset, options: dict[str, Any], stored: StoredRun 
     """A share, unless the optimizer needs none or there are no samples to spare."""
     if stored and isinstance(share := stored.recipe["validation"], float):
         return str(share)
-    is_table = len(data.input_shape) == 1
-    few = len(data) < (FEWEST_ROWS if is_table else 2)
+    few = len(data) < (automatic.FEWEST_FOR_SPLIT if is_table(data) else 2)
     needless = options["optimizer"] is not None and options["optimizer"].regularised
     wanted = str(options.get("monitor")).startswith("val_")
     if wanted or not (few or needless):
         return USUAL_SHARE
     if not needless:
-        count = counted(len(data), "row" if is_table else "image")
+        count = counted(len(data), "row" if is_table(data) else "image")
         announce(f"With only {count}, none is set aside for validation.")
     return "0"
 
@@ -225,6 +260,8 @@ def _with_weights(
         for name in ("seed", "loss", "task", "scale", "dtype")
         if name in options
     }
-    data, validation, test = hold_out(data, options | {"test": options.get("test") or None})
+    data, validation, test = hold_out(
+        data, options | {name: options.get(name) or None for name in ("test", "validation")}
+    )
     options = options | {"validation": validation, "test": test}
     return minnet.build(net, data, weights=weights, **recipe), data, options

@@ -103,14 +103,14 @@ def train(
         terminal.note(f"There is no --out, so this run is kept in {folder.path}.")
 
     has_bar = job.options.get("progress", terminal.interactive)
-    callbacks = [] if has_bar else [EpochLog(terminal)]
+    callbacks = [] if has_bar or training_of(planned).recipe.folds else [EpochLog(terminal)]
     checkpoint = folder.path if folder else None
     try:
         run = minnet.train(
             job.subject, job.data, **job.options, checkpoint=checkpoint, callbacks=callbacks
         )
         diverged = run.stop_reason.startswith("diverged")
-        run.command = job.command(data, run.recipe)
+        run.command = job.command(data, run)
         if run.rank:
             return {}
         files = folder.save(run, report_rows) if folder and (run.epochs or not diverged) else {}
@@ -155,8 +155,10 @@ class EpochLog:
 def describe(run: Run) -> str:
     length = counted(run.epochs, "epoch")
     lines = score_lines(run)
-    lines.append(f"{run.optimizer.name} stopped after {length}: {run.stop_reason}.")
-    if scores := model_scores(run):
+    lines.append(
+        str(run.folds or f"{run.optimizer.name} stopped after {length}: {run.stop_reason}.")
+    )
+    if not run.folds and (scores := model_scores(run)):
         lines.append(
             f"The model is epoch {run.best_epoch or run.epochs}'s: {_scores_text(scores)}."
         )
@@ -178,14 +180,15 @@ def run_figures(run: Run) -> Result:
     return {
         "optimizer": run.optimizer.name,
         "epochs": run.epochs,
-        "epochs_run": len(run.usage),
+        "epochs_run": run.folds.epochs_run if run.folds else len(run.usage),
         "best_epoch": run.best_epoch,
         "stop_reason": run.stop_reason,
         "scores": model_scores(run),
         **run.scores,
+        "baselines": run.baselines,
         "hints": [for_the_shell(hint) for hint in run.hints],
         "history": run.history,
-        "seconds": sum(epoch.seconds for epoch in run.usage),
+        "seconds": run.folds.seconds if run.folds else sum(epoch.seconds for epoch in run.usage),
         "classes": run.model.classes,
         "memory": {"peak": run.memory.peak},
         "plan": {name: figures[name] for name in figures if name not in ("buffers", "steps")},

@@ -2,24 +2,37 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from minnet.advice import advice
-from minnet.backend import Array
+from minnet.backend import Array, Backend
 from minnet.data import Dataset, Schema, Source
 from minnet.data.scaling import Scaling
 from minnet.errors import UsageError
+from minnet.losses import Loss
 from minnet.notices import counted
 from minnet.optim.settings import number
-
-if TYPE_CHECKING:
-    from minnet.model.model import Model
 
 MOST_ERRORS, MOST_STORED = 2000, 20_000  # that a model keeps: for each target, and over them all
 SHUFFLED_ROWS = 2000  # for each column: some of a long table's, or a short table's several times
 MOST_SHOWN_COLUMNS = 200  # each costs a pass, so importance is shown unasked only up to here
+
+
+class Model(Protocol):
+    """What this module needs of a model."""
+
+    schema: Schema
+    backend: Backend
+    loss: Loss
+    held_out_errors: Array
+
+    def on(self, backend: Backend) -> "Model": ...
+
+    def forward(self, x: Any, **resources: Any) -> Array: ...
+
+    def predict_proba(self, x: Any, **resources: Any) -> Array: ...
 
 
 def is_table(data: Dataset | Schema) -> bool:
@@ -28,7 +41,7 @@ def is_table(data: Dataset | Schema) -> bool:
     return len(data.input_shape) == 1 and len(data.target_shape or ()) == target_axes
 
 
-def gives_intervals(model: "Model") -> bool:
+def gives_intervals(model: Model) -> bool:
     """Whether it predicts a row of quantities for each sample."""
     schema = model.schema
     return schema.classes is None and not model.loss.yes_no and len(schema.target_shape) == 1
@@ -53,7 +66,7 @@ class Errors:
         return np.sort(errors[np.isfinite(errors).all(axis=1)], axis=0)
 
 
-def half_width(model: "Model", level: float) -> Array:
+def half_width(model: Model, level: float) -> Array:
     """For each target, the error that a new sample stays within, with a probability of `level`.
 
     A new error is equally likely to take any rank among n held-out ones, so the bound is the
@@ -98,7 +111,7 @@ def log_losses(probabilities: Array, targets: Array) -> Array:
     return -np.log(np.maximum(right, np.finfo(right.dtype).tiny)).mean(axis=1, dtype=np.float64)
 
 
-def importance(model: "Model", data: Any, resources: dict[str, Any]) -> dict[str | int, float]:
+def importance(model: Model, data: Any, resources: dict[str, Any]) -> dict[str | int, float]:
     """Permutation importance (Breiman, "Random Forests", 2001)."""
     schema, random = model.schema, np.random.default_rng(0)
     if not is_table(schema):

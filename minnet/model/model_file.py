@@ -22,6 +22,7 @@ from minnet.notices import warn
 
 MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
+FOLDS_FOLDER = "checkpoint-folds"  # with folds, it holds the fits, and then their model
 POSITION = "minnet.position"  # the metadata that only a checkpoint has
 SUPERSEDES = "minnet.supersedes"  # the checksum of the model file that it was written beside
 OTHER_FORMATS = {  # by the endings that would mislead
@@ -76,10 +77,11 @@ def file_at(path: Path) -> Path:
     if not os.path.isdir(path):
         return path
     model, checkpoint = path / MODEL_FILE, path / CHECKPOINT_FILE
-    if os.path.exists(model):
-        return checkpoint if _has_trained_on(checkpoint, model) else model
+    if os.path.exists(model) and not _has_trained_on(checkpoint, model):
+        return model
     if os.path.exists(checkpoint):
-        return checkpoint
+        of_folds = path / FOLDS_FOLDER / MODEL_FILE
+        return of_folds if os.path.exists(of_folds) else checkpoint
     raise BadFileError(f"the folder {path} holds neither {MODEL_FILE} nor {CHECKPOINT_FILE}")
 
 
@@ -105,6 +107,11 @@ def read_description(file: Container, layers: Any, aside: Sequence[Layer] = ()) 
     """The file's net and data, checked against its weights before anything is allocated."""
     description, whole_vector = Description.read(file, layers, aside), _vector_name(file)
     network = description.network
+    if whole_vector and not file.entries:
+        raise UsageError(
+            f"{file.path} is of a run with folds, and holds no weights. Give its folder. If that "
+            "has no model yet, train again as before: the run will resume."
+        )
     held = [entry for name, entry in file.entries.items() if whole_vector in (None, name)]
     nbytes = sum(prod(entry.shape) * DTYPES[entry.dtype].itemsize for entry in held)
     if nbytes != network.size * network.dtype.itemsize:

@@ -53,6 +53,7 @@ class LM(WholeSet):
 
     It stops at a loss of `goal` or less, at a gradient no longer than `min_gradient`, or once
     several epochs in a row have each gained less than the fraction `tolerance`.
+    `weight_decay` is as SCG's; with `bayes`, it finds its own.
     """
 
     bayes: bool = False
@@ -60,17 +61,21 @@ class LM(WholeSet):
     min_gradient: float = 1e-7
     damping: float | None = None  # the first μ: 0.001, or 0.005 with `bayes`
     tolerance: float | None = None  # 1e-6, or 1e-4 with `bayes`
+    weight_decay: float = 0.0
 
     needs_jacobian = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.bayes, bool | np.bool_):
             raise UsageError(f"bayes must be True or False, not {self.bayes!r}")
+        if self.bayes and self.weight_decay:
+            raise UsageError("Bayesian LM finds its own weight decay, so it takes none")
         damping, tolerance = (0.005, 1e-4) if self.bayes else (0.001, 1e-6)
         damping = damping if self.damping is None else self.damping
         tolerance = tolerance if self.tolerance is None else self.tolerance
         vars(self).update(
             bayes=bool(self.bayes),
+            weight_decay=number("weight_decay", self.weight_decay),
             goal=number("goal", self.goal),
             min_gradient=number("min_gradient", self.min_gradient),
             damping=number("damping", damping, positive=True, below=MOST_DAMPING),
@@ -192,7 +197,10 @@ class Search:
     def iterate(self) -> Totals:
         """Returns the totals of the weights that it leaves."""
         xp, now = self.xp, self.now
-        totals, decay = self.objective.whole_set(), now.alpha / now.beta
+        totals = self.objective.whole_set()
+        if self.settings.weight_decay:  # which is added to the mean error, and α to the sum
+            now.alpha = self.settings.weight_decay * totals.weight / 2
+        decay = now.alpha / now.beta
         xp.copyto(self.origin, self.w)
         xp.multiply(self.origin, decay, out=self.step)
         xp.add(self.g, self.step, out=self.g)

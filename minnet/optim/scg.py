@@ -37,7 +37,8 @@ PROBE_SPACINGS = 256  # a probe moves the weights by at least this many rounding
 class SCG(WholeSet):
     """Stops at a loss of `goal` or less, or a gradient no longer than `min_gradient`.
 
-    `weight_decay` adds half that times Σw² to the loss that it lowers, as SGD's does.
+    `weight_decay` adds half that times Σw² to the loss that it lowers, as SGD's does. It spares
+    the last `undecayed` weights, such as the last layer's biases.
     """
 
     goal: float = 0.0
@@ -45,6 +46,7 @@ class SCG(WholeSet):
     sigma: float = 5e-5  # the length of the probe
     damping: float = 5e-7  # Møller's first λ
     weight_decay: float = 0.0
+    undecayed: int = 0
 
     def __post_init__(self) -> None:
         may_be_negative = isinstance(self.goal, Real) and self.goal < 0
@@ -52,6 +54,7 @@ class SCG(WholeSet):
         object.__setattr__(self, "goal", goal)
         for name in ("min_gradient", "weight_decay"):
             object.__setattr__(self, name, number(name, getattr(self, name)))
+        object.__setattr__(self, "undecayed", int(number("undecayed", self.undecayed)))
         for name in ("sigma", "damping"):
             object.__setattr__(self, name, number(name, getattr(self, name), positive=True))
 
@@ -254,12 +257,14 @@ class Search:
         xp, decay, spare = self.xp, self.settings.weight_decay, self.exact[2:]
         if not decay:
             return loss
-        for start in range(0, len(self.w), len(spare)):
-            w, g = (vector[start : start + len(spare)] for vector in (self.w, self.g))
+        decayed = self.w[: max(0, len(self.w) - self.settings.undecayed)]
+        for start in range(0, len(decayed), len(spare)):
+            w = decayed[start : start + len(spare)]
+            g = self.g[start : start + len(w)]
             pull = spare[: len(w)]
             xp.multiply(w, decay, out=pull)
             xp.add(g, pull, out=g)
-        return loss + decay / 2 * self._dot(self.w, self.w)
+        return loss + decay / 2 * self._dot(decayed, decayed)
 
     def _turn(self, gradient_square: float) -> None:
         """The next direction: downhill, and conjugate to the last one."""

@@ -148,7 +148,7 @@ def layer_rows(plan: Figures) -> list[LayerRow]:
         fates.setdefault(name, []).append(f".{ending} {FATES[choice]}")
     rows, begun = [], {""}
     host: int | str = 0
-    for site in plan.request.network.sites:
+    for site in plan.layout.workload.network.sites:
         output = main.get(f"{site.name}.out")
         branch = str(site.position).rpartition(".")[0]
         notes = _what_it_joins(site.layer)
@@ -251,7 +251,7 @@ def _layer_table(plan: Figures) -> list[str]:
             held = (short_name(row.buffer), f"{row.samples:,}", format_size(row.size))
         number = NESTING * row.depth + str(row.index).rpartition(".")[2]
         rows.append((number, row.layer, row.output, weights, *held, row.notes))
-    rows.append(("", "total", "", f"{plan.request.network.weight_count:,}", "", "", "", ""))
+    rows.append(("", "total", "", f"{plan.layout.workload.network.weight_count:,}", "", "", "", ""))
     if not any(row.notes for row in layers):
         rows[0] = (*rows[0][:-1], "")
     nested = any(row.depth for row in layers)
@@ -263,7 +263,7 @@ def _layer_table(plan: Figures) -> list[str]:
 
 
 def frozen_text(plan: Figures) -> list[str]:
-    network, workload = plan.request.network, plan.layout.workload
+    network, workload = plan.layout.workload.network, plan.layout.workload
     if not network.frozen or plan.request.purpose != "training":
         return []
     count = network.weight_count - network.trained
@@ -340,7 +340,7 @@ def _terms(plan: Figures) -> list[str]:
     lines = [f"{term}: {meaning}." for term, meaning in TERMS.items() if term in used]
     endings = {name.rpartition(".")[2] for name in plan.choices}
     lines += [f".{ending}: {meaning}." for ending, meaning in ENDINGS.items() if ending in endings]
-    positions = (str(site.position) for site in plan.request.network.sites)
+    positions = (str(site.position) for site in plan.layout.workload.network.sites)
     if nested := next((position for position in positions if "." in position), None):
         branch, _, number = nested.rpartition(".")
         lines.append(

@@ -19,7 +19,10 @@ from minnet.training.request import Training
 State = dict[str, Array]  # weights, as in `Model.state_dict`
 
 WIDTH = 32
-STEPS_A_COLUMN, MOST_STEPS = 6, 256
+FEW_COLUMNS, MOST_STEPS = (
+    12,
+    256,
+)  # so few get six steps each; more get four, or what there is room for
 EACH_UNIT_ALONE = (layers.Tanh, layers.ReLU, layers.Sigmoid, layers.Dropout, layers.Flatten)
 
 
@@ -78,7 +81,7 @@ def soft_steps(request: Training) -> State:
     of the piecewise-linear encoding of Gorishniy, Rubachev and Babenko (arXiv:2203.05556).
     """
     rows, columns = len(request.source), request.network.input_shape[0]
-    count = min(STEPS_A_COLUMN, MOST_STEPS // columns)
+    count = min(6 if columns <= FEW_COLUMNS else 4, MOST_STEPS // columns)
     if count < 2:
         return {}
     x, _ = read_rows(request.source, np.arange(0, rows, -(-rows // MOST_ROWS)))

@@ -16,7 +16,14 @@ from minnet.losses.totals import Totals
 from minnet.model import container, description
 from minnet.model.container import Container, Stored
 from minnet.model.files import as_path, sole_writer
-from minnet.model.model_file import CHECKPOINT_FILE, MODEL_FILE, POSITION, SUPERSEDES, checksum_of
+from minnet.model.model_file import (
+    CHECKPOINT_FILE,
+    FOLDS_FOLDER,
+    MODEL_FILE,
+    POSITION,
+    SUPERSEDES,
+    checksum_of,
+)
 from minnet.nets import Sequential
 from minnet.notices import announce
 from minnet.optim import Position
@@ -30,7 +37,6 @@ from minnet.training.request import BEST, Training
 from minnet.training.vectors import Vector
 
 RUN, ROUNDING = "minnet.run", "minnet.rounding"
-FOLDS_FOLDER = "checkpoint-folds"
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
@@ -101,14 +107,15 @@ class Checkpoint:
     def for_folds(self) -> Iterator[Path]:
         """Holds the folder, and gives one for the fits' own checkpoints. This one names the run."""
         with sole_writer(self.folder):
-            if self.position() is None:
-                position = json.dumps(vars(start_position(self.request)))
-                texts = {**self._texts, POSITION: position}
-                container.write(self.path, texts, {}, self.request.resources.backend)
-            else:
+            if self.position() is not None:
                 announce(f"Resuming from {self.folder}: the fits that it holds are not repeated.")
             # With other epochs it is still the same run, but each fit starts from other weights.
-            yield self.folder / FOLDS_FOLDER / digest(self.identity.run)[:8]
+            fits = self.folder / FOLDS_FOLDER / digest(self.identity.run)[:8]
+            if not (self.exists() and fits.exists()):
+                texts = {**self._texts, POSITION: json.dumps(vars(start_position(self.request)))}
+                texts[SUPERSEDES] = checksum_of(self.folder / MODEL_FILE)
+                container.write(self.path, texts, {}, self.request.resources.backend)
+            yield fits
 
     def read(self, session: Session, peers: Peers) -> tuple[Position, dict[str, Any]]:
         """Fill the arena. Returns the position, and the rounding it was reached with."""

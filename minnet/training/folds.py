@@ -25,13 +25,14 @@ from minnet.losses.totals import Totals
 from minnet.model.explaining import Errors, gives_intervals, is_table, log_losses, read_rows
 from minnet.model.metrics import scores_for
 from minnet.model.model import Model
+from minnet.model.model_file import FOLDS_FOLDER, MODEL_FILE
 from minnet.nets import heads
 from minnet.notices import announce, quietly
 from minnet.optim import SCG
 from minnet.planning.fitting import make_plan
 from minnet.planning.layout import Layouts
 from minnet.planning.plans import Plan
-from minnet.planning.request import Inference
+from minnet.planning.request import Inference, Request
 from minnet.planning.workload import BYTE, Workload
 from minnet.training.automatic import PATH_EPOCHS, tunes_decay
 from minnet.training.candidates import Candidate, can_be_averaged, candidates, mean_of, widened
@@ -51,15 +52,21 @@ from minnet.training.scores import (
 )
 from minnet.training.steps import to_the_end
 
-# Each multiplies half the sum of squared weights, which is added to the summed loss.
+Key = tuple[
+    int, int | None
+]  # the numbers of a net and of a fold; with None it trains on everything
+
+# A prior multiplies half the sum of squared weights, which is added to the summed loss.
 PRIORS = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5)
-WEAK_PRIOR = 0.01
-CLEAR_CHANGE, FAR_WORSE, SETTLED = 1.01, 1.05, 0.002  # ratios of two losses, and a relative gain
+UNSETTLED_PRIOR = 1  # under a stronger one, a fit has come to rest within its epochs
+WEAK_PRIOR, FRESH_PRIOR = 0.01, 1e-4
+LONGER = (3, 6, 12, 24)  # times the epochs, for which the best nets train on while that pays
+LEVEL, CLEAR, FAR, WORTH_MORE = 1.002, 1.01, 1.05, 1.1  # ratios of two losses
 NEAR_ENOUGH = 0.01  # to a minimum, in the weights: that is at most the gradient over the decay
 WAKING = 0.3  # times new random weights, added to wake the units that a stronger decay switched off
 BIAS_SPREAD = 0.5  # of the first biases, so that the units do not all bend at one point
-LONGER, MOST_ROUNDS = 3, 4  # the best nets train on for 3 times the epochs, while that helps
-HELD_SETS = 4  # of k nets: the best of all, the best of this net, the last, and the next
+HELD_SETS = 8  # of k nets: the best of all and of this net, the last, the next; and their starts
+NOISELESS = 1e-5  # a loss
 LATEST = 0.2  # the share that a table in date order holds out
 
 
@@ -72,7 +79,7 @@ class Fit(Training):
     def _training(self, *arguments: Any, **options: Any) -> Workload:
         workload = super()._training(*arguments, **options)
         if self.reserved:
-            workload.vector("room to score the mean of the nets", "scratch", self.reserved, BYTE)
+            workload.vector("room for the final model", "scratch", self.reserved, BYTE)
         return workload
 
 
@@ -82,7 +89,6 @@ class FoldTraining(Training):
 
     parts: tuple[tuple[Source, Source], ...] = ()  # for each fold: what to train on, and the fold
     rows: tuple[Array, ...] = ()  # each fold's positions in the data
-    nets: tuple[Candidate, ...] = ()
 
     @staticmethod
     def of(request: Training) -> "FoldTraining":
@@ -99,7 +105,11 @@ class FoldTraining(Training):
             for others, fold in pairs
         )
         given = {item.name: getattr(request, item.name) for item in fields(request)}
-        return FoldTraining(**given, parts=parts, rows=tuple(held), nets=tuple(candidates(request)))
+        return FoldTraining(**given, parts=parts, rows=tuple(held))
+
+    @cached_property
+    def nets(self) -> list[Candidate]:
+        return candidates(self)
 
     @cached_property
     def in_folds(self) -> Source:
@@ -109,36 +119,42 @@ class FoldTraining(Training):
         """Whether the model is the mean of the folds' nets, and not one trained on everything."""
         return self.recipe.net_shape != "same" and len(self.parts) > 1 and can_be_averaged(net)
 
-    @cached_property
-    def fits(self) -> dict[tuple[int, int | None], Fit]:
-        """By the number of the net and of the fold. With None, it trains on everything."""
-        fits = {}
-        for number, net in enumerate(self.nets):
-            last = [None] * (net.eligible and not self.averages(net))
-            for fold in (*range(len(self.parts)), *last):
-                fits[number, fold] = self._fit(net, fold)
-        needed = max(self._room_for_means(), default=0)
-        key = max(fits, key=lambda key: fits[key].layouts.minimum)
-        if needed > fits[key].layouts.minimum:
-            fits[key] = replace(fits[key], reserved=needed - fits[key].layouts.minimum)
-        return fits
+    def may_start_over(self, net: Candidate) -> bool:
+        """Whether one such net may be trained on everything, once it is chosen."""
+        unasked_bayes = net.optimizer != self.recipe.optimizer and net.optimizer.regularised
+        return net.eligible and (unasked_bayes or not self.averages(net))
 
     @cached_property
-    def neediest(self) -> tuple[int, int | None]:
-        return max(self.fits, key=lambda key: self.fits[key].layouts.minimum)
+    def fits(self) -> dict[Key, Fit]:
+        """The neediest first."""
+        nets, folds = list(enumerate(self.nets)), range(len(self.parts))
+        fits: dict[Key, Fit] = {(n, k): self._fit(net, k) for n, net in nets for k in folds}
+        neediest = max(fits, key=lambda key: fits[key].layouts.minimum)
+        # Which net will be chosen is not known, so one fit keeps room for whatever follows.
+        finals: dict[Key, Fit] = {
+            (n, None): self._fit(net, None) for n, net in nets if self.may_start_over(net)
+        }
+        needs = [fit.layouts.minimum for fit in finals.values()] + list(self._room_for_means())
+        reserved = max(0, max(needs, default=0) - fits[neediest].layouts.minimum)
+        return {neediest: replace(fits.pop(neediest), reserved=reserved), **fits, **finals}
 
     def make_layouts(self) -> Layouts:
-        layouts, count = self.fits[self.neediest].layouts, len(self.parts)
+        layouts, count = next(iter(self.fits.values())).layouts, len(self.parts)
         weights = HELD_SETS * count * max(net.network.size for net in self.nets)
         means = (widened(net, count).size for net in filter(self.averages, self.nets))
         weights += 2 * max(means, default=0)  # the model, and the arrays that it is made from
         layouts.workload.outside["the folds' nets"] = weights * self.network.dtype.itemsize
         return layouts
 
-    def other_ways(self) -> dict[str, Any]:
-        given = {item.name: getattr(self, item.name) for item in fields(Training)}
-        one_net = Training(**given)._with_recipe(folds=None)
-        return one_net.other_ways() | {advice("validation", 0): one_net}
+    def other_ways(self) -> dict[str, Request]:
+        ways = super().other_ways()
+        if "folds" in self.chosen:  # naming an optimizer then asks for one net
+            given = {item.name: getattr(self, item.name) for item in fields(Training)}
+            ways[advice("optimizer", "scg")] = Training(**given)._with_recipe(folds=None)
+        elif self.recipe.optimizer == SCG():  # and otherwise for no other
+            chosen = tuple(name for name in self.chosen if name != "optimizer")
+            ways[advice("optimizer", "scg")] = replace(self, chosen=chosen)
+        return ways
 
     def _fit(self, net: Candidate, fold: int | None) -> Fit:
         source, test = (self.source, self.test) if fold is None else self.parts[fold]
@@ -183,7 +199,7 @@ class Search:
         assert isinstance(plan.request, FoldTraining)
         self.plan, self.request, self.began = plan, plan.request, perf_counter()
         self.trials: list[Trial] = []
-        self.plans: dict[tuple[int, int | None], Plan] = {}
+        self.plans: dict[Key, Plan] = {}
         self.peak = self.epochs = 0
         self.folder: Path | None = None  # for the fits' checkpoints
 
@@ -193,7 +209,7 @@ class Search:
         with checkpoint.for_folds() if checkpoint else nullcontext() as self.folder:
             run = self._result(*self._best())
             if checkpoint:
-                run.model.save(checkpoint.folder)
+                run.model.save(checkpoint.folder / FOLDS_FOLDER / MODEL_FILE)
         return run
 
     def _best(self) -> tuple[Outcome, dict[str, Any] | None]:
@@ -210,11 +226,11 @@ class Search:
         if best is None or best.trial.loss == math.inf:
             cure = cure_for_divergence(request)
             raise DataError("training diverged on a fold. Try " + cure + ".")
-        for _ in range(MOST_ROUNDS if self._trains_on else 0):
+        for times in LONGER if self._trains_on and best.prior <= UNSETTLED_PRIOR else ():
             before = best.trial.loss
-            longer = self._try(best.number, best.prior, best, longer=True)
+            longer = self._try(best.number, best.prior, best, times * request.recipe.epochs)
             best = longer if longer.trial.loss < before else best
-            if not best.trial.loss * CLEAR_CHANGE**2 < before:
+            if not best.trial.loss * WORTH_MORE < before:
                 break
         return best, linear
 
@@ -234,19 +250,24 @@ class Search:
             ratio = last.trial.loss / max(best.trial.loss, 1e-300)
             best = last if ratio < 1 else best
             # A strong decay can hold a net on a plateau, which a weaker one lets it leave.
-            in_vain = ratio > (CLEAR_CHANGE if prior > WEAK_PRIOR else 1 / CLEAR_CHANGE)
+            in_vain = ratio > (CLEAR if prior > WEAK_PRIOR else 1 / CLEAR)
             strikes = strikes + 1 if in_vain else 0
-            if strikes == 2 or ratio > FAR_WORSE or (linear and ratio > 1 - SETTLED):
+            if strikes == 2 or ratio > FAR or (linear and ratio > 1 / LEVEL):
                 break
+        # A net that never overfit may be stuck. No other will make up for it, so it starts afresh.
+        stuck = last.prior < UNSETTLED_PRIOR and last.trial.loss <= FAR * best.trial.loss
+        if stuck and self._trains_on and not linear and self.request.recipe.net_shape != "any":
+            fresh = self._try(number, FRESH_PRIOR, None, net.optimizer.default_epochs)
+            best = fresh if fresh.trial.loss < best.trial.loss else best
         return best
 
     def _try(
-        self, number: int, prior: float, last: Outcome | None, longer: bool = False
+        self, number: int, prior: float, last: Outcome | None, epochs: int | None = None
     ) -> Outcome:
         request, runs = self.request, []
         for fold in range(len(request.parts)):
             start = last.runs[fold].model if last else None
-            runs.append(self._fit(number, fold, prior, start, longer))
+            runs.append(self._fit(number, fold, prior, start, epochs))
         sizes = [len(fold) for _, fold in request.parts]
         losses = [(run._held_out or {}).get("test", {}).get("loss", math.inf) for run in runs]
         loss = float(np.average(losses, weights=sizes))
@@ -259,9 +280,9 @@ class Search:
         return Outcome(number, prior, self.trials[-1], runs)
 
     def _fit(
-        self, number: int, fold: int | None, prior: float, last: Model | None, longer: bool
+        self, number: int, fold: int | None, prior: float, last: Model | None, epochs: int | None
     ) -> Run:
-        """One ordinary run, with a checkpoint of its own."""
+        """One ordinary run, with a checkpoint of its own. Given `epochs`, it goes on unshaken."""
         fit = self.request.fits[number, fold]
         if (number, fold) not in self.plans:
             self.plans[number, fold] = make_plan(
@@ -272,16 +293,17 @@ class Search:
             # A loss is a mean, over samples or over values; and squared error has no half in it.
             decay = prior / len(fit.source) * (1 if schema.classes else 2 / schema.outputs)
             settings = {"weight_decay": decay, "min_gradient": NEAR_ENOUGH * decay}
+            if isinstance(optimizer, SCG) and _ends_with_biases(fit):
+                settings["undecayed"] = schema.outputs
             optimizer = replace(optimizer, **settings)
-        epochs = fit.recipe.epochs * (LONGER if longer else 1)
         name = f"{len(self.trials) + 1}-{'all' if fold is None else fold + 1}"
         fit = replace(
             fit,
-            recipe=replace(fit.recipe, optimizer=optimizer, epochs=epochs),
+            recipe=replace(fit.recipe, optimizer=optimizer, epochs=epochs or fit.recipe.epochs),
             resources=replace(
                 plan.request.resources, checkpoint=self.folder and self.folder / name
             ),
-            start=last if longer else self._start(number, fit, last),
+            start=last if last and epochs else self._start(number, fit, last),
         )
         with quietly():
             run = to_the_end(training_steps(Plan(fit, plan.layout, plan.budget), Peers(), False))
@@ -333,7 +355,10 @@ class Search:
 
     def _result(self, best: Outcome, linear: dict[str, Any] | None) -> Run:
         request, net, run = self.request, self.request.nets[best.number], best.runs[0]
-        if request.averages(net):
+        # Where there is no noise to average out, every sample is better spent on one net.
+        exact = best.trial.loss < NOISELESS and request.may_start_over(net)
+        averaged = request.averages(net) and not exact
+        if averaged:
             network, xp = widened(net, len(best.runs)), get_backend("numpy")
             model = Model(network, request.schema, xp, request.recipe.loss)
             states = [one.model.state_dict() for one in best.runs]
@@ -344,7 +369,10 @@ class Search:
             scores: Scores | None = held_out_scores(model, self.plan)
         else:
             last = run.model if best.prior else None
-            run = self._fit(best.number, None, best.prior, last, longer=self._trains_on)
+            epochs = LONGER[0] * request.recipe.epochs if last else net.optimizer.default_epochs
+            run = self._fit(
+                best.number, None, best.prior, last, epochs if self._trains_on else None
+            )
             model, scores = run.model, run._held_out
         out_of_fold, model.held_out_errors = self._scores(best)
         data = request.in_folds.dataset
@@ -354,7 +382,7 @@ class Search:
             predictions=self._predictions(best.runs) if is_table(data) else None,
             trials=self.trials,
             chosen=best.trial,
-            averaged=request.averages(net),
+            averaged=averaged,
             linear=linear,
             epochs_run=self.epochs,
             seconds=perf_counter() - self.began,
@@ -369,6 +397,4 @@ class Search:
 def _ends_with_biases(fit: Fit) -> bool:
     """Decay would pull those towards classes that are all equally common."""
     last = fit.network.sites[-1]
-    return (
-        isinstance(fit.recipe.optimizer, SCG) and isinstance(last.layer, Dense) and not last.frozen
-    )
+    return isinstance(last.layer, Dense) and not last.frozen

@@ -1,6 +1,11 @@
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from oracle import assert_same_bits
+
+import minnet
 
 VALUES = "train t.csv --target value --drop kind --epochs 3"
 
@@ -61,3 +66,36 @@ def test_a_run_that_began_with_classes_is_read_and_planned_with_them_again(cli):
     assert f"({shown.json['memory']['peak']:,} bytes)" in shown.err
     other = cli("train t.csv --out r --loss mae", status=2)
     assert "holds a different run: " in other.err and "loss was" in other.err
+
+
+def test_a_table_is_tuned_on_folds_and_its_predictions_have_bounds(cli, table, monkeypatch):
+    monkeypatch.setattr("minnet.training.folds.PRIORS", (1,))
+    monkeypatch.setattr("minnet.training.folds.LONGER", (1,))
+    monkeypatch.setattr("minnet.training.automatic.PATH_EPOCHS", 3)
+    command = "train t.csv --target value --drop kind --out r"
+    shown = cli(command)
+    assert shown.out.startswith("Scores on the folds") and "A linear model gives" in shown.out
+    assert "Tried 32 x 32 units" in shown.err
+    assert cli(f"{command} --json").json["epochs_run"] == 0
+
+    model, found = minnet.load("r"), cli("predict r t.csv --level 0.8 --json").json
+    assert found["columns"] == ["row", "value", "value low", "value high"]
+    bounds = np.array(found["rows"])[:, 2:].T
+    np.testing.assert_allclose(bounds, model.predict_interval("t.csv", 0.8), rtol=1e-6)
+    assert cli("evaluate r t.csv --json").json["importance"] == model.importance("t.csv")
+
+    again = re.search(r'"minnet (train [^"]*)"', Path("r/run.json").read_text())[1]
+    cli(f"{again} --out again")
+    assert_same_bits(minnet.load("again"), model)
+
+
+@pytest.mark.parametrize(
+    ("flags", "folds", "shape"),
+    [("", 5, "any"), ("--net feedforward:4", 5, "wider"), ("--validation 0", None, None)],
+)
+def test_what_is_named_is_not_tuned(cli, table, monkeypatch, flags, folds, shape):
+    plans, plan = [], minnet.plan
+    monkeypatch.setattr(minnet, "plan", lambda *a, **k: plans.append(plan(*a, **k)) or plans[-1])
+    cli(f"plan t.csv {flags}")
+    recipe = plans[0].request.recipe
+    assert (recipe.folds, recipe.net_shape, recipe.validation) == (folds, shape, None)
