@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -133,7 +133,12 @@ class Trainer:
         at, objective, resumed = self.at, self.objective, bool(self.at.batch)
         objective.counts = None
         self.meter.start()
-        with closing(objective.epoch()) as steps:  # its readers must end before the arena does
+        # Setting the thread up once is quicker, but the user's code must not run under that.
+        settings = nullcontext() if self.watched else self.session.xp.in_thread()
+        with (
+            settings,
+            closing(objective.epoch()) as steps,
+        ):  # its readers must end before the arena does
             for totals in steps:
                 bar.update(1)
                 if self.watched and totals.weight:

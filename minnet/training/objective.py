@@ -41,7 +41,7 @@ class TrainingLoss:
         self.samples, self.size = len(request.source), request.batch
         self.steps_per_epoch = ceil_div(self.samples, self.size)
         self.order = np.empty(self.samples, np.intp) if request.lists_order else None
-        self.own = peers.share(self.samples)
+        self.own, self.own_weights = peers.share(self.samples), peers.share(self.trained)
         self.counts: Array = None  # of each class's guesses in this epoch, if they are counted
         self.last_gradient = "gradients", 1.0  # its vector, and the factor that makes it the mean's
         self.preloaded = "input" in self.arrays
@@ -68,22 +68,20 @@ class TrainingLoss:
     def _descend(self, optimizer: Descent) -> Steps:
         at = self.at
         at.rates[at.epoch :] = [optimizer.rate(at.epoch)]
+        limit = gradient_limit(optimizer, at.rates[-1], self.request.network.dtype)
         with self.session.feed(self.request.source, self._own_samples(), at.epoch) as feed:
             for start in range(at.batch * self.size, self.samples, self.size):
                 batch = self._batch(min(self.size, self.samples - start))
-                with self.xp.in_thread():
-                    self.session.run("training", batch, feed=feed)
-                    totals = self._update(optimizer, batch.total)
-                yield totals
+                self.session.run("training", batch, feed=feed)
+                lr = at.rates[-1] * self._share_of_rate()
+                yield self._update(Controls(lr, at.updates + 1, self._momentum(batch.total), limit))
 
-    def _update(self, optimizer: Descent, samples: int) -> Totals:
-        at, xp, controls = self.at, self.xp, self.arrays["controls"]
-        lr, own = at.rates[at.epoch] * self._share_of_rate(), self.peers.share(self.trained)
-        limit = gradient_limit(optimizer, lr, self.request.network.dtype)
-        xp.upload(np.array(Controls(lr, at.updates + 1, self._momentum(samples), limit)), controls)
+    def _update(self, wanted: Controls) -> Totals:
+        at, controls = self.at, self.arrays["controls"]
+        self.xp.upload(np.array(wanted), controls)
         self.settled = False
-        self.session.run("update", Batch(1, 1), own=own)
-        outcome, totals = Controls(*xp.on_host(controls).tolist()), self._totals()
+        self.session.run("update", Batch(1, 1), own=self.own_weights)
+        outcome, totals = Controls(*self.xp.on_host(controls).tolist()), self._totals()
         if outcome.go:
             self.peers.all_gather(self.arrays["weights"][: self.trained])
             at.updates, at.totals = at.updates + 1, at.totals.plus(totals)

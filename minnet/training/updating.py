@@ -111,7 +111,7 @@ def _check(
     running: Array = None,
 ) -> None:
     """`squares` gets Σx² of the weights, of the statistics, and of each piece of the gradient."""
-    squares[:2].fill(0)
+    squares.fill(0)
     pieces = _gradient_pieces(job, g, range(0, size, piece))
     for place, x in enumerate(chain([w, seen], pieces)):
         if x is not None:
