@@ -22,3 +22,8 @@ def carve(scratch: Array, *shape: int) -> Array:
 def as_rows(array: Array) -> Array:
     """A view as a matrix, with a row for each pixel or sample and a column for each channel."""
     return array.reshape(-1, array.shape[-1])
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    """(180, 240, 3) as "180x240x3"."""
+    return "x".join(map(str, shape)) or "1"

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from minnet.data.windows import OpenImage, Size
 from minnet.errors import DataError
 from minnet.notices import counted, long_work, still_working
+from minnet.shapes import shape_text
 
 Array = NDArray[Any]
 Indices = NDArray[np.intp]
@@ -215,8 +216,3 @@ def digest(*parts: object) -> str:
         else:
             hasher.update(part if isinstance(part, bytes) else json.dumps(part).encode())
     return hasher.hexdigest()[:32]
-
-
-def shape_text(shape: tuple[int, ...]) -> str:
-    """(180, 240, 3) as "180x240x3"."""
-    return "x".join(map(str, shape)) or "1"

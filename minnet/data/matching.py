@@ -8,7 +8,7 @@ import numpy as np
 from minnet.advice import advice
 from minnet.data.arrays import ArrayDataset, as_shown, is_pandas, to_array
 from minnet.data.convert import from_arrays, is_indexed, labelled
-from minnet.data.dataset import IGNORED, UNKNOWN, Array, Dataset, shape_text
+from minnet.data.dataset import IGNORED, UNKNOWN, Array, Dataset
 from minnet.data.fitting import pixel_peak
 from minnet.data.images import Augment, read_photos
 from minnet.data.images import read_like as read_folder_like
@@ -23,6 +23,7 @@ from minnet.data.tables import arrange_like, read_like
 from minnet.data.targets import class_positions
 from minnet.errors import DataError, UsageError
 from minnet.notices import listing, plural, warn
+from minnet.shapes import shape_text
 
 BRIGHTER = 32  # images this many times brighter than others are on another scale
 DIM = 2**14  # 16-bit images that stay below this hold 12 or 14 bits, or fewer

@@ -42,6 +42,7 @@ class Source:
         self.slow = dataset.slow or augment is not None
         self.parallel = dataset.parallel
         whole, self._indices = whole_of(dataset)
+        self.origin = id(whole)  # the parts of a split share it
         by_sample = augment is not None or (dataset.masks and dataset.target_form == "one-hot")
         self._arrays = whole if isinstance(whole, ArrayDataset) and not by_sample else None
 
@@ -99,6 +100,10 @@ class Source:
     def sizes(self) -> set[Size]:
         """Every size that `size` gives."""
         return {self._crop} if self._crop else _sizes(self.dataset)
+
+    def target_size(self, size: tuple[int, int]) -> Size:
+        """That of the mask, or image to predict, that goes with an image of this size."""
+        return self.dataset.target_size(Size(*size))
 
     def outside(self, window: tuple[int, int] | None = None) -> dict[str, int]:
         """Bytes held outside the arena, by purpose, with one reading thread.

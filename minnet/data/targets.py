@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from minnet.advice import advice
-from minnet.data.dataset import IGNORED, MAX_CLASSES, Array, Label, TargetForm, Task, shape_text
+from minnet.data.dataset import IGNORED, MAX_CLASSES, Array, Label, TargetForm, Task
 from minnet.data.rows import Rows
 from minnet.errors import DataError, UsageError
 from minnet.notices import counted, listing, plural
+from minnet.shapes import shape_text
 
 FEW = 20  # this many different whole numbers, or fewer, may be labels
 FREQUENT = 3  # more of them are labels if each occurs this often

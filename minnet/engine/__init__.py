@@ -1,19 +1,18 @@
 """Schedules and runs a list of steps. Nothing here knows what a layer is. Read in this order:
 
 steps      tensors, and the steps that read and write them
-program    cuts the steps into passes, and fixes how many samples each kernel call gets
+program    cuts the steps into passes
 schedule   the records that the next two fill in: entries, buffers and passes
 scheduler  lists each pass's steps, with whatever is recomputed, spilled or loaded
 lifetimes  gives each buffer a size, a first step and a last
-planner    finds the fastest schedule that packs into the budget
+planner    takes the fastest schedule that packs into the budget
 runner     turns a schedule into a list of calls, and makes them
-binding    one of those calls: a step's kernel on each grain, and the adding of its sums
 
-The rest can wait: choices (what to recompute or spill), bands (images too large to hold), views,
-threads, recording, stored (vectors in the spill store), and debug with watched.
+Each of the other files answers one question that those leave open, and can wait.
 """
 
-from minnet.engine.planner import Allowed, Planner, packed_peak
+from minnet.engine.planner import Planner, packed_peak
+from minnet.engine.policies import Allowed
 from minnet.engine.program import Program
 from minnet.engine.runner import Runner, Times
 from minnet.engine.schedule import Buffer, Entry, Schedule

@@ -16,7 +16,8 @@ from itertools import accumulate, groupby
 from math import inf, isqrt, sqrt
 from typing import NamedTuple
 
-from minnet.engine.program import Program, power_of_two
+from minnet.engine.grains import power_of_two
+from minnet.engine.program import Program
 from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL
 from minnet.engine.steps import Step, Tensor
 
@@ -110,9 +111,8 @@ class Sketch:
                 grains = max(grains, power_of_two(program.batch / in_flight))
             moments += _moments(program, number, layers, len(moments))
             turn = turn if all(step.backward for step in looped) else len(moments)
-        base = max(1.0, sum(step.cost for step in program.steps if step.looped))
         spill_cost = BAND_SPILL_COST if program.banded else SPILL_COST
-        return cls(tuple(tensors), tuple(moments), turn, base, spill_cost, grains)
+        return cls(tuple(tensors), tuple(moments), turn, program.cost, spill_cost, grains)
 
     @property
     def has_long_pass(self) -> bool:

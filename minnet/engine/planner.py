@@ -4,237 +4,74 @@ The candidates are tried from the fastest to the slowest, and the first that fit
 order does not depend on the budget, so a larger budget never gets a slower plan.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-
-from minnet.advice import phrase
-from minnet.engine.choices import Proposal, Sketch, proposals
+from minnet.engine.policies import Allowed, Candidate, Candidates
 from minnet.engine.program import Program
-from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL, Buffer, Policy, Schedule
+from minnet.engine.schedule import Buffer, Schedule
 from minnet.engine.scheduler import schedule
-from minnet.errors import UsageError
 from minnet.memory import QUICK, height, live_peak, pack
 from minnet.notices import counted, still_working
 
-HALF_THE_THREADS = 1.7  # a batch takes so many times as long with half the threads
-SMALLEST_CHUNKS = 1.05  # and with chunks of one grain, or one that is too large for the cache
-REMAKING_CHEAP = 1.02  # and if activations are made again for backward
-OVERLAPPED = 0.5  # the share of spilling's time that is still waited for, with overlap
-SKETCH_ERROR = 0.95  # a schedule needs at least this share of what its sketch stores
-
-
-@dataclass(frozen=True)
-class Allowed:
-    """The user's limits on the planner: the most threads and bytes, and which means it may use."""
-
-    threads: int
-    chunk_bytes: int
-    recompute: bool = True
-    spill: bool = False
-    forced: Mapping[str, str] = field(default_factory=dict)  # the user's choices, by tensor name
-    run_ahead: bool = True
-
-
-@dataclass(eq=False)
-class Candidate:
-    """A policy to try. Scheduling and packing are slow, so they wait until they are needed.
-
-    It is skipped if the room is below its estimated lower bound, or below what its smallest
-    variant needs. If it turns out smaller than those it is never taken, with any room, so that
-    skipping cannot make the order depend on the budget.
-    """
-
-    program: Program
-    policy: Policy
-    slowdown: float = 1.0  # estimated time, against the first candidate's
-    lower_bound: int = 0
-    smallest: "Candidate | None" = None  # the same choices with the least working space
-    _live_peak: int | None = None
-    _schedule: Schedule | None = None
-
-    def within(self, room: int) -> Schedule | None:
-        """Its packed schedule, if that fits in `room` bytes."""
-        if self.lower_bound > room or (self.smallest and self.smallest.live_peak(room) > room):
-            return None
-        if self.live_peak(room) > room or packed_peak(result := self.scheduled()) > room:
-            return None
-        least = max(self.lower_bound, self.smallest.live_peak(room) if self.smallest else 0)
-        return result if packed_peak(result) >= least else None
-
-    def live_peak(self, room: int) -> int:
-        """The most bytes alive at once, which no packing beats. Past `room`, drop the schedule."""
-        if self._live_peak is None:
-            self._live_peak = live_peak(_spans(_chains(self.scheduled())))
-            if self._live_peak > room:
-                self._schedule = None  # they are large, and there are many
-        return self._live_peak
-
-    def scheduled(self) -> Schedule:
-        if self._schedule is None:
-            still_working(f"trying schedules of {counted(len(self.program.steps), 'step')}")
-            self._schedule = schedule(self.program, self.policy)
-            self._schedule.slowdown = self.slowdown
-        return self._schedule
-
 
 class Planner:
-    """A program's candidates, from the fastest to the slowest.
-
-    The first keeps everything. Then come smaller chunks, and then, by estimated time, fewer threads
-    and the `proposals` of choices.py, each of which names tensors to recompute or spill.
-    """
+    """Schedules and packs a program's candidates. That is slow, so each waits until needed."""
 
     def __init__(self, program: Program, allowed: Allowed) -> None:
-        self.program, self.allowed = program, allowed
-        forced = allowed.forced
-        if forced:
-            _check_forced(program, self.sketch, forced)
-        tensors = [t for step in program.steps for t in step.tensors() if t.per_sample]
-        self._one_chunk = program.batch * max((tensor.nbytes for tensor in tensors), default=0)
-        policy = Policy(
-            min(allowed.chunk_bytes, self._one_chunk),
-            allowed.threads,
-            forced,
-            remake_cheap=any(choice != KEEP for choice in forced.values()),
-            run_ahead=allowed.run_ahead,
-            overlap=SPILL in forced.values() and program.xp.threaded,
-        )
-        self._first = Candidate(program, policy)
-
-    def __iter__(self) -> Iterator[Candidate]:
-        yield self._first
-        yield from self._smaller_chunks
-        yield from self._slower
-
-    def fastest(self) -> Schedule:
-        first = self._first.scheduled()
-        packed_peak(first)
-        return first
+        self.program, self.candidates = program, Candidates(program, allowed)
+        self._schedules: dict[Candidate, Schedule] = {}
+        self._live_peaks: dict[Candidate, int] = {}
 
     def first_within(self, room: int) -> Schedule | None:
         """The fastest schedule that packs into `room` bytes, if any does."""
-        return next(filter(None, (candidate.within(room) for candidate in self)), None)
+        return next(filter(None, (self._within(one, room) for one in self.candidates)), None)
+
+    def fastest(self) -> Schedule:
+        first = self._scheduled(self.candidates.first)
+        packed_peak(first)
+        return first
 
     def leanest(self) -> Schedule:
-        """The schedule with the lowest peak."""
+        """The schedule with the lowest peak. Likely ones go first, so that most are skipped."""
         best = self.fastest()
-        for one in sorted(self, key=lambda c: (c.smallest is not None, c.lower_bound, -c.slowdown)):
-            best = one.within(packed_peak(best) - 1) or best
+        for one in sorted(
+            self.candidates, key=lambda c: (bool(c.smallest), c.lower_bound, -c.slowdown)
+        ):
+            best = self._within(one, packed_peak(best) - 1) or best
         return best
 
     def quick_bound(self) -> int:
         """Room that is certain to be enough, found with a single attempt at packing."""
-        spans = _spans(_chains(self._keeping[-1].scheduled()))
+        spans = _spans(_chains(self._scheduled(self.candidates.keeping[-1])))
         return height(spans, pack(spans, effort=0))
 
-    @cached_property
-    def sketch(self) -> Sketch:
-        """The program as plain sizes and costs, to estimate a choice without scheduling it."""
-        return Sketch.of(self.program, self.allowed.forced)
+    def _within(self, candidate: Candidate, room: int) -> Schedule | None:
+        """Its packed schedule, if that fits.
 
-    @cached_property
-    def _smaller_chunks(self) -> list[Candidate]:
-        """Smaller chunks cost next to nothing while each thread has a grain or a part of one."""
-        program, threads = self.program, self.allowed.threads
-        shares = [
-            program.grain[step] * tensor.nbytes // min(program.parts[step], threads)
-            for step in program.steps
-            for tensor in step.tensors()
-            if tensor.per_sample and tensor.kind != "scratch"
-        ]
-        enough = threads * min(max(shares, default=0), program.xp.grain_bytes)
-        policies = [replace(self._first.policy, run_ahead=False)]
-        while (size := policies[-1].chunk_bytes) > enough:
-            policies.append(replace(policies[-1], chunk_bytes=max(enough, size // 2)))
-        return [Candidate(program, policy, lower_bound=self._least_kept) for policy in policies]
+        It is skipped if the room is below its lower bound, or below what its smallest variant
+        needs. If it turns out smaller than those it is never taken, with any room, so that skipping
+        cannot make the order depend on the budget.
+        """
+        least = candidate.lower_bound
+        if least <= room and candidate.smallest:
+            least = max(least, self._live_peak(candidate.smallest, room))
+        if least > room or self._live_peak(candidate, room) > room:
+            return None
+        result = self._scheduled(candidate)
+        return result if least <= packed_peak(result) <= room else None
 
-    @cached_property
-    def _as_forced(self) -> Proposal:
-        return self.sketch.proposal(self.sketch.start())
+    def _live_peak(self, candidate: Candidate, room: int) -> int:
+        """The most bytes alive at once, which no packing beats."""
+        if candidate not in self._live_peaks:
+            self._live_peaks[candidate] = live_peak(_spans(_chains(self._scheduled(candidate))))
+            if self._live_peaks[candidate] > room:
+                del self._schedules[candidate]  # they are large, and there are many
+        return self._live_peaks[candidate]
 
-    @property
-    def _least_kept(self) -> int:
-        """What the user forces is always tried."""
-        return 0 if self.allowed.forced else self._lower_bound(self._as_forced)
-
-    @cached_property
-    def _keeping(self) -> list[Candidate]:
-        """Those that keep every tensor, but for the ones that the user has forced."""
-        policy = self._smaller_chunks[-1].policy
-        return self._variants(policy, self._as_forced, self._least_kept)
-
-    @cached_property
-    def _slower(self) -> list[Candidate]:
-        """Those that give up threads, recompute or spill, by estimated time."""
-        program, allowed, found = self.program, self.allowed, self._keeping[1:]
-        if not (program.first_backward or len(program.passes) > 1):
-            return sorted(found, key=lambda candidate: candidate.slowdown)
-        usual = self._smaller_chunks[-1].policy
-        choices = proposals(self.sketch, allowed.recompute, allowed.spill)
-        if self.sketch.has_long_pass and (allowed.recompute or allowed.spill):
-            usual, choices = replace(usual, remake_cheap=True), [self._as_forced, *choices]
-        policies = [usual]
-        if self._sums_outweigh_samples:
-            policies.append(replace(usual, chunk_bytes=self._one_chunk))
-        for proposal in choices:
-            for policy in policies:
-                variants = self._variants(policy, proposal, self._lower_bound(proposal))
-                for candidate in variants[:-1]:
-                    candidate.smallest = variants[-1]
-                found += variants
-        return sorted(found, key=lambda candidate: candidate.slowdown)
-
-    @property
-    def _sums_outweigh_samples(self) -> bool:
-        """Then one large chunk may take least, since each sum can leave as soon as it is made."""
-        program = self.program
-        sums = sum(total.nbytes for step in program.steps for total in step.totals)
-        can_leave = self.sketch.has_long_pass and not (program.shared or program.banded)
-        return can_leave and sums > self._one_chunk > self._smaller_chunks[-1].policy.chunk_bytes
-
-    def _lower_bound(self, proposal: Proposal) -> int:
-        """An estimate of the bytes that it stores between passes, which any schedule must hold."""
-        return int(SKETCH_ERROR * proposal.cost.crossing) * self.program.batch
-
-    def _variants(self, policy: Policy, proposal: Proposal, lower_bound: int) -> list[Candidate]:
-        """One proposal with fewer filters, threads and samples in flight, in turn."""
-        program, base, found = self.program, self.sketch.base, []
-        stays_whole = policy.chunk_bytes > self._smaller_chunks[-1].policy.chunk_bytes
-        policy = replace(policy, choices=proposal.choices, overlap=False)
-        # Both are times, as multiples of that of the arithmetic with nothing repeated.
-        arithmetic = proposal.cost.arithmetic / base * (SMALLEST_CHUNKS if stays_whole else 1)
-        arithmetic *= REMAKING_CHEAP if policy.remake_cheap > self._first.policy.remake_cheap else 1
-        waiting = self.sketch.spill_cost * proposal.cost.traffic / base
-        # A device queues its copies anyway, and within one pass a load must follow its spill.
-        can_overlap = waiting and program.xp.threaded and len(program.passes) > 1
-        while True:
-            for per_chunk, factor in self._filter_factors.items():
-                for overlap in (True, False) if can_overlap else (False,):
-                    variant = replace(policy, filters_per_chunk=per_chunk, overlap=overlap)
-                    slowdown = arithmetic * factor + waiting * (OVERLAPPED if overlap else 1)
-                    found.append(Candidate(program, variant, slowdown, lower_bound))
-            if policy.threads > 1:
-                size = policy.chunk_bytes // (1 if stays_whole else 2)
-                policy = replace(policy, threads=policy.threads // 2, chunk_bytes=size)
-                arithmetic *= HALF_THE_THREADS
-            elif policy.chunk_bytes and not stays_whole:
-                policy = replace(policy, chunk_bytes=0)
-                arithmetic *= SMALLEST_CHUNKS
-            else:
-                return found
-
-    @cached_property
-    def _filter_factors(self) -> dict[bool, float]:
-        """How much longer a batch takes, by whether each chunk transforms the filters again."""
-        program = self.program
-        costs = [
-            program.writer[tensor].cost / (program.grain[step] * step.band_share)
-            for step in program.steps
-            for tensor in step.inputs
-            if step.looped and program.is_cheap(tensor) and not tensor.per_sample
-        ]
-        return {False: 1.0, True: 1 + sum(costs) / self.sketch.base} if costs else {False: 1.0}
+    def _scheduled(self, candidate: Candidate) -> Schedule:
+        if candidate not in self._schedules:
+            still_working(f"trying schedules of {counted(len(self.program.steps), 'step')}")
+            self._schedules[candidate] = schedule(self.program, candidate.policy)
+            self._schedules[candidate].slowdown = candidate.slowdown
+        return self._schedules[candidate]
 
 
 def packed_peak(result: Schedule) -> int:
@@ -263,18 +100,3 @@ def _chains(result: Schedule) -> list[list[Buffer]]:
 def _spans(chains: list[list[Buffer]]) -> list[tuple[int, int, int]]:
     """(start, end, bytes) of each: all that the packer needs to know."""
     return [(chain[0].start, chain[-1].end, chain[0].size) for chain in chains]
-
-
-def _check_forced(program: Program, sketch: Sketch, forced: Mapping[str, str]) -> None:
-    tensors = {tensor.name: tensor for tensor in sketch.tensors}
-    option = phrase("force", "--force")
-    for name, choice in forced.items():
-        if choice not in (KEEP, REBUILD, RECOMPUTE, SPILL):
-            raise UsageError(
-                option + f': {choice!r} is not "{KEEP}", "{REBUILD}", "{RECOMPUTE}" or "{SPILL}"'
-            )
-        if name not in tensors:
-            names = ", ".join(tensor.name for tensor in program.writer if tensor.per_sample)
-            raise UsageError(option + f": {name!r} is not one of {names}")
-        if choice in (REBUILD, RECOMPUTE) and not tensors[name].can_recompute:
-            raise UsageError(option + f": {name} can be kept or spilled, but not made again")

@@ -1,9 +1,7 @@
 """Writes out a program's passes under a policy: what is run, repeated, spilled and loaded."""
 
 from collections.abc import Iterable
-from functools import partial
 
-from minnet.backend import Array, Backend
 from minnet.engine.lifetimes import arrange, assign_lifetimes
 from minnet.engine.program import Program
 from minnet.engine.schedule import (
@@ -16,9 +14,8 @@ from minnet.engine.schedule import (
     Policy,
     Schedule,
 )
-from minnet.engine.steps import Job, Step, Tensor
-from minnet.memory import align, height, live_peak, pack
-from minnet.memory.spill import PAGE, is_large
+from minnet.engine.spilling import load, place_spills, spill
+from minnet.engine.steps import Step, Tensor
 
 
 def schedule(program: Program, policy: Policy) -> Schedule:
@@ -26,7 +23,7 @@ def schedule(program: Program, policy: Policy) -> Schedule:
     scheduler = _Scheduler(program, policy)
     passes = [arrange(program, policy, scheduler.write_pass(steps)) for steps in program.passes]
     result = Schedule(program, policy, passes, scheduler.buffers)
-    result.spill_bytes = _place_spills(result, list(scheduler.moves.values()))
+    result.spill_bytes = place_spills(result, list(scheduler.moves.values()))
     assign_lifetimes(result)
     return result
 
@@ -119,42 +116,3 @@ class _Scheduler:
         step.transfer, step.backward = True, self.backward
         step.layer = self.program.writer[tensor].layer
         moves.setdefault(tensor, []).append(self.add(step, role))
-
-
-def _place_spills(result: Schedule, moves: list[list[Entry]]) -> int:
-    """Give each spilled tensor its place in the spill store, and return the size of that."""
-    program, spans, samples = result.program, [], []
-    for entries in moves:
-        first, last = entries[0].pass_number, entries[-1].pass_number
-        samples.append(result.passes[first].chunk if first == last else program.batch)
-        spans.append((first, last + 1, samples[-1] * entries[0].step.inputs[0].nbytes))
-    paged = program.xp.spills_to == "disk" and is_large(live_peak(spans))
-    spans = [(start, end, align(size, PAGE) if paged else size) for start, end, size in spans]
-    offsets = pack(spans, effort=0)
-    for entries, offset, count in zip(moves, offsets, samples, strict=True):
-        in_one_pass = [entry for entry in entries if entry.pass_number == entries[0].pass_number]
-        for entry in entries:
-            entry.step.kernel = partial(entry.step.kernel, offset=offset, samples=count)
-            # Rows that the same pass reads back must be in the store before it goes on.
-            may_overlap = entry not in in_one_pass or len(in_one_pass) == 1
-            repeats = result.passes[entry.pass_number].repeats
-            entry.background = result.policy.overlap and may_overlap and repeats
-            for buffer in entry.buffers.values():
-                buffer.paged = paged
-    return height(spans, offsets)
-
-
-def _position(job: Job, rows: Array, samples: int) -> int:
-    """The bytes before these samples, or this band of one, in a place that holds `samples`."""
-    start = job.start % samples
-    if band := job.band:
-        return int((start * band.height + band.top) * (rows.nbytes // band.rows))
-    return int(start * (rows.nbytes // len(rows)))
-
-
-def spill(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
-    job.batch.values["spill"].write(offset + _position(job, rows, samples), rows)
-
-
-def load(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
-    job.batch.values["spill"].read(offset + _position(job, rows, samples), rows)

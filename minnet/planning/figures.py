@@ -10,7 +10,7 @@ from minnet import engine
 from minnet.engine import KINDS
 from minnet.errors import UsageError
 from minnet.planning.layout import Layout
-from minnet.planning.outside import INTERPRETER_BYTES, outside_bytes
+from minnet.planning.outside import INTERPRETER_BYTES, ON_THE_DEVICE, outside_bytes
 from minnet.planning.request import Request, largest_batch
 from minnet.shapes import ceil_div
 
@@ -161,7 +161,7 @@ class Figures:
     def machine_bytes(self) -> int:
         """The host memory of all workers on one machine, their interpreters included."""
         arena = self.peak if self.layout.workload.xp.host_arrays else self.host_bytes
-        beside = [size for name, size in self.outside.items() if not name.endswith("on the device")]
+        beside = [size for name, size in self.outside.items() if not name.endswith(ON_THE_DEVICE)]
         return self.workers * (arena + sum(beside) + INTERPRETER_BYTES)
 
     @cached_property
@@ -183,16 +183,16 @@ class Figures:
         Each also has a `name`, `kind`, `offset`, `size`, `shape`, `dtype`, `scope`, `layer`,
         `writer`, `last_reader` and `role`.
         """
-        bottom, buffers, begin = self.layout.residents, [], 0
-        for tensor, offset in bottom.offsets.items():
-            size, dtype = bottom.size(tensor), tensor.dtype.name
+        residents, buffers, begin = self.layout.residents, [], 0
+        for tensor, offset in residents.offsets.items():
+            size, dtype = residents.size(tensor), tensor.dtype.name
             where = (offset, size, 0, len(self.steps))
             buffers.append(
                 Buffer(tensor.name, tensor.kind, *where, tensor.shape, dtype, "run", None, "", "")
             )
         for schedule in self.layout.schedules.values():
             values = sorted(schedule.buffers, key=lambda value: value.start)
-            buffers += [_buffer(value, bottom.top, begin) for value in values]
+            buffers += [_buffer(value, residents.top, begin) for value in values]
             begin += len(list(schedule.entries()))
         return buffers
 

@@ -8,7 +8,7 @@ from minnet.notices import long_work, warn
 from minnet.planning.layout import Layout
 from minnet.planning.outside import yet_to_take
 from minnet.planning.plans import Plan
-from minnet.planning.refusal import refusal
+from minnet.planning.refusal import check_outside, refusal
 from minnet.planning.request import Request
 
 SAFE_SHARE = 0.85  # of what is free: the default budget
@@ -48,6 +48,8 @@ def make_plan(request: Request, *, to_run: bool) -> Plan:
         else:
             warn(shortage + ", so on this machine the run would be planned for less.")
     if layout is None:
+        if fit_machine and resources.backend.host_arrays:
+            check_outside(request, request.layouts.minimum, *resources.backend.available(1))
         raise refusal(request, budget, origin, free if fit_machine else None)
     _check_spill(layout, to_run)
     plan = Plan(request, layout, budget)
@@ -99,6 +101,7 @@ def _room(request: Request, threads: int) -> tuple[int, str]:
 def _check_host(plan: Plan) -> None:
     """A device's run pins host memory, which the system cannot take back if it runs short."""
     headroom = system.available_memory()
+    check_outside(plan.request, plan.host_bytes, headroom.bytes, headroom.source)
     if plan.host_bytes > headroom.bytes:
         raise OutOfMemoryError(
             f"{plan.request.purpose} needs {format_size(plan.host_bytes, up=True)} of host memory "

@@ -1,7 +1,7 @@
 """Lays a workload out in one arena: the residents at the bottom, each program in turn above.
 
-A *bottom* is one choice of residents. `Layouts.within` tries each, with the first schedule of each
-program that fits above it, and takes the fastest.
+There may be several choices of residents. `Layouts.within` tries each, with the first schedule of
+each program that fits above it, and takes the fastest.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,10 @@ class Residents:
 
     def __init__(self, workload: Workload, prefetch: bool) -> None:
         self.workload, self.prefetch = workload, prefetch
-        sizes = {"prefetch": workload.prefetch_bytes * prefetch, "staging": workload.staging_bytes}
+        sizes = {
+            "prefetch": workload.inputs.prefetch_bytes * prefetch,
+            "staging": workload.inputs.staging_bytes,
+        }
         buffers = [Tensor(name, (size,), BYTE, "inputs") for name, size in sizes.items() if size]
         tensors = list(workload.residents.values())
         apart = not workload.xp.host_arrays
@@ -61,12 +64,13 @@ class Layout:
     def slowdown(self) -> float:
         """An estimate of the time, against that with room for everything."""
         name, planner = next(iter(self.workload.planners.items()))
-        slowdown = self.schedules[name].slowdown
-        if self.workload.prefetch_bytes and not self.residents.prefetch:
-            reading = READ_COST * room_for(self.workload.sources[0], 1) / planner.sketch.base
+        slowdown, inputs = self.schedules[name].slowdown, self.workload.inputs
+        arithmetic = planner.program.cost
+        if inputs.prefetch_bytes and not self.residents.prefetch:
+            reading = READ_COST * room_for(next(iter(inputs.sources)), 1) / arithmetic
             slowdown += min(reading, 1)  # reading ahead hides no more than the work beside it
         if traffic := self.workload.stored_traffic:
-            slowdown += SPILL_COST * traffic / planner.program.samples / planner.sketch.base
+            slowdown += SPILL_COST * traffic / planner.program.samples / arithmetic
         return slowdown
 
     @property
@@ -106,14 +110,14 @@ class Layouts:
         leaner: Sequence[Callable[[], Workload]] = (),
     ) -> None:
         self.workload, self.preloaded = workload, preloaded
-        self._usual, self._leaner = _bottoms(workload), leaner
+        self._usual, self._leaner = _choices_of_residents(workload), leaner
 
     def within(self, budget: int) -> Layout | None:
         """The fastest layout that fits, if any does."""
         if self.preloaded and self._preloaded.peak <= budget:
             return self._preloaded
         best = None
-        for residents in self._every_bottom():
+        for residents in self._every_choice():
             layout = _first_within(residents, budget)
             if layout and (best is None or layout.slowdown < best.slowdown):
                 best = layout
@@ -137,12 +141,12 @@ class Layouts:
     @cached_property
     @long_work("planning")
     def _smallest(self) -> Layout:
-        lean = [_layout(one, Planner.leanest) for one in self._every_bottom() if not one.prefetch]
+        lean = [_layout(one, Planner.leanest) for one in self._every_choice() if not one.prefetch]
         if self.preloaded:  # for very few samples, holding them takes less than reading them
             lean.append(self._preloaded)
         return min(lean, key=lambda layout: layout.peak)
 
-    def _every_bottom(self) -> Iterator[Residents]:
+    def _every_choice(self) -> Iterator[Residents]:
         yield from self._usual
         yield from self._spilling
 
@@ -152,14 +156,14 @@ class Layouts:
         if not self._leaner:
             return []
         highest = self._usual[-1].top - LEAST_SAVING * _widest_in_flight(self.workload)
-        each = (_bottoms(make()) for make in self._leaner)
-        return [one for bottoms in each if bottoms[-1].top <= highest for one in bottoms]
+        each = (_choices_of_residents(make()) for make in self._leaner)
+        return [one for choices in each if choices[-1].top <= highest for one in choices]
 
     @cached_property
     def _preloaded(self) -> Layout:
         assert self.preloaded
         return _layout(
-            Residents(self.preloaded, bool(self.preloaded.prefetch_bytes)), Planner.fastest
+            Residents(self.preloaded, bool(self.preloaded.inputs.prefetch_bytes)), Planner.fastest
         )
 
     def __iter__(self) -> Iterator[Layout]:
@@ -170,9 +174,9 @@ class Layouts:
             layout = self.within(layout.peak - 1)
 
 
-def _bottoms(workload: Workload) -> list[Residents]:
+def _choices_of_residents(workload: Workload) -> list[Residents]:
     """With room to read ahead, if that would help, and without."""
-    ahead = [Residents(workload, True)] if workload.prefetch_bytes else []
+    ahead = [Residents(workload, True)] if workload.inputs.prefetch_bytes else []
     return [*ahead, Residents(workload, False)]
 
 

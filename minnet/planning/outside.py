@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from minnet.data.subset import whole_of
 from minnet.engine.recording import ROOM_FOR_BANDS, recording_bytes
 from minnet.planning.inputs import reader_count
 from minnet.planning.workload import Workload
@@ -10,6 +9,7 @@ from minnet.planning.workload import Workload
 MIB = 2**20
 INTERPRETER_BYTES = 80 * MIB  # a process with Python, NumPy, minnet and MPI loaded
 PER_STEP = 16 * 2**10  # the Python objects behind a step, over all the schedules tried for it
+ON_THE_DEVICE = "on the device"  # how a backend names what is not in the host's memory
 PER_READER = ("image decoder", "samples being read", "augmentation")
 HELD_ALREADY = (
     "data in memory",
@@ -36,23 +36,26 @@ def outside_bytes(workload: Workload, threads: int) -> dict[str, int]:
     return dict(sizes)
 
 
+def yet_to_come(workload: Workload, threads: int) -> dict[str, int]:
+    """What the allowance has in the host's memory, and is not there before the run starts."""
+    sizes = outside_bytes(workload, threads).items()
+    return {n: size for n, size in sizes if n not in HELD_ALREADY and not n.endswith(ON_THE_DEVICE)}
+
+
 def yet_to_take(workload: Workload, threads: int) -> int:
-    """The part of the allowance that is not in memory yet, and will compete with the arena."""
-    if not workload.xp.host_arrays:
-        return 0
-    sizes = outside_bytes(workload, threads)
-    return sum(size for name, size in sizes.items() if name not in HELD_ALREADY)
+    """The bytes of that which will compete with the arena."""
+    return sum(yet_to_come(workload, threads).values()) if workload.xp.host_arrays else 0
 
 
 def _for_data(workload: Workload, threads: int) -> Counter[str]:
     sizes: Counter[str] = Counter()
     seen = set()  # the two parts of a split share what they were split from
-    for source in workload.sources:
-        window = workload.windows.get(source)
-        readers = reader_count(source, threads) if workload.prefetch_bytes and not window else 1
-        whole = id(whole_of(source.dataset)[0])
+    for source, window in workload.inputs.sources.items():
+        readers = (
+            reader_count(source, threads) if workload.inputs.prefetch_bytes and not window else 1
+        )
         for name, size in source.outside(window).items():
-            if whole not in seen or name not in HELD_ALREADY or name == "split indices":
+            if source.origin not in seen or name not in HELD_ALREADY or name == "split indices":
                 sizes[name] += size * (readers if name in PER_READER else 1)
-        seen.add(whole)
+        seen.add(source.origin)
     return sizes

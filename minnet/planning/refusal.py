@@ -5,6 +5,7 @@ from minnet.backend import system
 from minnet.errors import OutOfMemoryError, StorageError
 from minnet.memory import check_spill_folder, format_size
 from minnet.nets.bands import USUAL_ROWS, choose_bands, in_the_way
+from minnet.planning.outside import yet_to_come
 from minnet.planning.plans import Plan
 from minnet.planning.request import Request, largest_batch
 from minnet.planning.summary import at_the_peak, bands_text
@@ -35,6 +36,19 @@ def refusal(request: Request, budget: int, origin: str, free: int | None) -> Out
             "not set `reach`. If it did, a large image could be taken in bands of rows."
         )
     return OutOfMemoryError(joined("\n", lines), needed=leanest.peak, budget=budget)
+
+
+def check_outside(request: Request, arena: int, free: int, limit: str) -> None:
+    """Refuse a run if it is not the `arena`, but something beside it, that overfills the host."""
+    beside = yet_to_come(request.layouts.workload, threads=1)
+    use, needed = max(beside, key=beside.__getitem__), arena + sum(beside.values())
+    if needed > free and beside[use] > arena and (cure := request.about_outside(use)):
+        raise OutOfMemoryError(
+            f"{request.purpose} needs {format_size(beside[use], up=True)} outside its arena for "
+            f"the {use}, and {limit} allows only {format_size(free)} in all. " + cure,
+            needed=needed,
+            budget=free,
+        )
 
 
 def budget_advice(peak: int) -> str:

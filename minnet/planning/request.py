@@ -51,6 +51,10 @@ class Request(ABC):
         """Changes to the recipe that would save memory, by the advice that asks for each."""
         return {}
 
+    def about_outside(self, use: str) -> str:
+        """Why that item of `Plan.outside` is large, and what makes it smaller."""
+        return ""
+
     def _workload(self) -> Workload:
         return Workload(self.purpose, self.network, self.resources)
 

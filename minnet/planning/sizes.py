@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from minnet.advice import advice
-from minnet.data import Source
-from minnet.data.windows import Size
 from minnet.engine import Planner, Tensor, packed_peak
 from minnet.errors import DataError
 from minnet.nets import Network
+from minnet.planning.inputs import Samples, Size
+from minnet.shapes import shape_text
 
 Tables = dict[str, Tensor]
 PlannerFor = Callable[[Size, Tables], Planner]  # it adds the constants that it needs to the tables
@@ -28,10 +28,10 @@ class Survey:
 
 
 # A refusal plans many variations of a run, and with many sizes each survey takes seconds.
-_surveys: WeakKeyDictionary[Source, dict[Hashable, Survey]] = WeakKeyDictionary()
+_surveys: WeakKeyDictionary[Samples, dict[Hashable, Survey]] = WeakKeyDictionary()
 
 
-def survey(source: Source, planner_for: PlannerFor, key: Hashable) -> Survey:
+def survey(source: Samples, planner_for: PlannerFor, key: Hashable) -> Survey:
     """Plan every size of image. `key` stands for all else that the planners depend on."""
     known = _surveys.setdefault(source, {})
     if key not in known:
@@ -57,19 +57,19 @@ def _survey(sizes: list[Size], planner_for: PlannerFor) -> Survey:
     return Survey(neediest, for_tables)
 
 
-def network_at(network: Network, source: Source, size: Size) -> Network:
+def network_at(network: Network, source: Samples, size: Size) -> Network:
     """The same net and weights, for those of the source's images that have this size."""
     shape = (*size, network.input_shape[-1])
     resized = Network(network.net, shape, network.outputs, network.dtype, network.frozen_layers)
     problem = None
     if [slot.parameter for slot in resized.slots] != [slot.parameter for slot in network.slots]:
-        problem = f"the net's weights are sized for {Size(*network.input_shape[:2])}"
+        problem = f"the net's weights are sized for {shape_text(network.input_shape[:2])}"
     elif len(source.y_shape or ()) > 1:
-        given, wanted = Size(*resized.output_shape[:2]), source.dataset.target_size(size)
+        given, wanted = map(shape_text, (resized.output_shape[:2], source.target_size(size)))
         problem = None if given == wanted else f"the net makes {given} of them, not {wanted}"
     if problem:
         raise DataError(
-            f"some of these images are {size}, and {problem}. Give them one "
+            f"some of these images are {shape_text(size)}, and {problem}. Give them one "
             + advice("size")
             + ", or use a net that takes any, such as unet(...)."
         )

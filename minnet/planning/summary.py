@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from minnet.advice import joined, phrase
-from minnet.data.dataset import shape_text
-from minnet.layers import BatchNorm, Dropout, Flatten, Layer, ReLU, Residual, Skip, Upsample
+from minnet.layers.sequential import Branching
 from minnet.memory import format_size
+from minnet.nets.sites import Site
 from minnet.notices import counted, long_work, some
 from minnet.planning.figures import Buffer, Figures
-from minnet.shapes import ceil_div
+from minnet.shapes import ceil_div, shape_text
 
 Fate = Literal["kept", "rebuilt", "recomputed", "spilled"]
 FATES: dict[str, Fate] = {
@@ -26,8 +26,8 @@ TERMS = {
     "band": "a few rows of one image, which each layer makes from the rows around them",
     "pass": "one loop over the chunks; batch norm ends one, as it needs the whole batch",
     "kept": "held for the whole batch until a later pass has read it",
-    "rebuilt": "dropped after the forward passes, then made once more for backward",
-    "recomputed": "never stored: each pass that needs it makes it again, a chunk at a time",
+    "rebuilt": "dropped on the way forward, then made once more for backward",
+    "recomputed": "never stored: backward, or each pass that needs it, makes it again",
     "spilled": "moved out of the arena (to disk, or from a GPU to the host) and read back",
 }
 NESTING = "| "  # before a layer's number, for each branch that it lies within
@@ -147,20 +147,19 @@ def layer_rows(plan: Figures) -> list[LayerRow]:
         name, _, ending = tensor.rpartition(".")
         fates.setdefault(name, []).append(f".{ending} {FATES[choice]}")
     rows, begun = [], {""}
-    host: int | str = 0
+    hosts = plan.layout.workload.hosts
     for site in plan.layout.workload.network.sites:
         output = main.get(f"{site.name}.out")
         branch = str(site.position).rpartition(".")[0]
-        notes = _what_it_joins(site.layer)
+        notes = _what_it_joins(site)
         if output is None:
-            notes.append(_why_no_buffer(site.layer, _seen_from(branch, host)))
+            notes.append(_why_no_buffer(site, hosts.get(site.index), branch))
         elif output.scope == "band" and len(output.shape) == 4:
             notes.append(f"{output.shape[1]:,} of {counted(site.output_shape[0], 'row')}")
-        if output and isinstance(site.layer, ReLU) and output.shape[2:] != site.output_shape[1:]:
+        if output and output.shape[2:] != site.output_shape[1:]:
             notes = ["done after the pooling"]
         notes += ["frozen"] * (site.frozen and plan.request.purpose == "training")
         notes += fates.get(site.name, [])
-        host = site.position if output else host
         row = LayerRow(
             index=site.position,
             layer=type(site.layer).__name__,
@@ -197,28 +196,21 @@ def short_name(name: str) -> str:
     return re.sub(r"^(?:\d+\.(?:body\.|shortcut\.)?)+(?=\d+\.)", "...", name)
 
 
-def _seen_from(branch: str, position: int | str) -> str:
-    """A position, without the branch if it lies directly in that one."""
-    own, _, number = str(position).rpartition(".")
-    return number if own == branch else str(position)
+def _what_it_joins(site: Site) -> list[str]:
+    if not isinstance(site.layer, Branching):
+        return []
+    names = (name if items else "input" for name, items in site.layer.branches.items())
+    return ["joins " + " and ".join(names)]
 
 
-def _what_it_joins(layer: Layer) -> list[str]:
-    if isinstance(layer, Residual):
-        return ["body + shortcut" if layer.shortcut else "body + input"]
-    return ["input beside body"] if isinstance(layer, Skip) else []
-
-
-def _why_no_buffer(layer: Layer, host: int | str) -> str:
-    if isinstance(layer, Flatten):
+def _why_no_buffer(site: Site, host: Site | None, branch: str) -> str:
+    if host is None:
         return "a view of the same bytes"
-    if isinstance(layer, Dropout):
-        return "does nothing here"
-    if isinstance(layer, Skip | Upsample):
-        return "done by the next convolution"
-    if isinstance(layer, BatchNorm):
-        return f"folded into layer {host}'s weights"
-    return f"fused into layer {host}"
+    own, _, number = str(host.position).rpartition(".")
+    layer = f"layer {number if own == branch else host.position}"
+    if host.index > site.index:
+        return f"done by {layer}"
+    return f"folded into {layer}'s weights" if site.slots else f"fused into {layer}"
 
 
 def _kind_line(kind: str, size: int, detail: str) -> str:

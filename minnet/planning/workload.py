@@ -1,33 +1,30 @@
 """The programs that a run needs, and the tensors that outlive them.
 
-Start at `add_gradient`. A request calls it and its kin: see `_training` in training.py.
+Start at `add_gradient`. A request calls it and its kin: see `_training` in training/request.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from math import prod
 
 import numpy as np
 
 from minnet.advice import advice, phrase
 from minnet.backend import Array, Backend
-from minnet.data import Source
-from minnet.data.windows import Size
 from minnet.engine import Allowed, Job, Planner, Program, Step, Tensor
-from minnet.engine.stored import spill_when_written
+from minnet.engine.spilling import spill_when_written
 from minnet.errors import UsageError
 from minnet.losses import Loss, SquaredError
 from minnet.nets import Graph, Network, jacobian
-from minnet.nets.bands import Bands, choose_bands
+from minnet.nets.bands import choose_bands
 from minnet.nets.scoring import add_loss
+from minnet.nets.sites import Site
 from minnet.options import Resources
-from minnet.planning import inputs
+from minnet.planning.inputs import Inputs, Samples, Size
 from minnet.planning.sizes import Tables, network_at, survey
 from minnet.tuned import table_for
 
 BYTE = np.dtype(np.uint8)
 ENDLESS = 2**40  # a count of samples that stands for any
-PREFETCH_BYTES = 8 * 2**20  # a batch is read ahead, or as much of one as this holds
 EXCHANGE_BYTES = 2**20  # through which workers add up their sums
 LARGEST_CONFUSION = 4096  # classes; past it `evaluate` leaves the matrix out
 USUAL_CROP = (256, 256)  # the largest that a message suggests
@@ -45,16 +42,14 @@ class Workload:
     residents: dict[str, Tensor] = field(default_factory=dict)  # the weights come first
     stored: dict[str, Tensor] = field(default_factory=dict)  # vectors in the spill store
     planners: dict[str, Planner] = field(default_factory=dict)  # by program, the main one first
-    sources: list[Source] = field(default_factory=list)  # of samples: training, validation
-    windows: dict[Source, Size] = field(default_factory=dict)  # of those that are read by rows
     # By program, where images differ in size: what makes the planner for one size.
     own_sizes: dict[str, Callable[[Size], Planner]] = field(default_factory=dict)
-    prefetch_bytes: int = 0  # of the ring that samples are read ahead into, if there is room
-    staging_bytes: int = 0  # through which samples reach a device
     outside: dict[str, int] = field(default_factory=dict)  # bytes beside the arena, by use
+    hosts: dict[int, Site] = field(default_factory=dict)  # by index: who does a fused layer's work
 
     def __post_init__(self) -> None:
         self.weights = self.vector("weights", "weights", self.network.size)
+        self.inputs = Inputs(self.xp, self.resources.prefetch)
 
     @property
     def xp(self) -> Backend:
@@ -81,7 +76,7 @@ class Workload:
 
     def add_gradient(
         self,
-        source: Source,
+        source: Samples,
         batch: int,
         loss: Loss,
         class_weights: Array | None,
@@ -104,18 +99,18 @@ class Workload:
             )
         bands = choose_bands(self.network, self.xp, self.resources.band_rows)
         if bands.rows:
-            x, targets = self._read_rows(graph, source, bands)
+            x, targets = self.inputs.read_rows(graph, source, bands)
         else:
             x, targets = self._read(graph, source, batch, preload)
-        y = graph.forward(x, source.x_scale)
+        y = self._forward(graph, x, source)
         self.loss = loss
         dy = add_loss(graph, loss, y, targets, class_weights, count)
         assert dy
         graph.backward(dy)
         steps = self._spilling(graph.steps, gradient) if self.streaming else graph.steps
-        self._add("training", steps, batch, self.resources.chunk_size, forced=True)
+        self._add_training(graph, steps, batch)
 
-    def add_least_squares(self, source: Source, batch: int, preload: bool) -> None:
+    def add_least_squares(self, source: Samples, batch: int, preload: bool) -> None:
         """In place of the gradient: "training" sums JᵀJ and Jᵀe, and "trial" only the loss."""
         gradient = self.vector("gradients", "gradients", self.trained, np.dtype(np.float64))
         hessian = replace(gradient, name="hessian", shape=(self.trained, self.trained))
@@ -123,21 +118,23 @@ class Workload:
         for name, learns in (("training", True), ("trial", False)):
             graph = self._graph(self.network, gradient if learns else None, batch)
             x, targets = self._read(graph, source, batch, preload)
-            y = graph.forward(x, source.x_scale)
+            y = self._forward(graph, x, source)
             add_loss(graph, SquaredError(), y, targets, None, count=False)
             if learns:
                 jacobian.normal_equations(graph, y, targets, hessian, gradient)
-            self._add(name, graph.steps, batch, self.resources.chunk_size, forced=learns)
+                self._add_training(graph, graph.steps, batch)
+            else:
+                self.add_program(name, graph.steps, batch)
 
-    def add_program(self, name: str, steps: list[Step]) -> None:
-        """Steps that touch no samples, such as an optimizer's update."""
-        self._add(name, steps, 1, None)
+    def add_program(self, name: str, steps: list[Step], batch: int = 1) -> None:
+        """Further steps, such as an optimizer's update."""
+        self.planners[name] = Planner(self._program(name, steps, batch), self._allowed())
 
     def add_inference(
         self,
         name: str,
         network: Network,
-        source: Source,
+        source: Samples,
         head: Callable[[Graph, Tensor], Tensor] | None,
         loss: Loss,
         layers: int | None = None,
@@ -162,10 +159,10 @@ class Workload:
             by_rows = bool(bands.rows) or source.own_sizes
             graph = self._graph(network, None, 1 if by_rows else samples, tables)
             if by_rows:
-                x, *targets = self._read_rows(graph, source, bands)
+                x, *targets = self.inputs.read_rows(graph, source, bands)
             else:
-                x, *targets = self._read(graph, source, samples)
-            y = graph.forward(x, source.x_scale, layers)
+                x, *targets = self.inputs.read(graph, source, samples)
+            y = self._forward(graph, x, source, layers)
             if targets:
                 add_loss(graph, loss, y, targets[0], None, count=head is None)
             if head:
@@ -178,21 +175,9 @@ class Workload:
             return planner(network_at(network, source, size), tables)
 
         if source.own_sizes:
-            found = survey(
-                source,
-                at_size,
-                key=(
-                    name,
-                    head,
-                    layers,
-                    options.most_threads,
-                    self.xp,
-                    options.band_rows,
-                    options.reference,
-                    options.recompute,
-                    bool(options.spill),
-                ),
-            )
+            settings = options.most_threads, options.band_rows, options.reference, options.recompute
+            key = name, head, layers, self.xp, bool(options.spill), settings
+            found = survey(source, at_size, key)
             for size in found.for_tables:
                 at_size(size)
             self.planners[name], self.own_sizes[name] = at_size(found.neediest), at_size
@@ -216,106 +201,57 @@ class Workload:
         tuning = None if self.resources.reference else table_for(self.xp)
         return Graph(network, self.xp, self.weights, gradient, tables, samples, tuning)
 
-    def _read(
-        self, graph: Graph, source: Source, batch: int, preload: bool = False
-    ) -> list[Tensor]:
-        """Add the step that brings samples in. Returns the input, and the targets if any."""
-        tensors = self._inputs(source, batch)
-        if preload:
-            x, targets = (self._held(tensor, batch) for tensor in tensors)
-            # A pass's tensors decide its grain, so they must be those of a run that reads.
-            graph.add("read", _read_already, reads={"x": x, "y": targets}, transfer=True)
-            return [x, targets]
-        graph.add("read", inputs.read, writes=dict(zip("xy", tensors, strict=False)), transfer=True)
-        return tensors
+    def _forward(
+        self, graph: Graph, x: Tensor, source: Samples, layers: int | None = None
+    ) -> Tensor:
+        y = graph.forward(x, source.x_scale, layers)
+        if not self.planners:  # the main program is the one that a summary shows
+            self.hosts = {
+                n.site.index: host.site for host in graph.forms for n in host.absorbed.values()
+            }
+        return y
 
-    def _read_rows(self, graph: Graph, source: Source, bands: Bands) -> list[Tensor]:
-        """For images that come one at a time, in bands or at their own size. None is read ahead."""
-        shape, out = graph.network.input_shape, graph.network.output_shape
-        x = Tensor("input", shape, source.x_dtype, "inputs", True, band_rows=bands.rows)
-        tensors, label, mask = [x], None, None
-        if source.y_shape is not None and source.y_dtype is not None:
-            y = Tensor("targets", out[: len(source.y_shape)], source.y_dtype, "inputs", True)
-            if len(y.shape) > 1:
-                mask, y.band_rows = y, bands.output_rows
-            else:
-                label = y
-            tensors.append(y)
-        graph.add("read", inputs.read_rows, writes={"x": x, "y": label}, transfer=True)
-        if mask:  # in a step of its own, which can lag as far behind as the loss does
-            graph.add("read targets", inputs.read_rows, writes={"y": mask}, transfer=True)
+    def _read(self, graph: Graph, source: Samples, batch: int, preload: bool) -> list[Tensor]:
+        return (self.inputs.hold if preload else self.inputs.read)(graph, source, batch)
 
-        if source not in self.sources:
-            self.sources.append(source)
-        rows = max(tensor.band_rows or tensor.shape[0] for tensor in (x, mask) if tensor)
-        window, before = Size(rows, shape[1]), self.windows.get(source, Size(0, 0))
-        self.windows[source] = max(window, before, key=lambda size: size.pixels)
-        if self.xp.staging_bytes:  # rows pass through it a few at a time
-            row = max(t.nbytes if t is label else t.row_bytes for t in tensors)
-            staging = max(row, min(self.xp.staging_bytes, row * rows))
-            self.staging_bytes = max(self.staging_bytes, staging)
-        return tensors
+    def _add_training(self, graph: Graph, steps: list[Step], batch: int) -> None:
+        """The program that the user's `force=` applies to."""
+        allowed = replace(self._allowed(), forced=_forced(graph, self.resources.force))
+        if self.resources.reference:
+            allowed = replace(allowed, chunk_bytes=ENDLESS)
+        self.planners["training"] = Planner(self._program("training", steps, batch), allowed)
 
-    def _inputs(self, source: Source, batch: int) -> list[Tensor]:
-        """The tensors that samples arrive in, with room made for their way there."""
-        one = inputs.room_for(source, 1)
-        if source.slow and self.resources.prefetch:
-            ring = inputs.room_for(source, max(2, min(batch, PREFETCH_BYTES // one)))
-            self.prefetch_bytes = max(self.prefetch_bytes, ring)
-        if self.xp.staging_bytes:
-            staging = inputs.room_for(source, max(1, min(batch, self.xp.staging_bytes // one)))
-            self.staging_bytes = max(self.staging_bytes, staging)
-        self.sources.append(source)
-        tensors = [Tensor("input", source.x_shape, source.x_dtype, "inputs", per_sample=True)]
-        if source.y_shape is not None and source.y_dtype is not None:
-            tensors.append(Tensor("targets", source.y_shape, source.y_dtype, "inputs", True))
-        return tensors
+    def _program(self, name: str, steps: list[Step], batch: int) -> Program:
+        options = self.resources
+        return Program(name, steps, self.xp, batch, options.chunk_size, shared=options.workers > 1)
 
-    def _held(self, tensor: Tensor, batch: int) -> Tensor:
-        """Samples that are read once and then stay, for a batch that is always the same."""
-        whole = replace(tensor, shape=(batch, *tensor.shape), per_sample=False, resident=True)
-        return replace(tensor, resident=True, base=self.residents.setdefault(tensor.name, whole))
-
-    def _add(
-        self, name: str, steps: list[Step], batch: int, chunk_size: int | None, forced: bool = False
-    ) -> None:
-        shared = self.resources.workers > 1
-        program = Program(name, steps, self.xp, batch, chunk_size, shared=shared)
-        self.planners[name] = Planner(program, self._allowed(steps if forced else None))
-
-    def _forced(self, steps: list[Step]) -> dict[str, str]:
-        """The user's `force=`. A layer that is fused into the one before shares its output."""
-        made = {tensor.name for step in steps for tensor in step.outputs}
-        sites, shares = self.network.sites, {}
-        for site in sites:
-            name, same_size = f"{site.name}.out", prod(site.input_shape) == prod(site.output_shape)
-            if name not in made and same_size and len(site.inputs) == 1 and site.inputs[0] >= 0:
-                before = f"{sites[site.inputs[0]].name}.out"
-                shares[name] = shares.get(before, before)
-        forced: dict[str, str] = {}
-        for name, choice in self.resources.force.items():
-            if forced.setdefault(shares.get(name, name), choice) != choice:
-                raise UsageError(
-                    phrase("force", "--force") + f": {shares.get(name, name)} is given two "
-                    "choices, since a layer that is fused into it has the same output"
-                )
-        return forced
-
-    def _allowed(self, forced: list[Step] | None = None) -> Allowed:
-        """`forced` has the steps of the program that the user's `force=` applies to: "training"."""
+    def _allowed(self) -> Allowed:
         options = self.resources
         return Allowed(
             threads=options.most_threads,
-            chunk_bytes=ENDLESS if options.reference and forced else self.xp.chunk_bytes,
+            chunk_bytes=self.xp.chunk_bytes,
             recompute=options.recompute and not options.reference,
             spill=bool(options.spill),
-            forced=self._forced(forced) if forced else {},
             run_ahead=not options.reference,
         )
 
 
-def _read_already(xp: Backend, job: Job, x: Array, y: Array) -> None:
-    """Held samples are in place."""
+def _forced(graph: Graph, force: Mapping[str, str]) -> dict[str, str]:
+    """By the names of tensors. A layer with no output of its own shares that of the one before."""
+    shared = {
+        f"{one.name}.out": node.y.root.name
+        for node in graph.forms
+        for one in (node, *node.absorbed.values())
+        if one.site.index >= node.site.index
+    }
+    forced: dict[str, str] = {}
+    for given, choice in force.items():
+        if forced.setdefault(name := shared.get(given, given), choice) != choice:
+            raise UsageError(
+                phrase("force", "--force")
+                + f": {name} is given two choices, since it holds {given} too"
+            )
+    return forced
 
 
 def _hand_out(xp: Backend, job: Job, **arrays: Array) -> None:

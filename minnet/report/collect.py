@@ -8,7 +8,6 @@ import numpy as np
 
 import minnet
 from minnet.advice import for_the_shell
-from minnet.data.dataset import shape_text
 from minnet.data.subset import whole_of
 from minnet.errors import UsageError
 from minnet.memory import format_size
@@ -28,6 +27,7 @@ from minnet.report.record import (
 )
 from minnet.report.samples import sample_predictions
 from minnet.report.stops import BOUNDLESS, slider_stops
+from minnet.shapes import shape_text
 from minnet.training.balance import cure_for_missed_classes
 from minnet.training.request import Training, training_of
 from minnet.training.run import Run, Usage, seconds_by_use

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from minnet.data.dataset import shape_text
 from minnet.memory import format_size
 from minnet.notices import counted
 from minnet.planning.figures import Buffer
 from minnet.planning.plans import Plan
 from minnet.planning.summary import FATES, TERMS, frozen_text, matrices_text, state_text, table
 from minnet.report.legend import KINDS, MEANINGS
+from minnet.shapes import shape_text
 
 MOST_ROWS = 12
 SCOPES = {

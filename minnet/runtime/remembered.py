@@ -62,8 +62,7 @@ class LastRun:
             with open_session(layout, weights) as session:
                 totals = _forward(session, request, receive)
         if lasts:
-            layout.workload.sources.clear()  # they lead to the user's data
-            layout.workload.windows.clear()
+            layout.workload.inputs.sources.clear()  # they lead to the user's data
             self._idle["run"] = last
         return totals
 

@@ -33,17 +33,17 @@ class Session:
         stack: ExitStack,
         allocate: Callable[[int], Slab] | None = None,
     ) -> None:
-        bottom, resources = layout.residents, layout.workload.resources
+        placed, resources = layout.residents, layout.workload.resources
         self.layout, self.times = layout, Times()
         self.xp = xp = resources.backend
         stack.enter_context(xp.running())
         self.spill = stack.enter_context(closing(spill_store(layout)))
         self.stored = stored_vectors(layout, self.spill)
         self.arena = stack.enter_context(Arena(layout.peak, xp, base=weights, allocate=allocate))
-        places = [(self.arena, bottom.offsets)]
-        if bottom.host_offsets:
-            host = stack.enter_context(Arena(bottom.host_top, allocate=xp.allocate_host))
-            places.append((host, bottom.host_offsets))
+        places = [(self.arena, placed.offsets)]
+        if placed.host_offsets:
+            host = stack.enter_context(Arena(placed.host_top, allocate=xp.allocate_host))
+            places.append((host, placed.host_offsets))
         residents = {
             tensor: arena.place(offset, tensor.shape, tensor.dtype, tensor.name, tensor.kind)
             for arena, offsets in places
@@ -61,10 +61,6 @@ class Session:
         self.runners = {name: self._runner(one) for name, one in layout.schedules.items()}
         self.all_reduce: Callable[[Array], None] | None = None  # adds an array across workers
         self._latest: dict[tuple[str, Size], Runner] = {}
-
-    @property
-    def executors(self) -> dict[str, "Session"]:
-        return {"": self}
 
     def run(self, program: str, batch: Batch, **values: Any) -> None:
         """Run a program, such as "training" or "update". Kernels find `values` in their batch."""
@@ -94,7 +90,9 @@ class Session:
         """What a program's "read" step takes its samples from, in this order."""
         # Under debug, what a reader allocates would be blamed on the step that runs beside it.
         workload = self.layout.workload
-        ahead = source.slow and source not in workload.windows and not workload.resources.debug
+        ahead = (
+            source.slow and not workload.inputs.sources.get(source) and not workload.resources.debug
+        )
         if ahead and "prefetch" in self.arrays:
             ring, readers = self.arrays["prefetch"], self.layout.readers
             return closing(Prefetcher(self.xp, source, order, epoch, ring, readers))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from minnet.backend import Array, Backend
-from minnet.engine.stored import StoredVector
+from minnet.engine.spilling import StoredVector
 from minnet.memory import SpillFile, trip
 from minnet.planning.layout import Layout
 

@@ -6,7 +6,7 @@ from functools import partial
 from minnet.advice import advice, phrase
 from minnet.backend import Array
 from minnet.data import Schema, Source
-from minnet.engine.program import power_of_two
+from minnet.engine.grains import power_of_two
 from minnet.engine.schedule import KEEP, SPILL
 from minnet.errors import UsageError
 from minnet.model import Model
@@ -25,6 +25,7 @@ from minnet.training.updating import add_update
 SAVED_BYTES_PER_COLUMN = 256  # its scaling as 32 characters, of which a save makes 8 copies
 SPLIT_BYTES_PER_SAMPLE = 20  # to sort the samples by class, beyond the indices that stay
 BEST, STATE = "best weights", "optimizer"  # as `force=` names them
+ORDER = "order of samples"
 FOR_CLASSES = "these targets are classes"
 
 
@@ -157,6 +158,14 @@ class Training(Request):
             ways[advice("optimizer", name)] = way
         return ways
 
+    def about_outside(self, use: str) -> str:
+        if use != ORDER:
+            return ""
+        why = f"A shuffle takes 8 bytes for each of an epoch's {len(self.source):,} samples. "
+        if self.source.augment is None or self.source.augment.repeat == 1:
+            return why + "Pass " + advice("shuffle", False) + ", or train on fewer."
+        return why + "Lower the augmentation's repeat, and train for more epochs instead."
+
     def make_layouts(self) -> Layouts:
         """With the long vectors in the arena; and if the budget is too small, with them spilled."""
         vectors = [BEST] * self.keeps_best + [STATE] * isinstance(self.recipe.optimizer, Descent)
@@ -212,7 +221,7 @@ class Training(Request):
             samples = sum(len(part) for part in parts if part)
             workload.outside["making the split"] = SPLIT_BYTES_PER_SAMPLE * samples
         if self.lists_order:
-            workload.outside["order of samples"] = 8 * len(self.source)
+            workload.outside[ORDER] = 8 * len(self.source)
         return workload
 
     def _add_held_out(self, workload: Workload) -> None:

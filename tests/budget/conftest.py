@@ -4,7 +4,7 @@ import pytest
 from budget.tools import small_backend
 
 from minnet.backend import using
-from minnet.engine import program
+from minnet.engine import grains
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -23,9 +23,9 @@ def on_the_cpu():
 @pytest.fixture
 def small(monkeypatch):
     """A backend on which small nets use many chunks, parts and threads, as large ones do."""
-    monkeypatch.setattr(program, "GRAIN_COST", 20e3)
-    monkeypatch.setattr(program, "PART_COST", 20e3)
-    monkeypatch.setattr(program, "THREAD_COST", 2e3)
+    monkeypatch.setattr(grains, "GRAIN_COST", 20e3)
+    monkeypatch.setattr(grains, "PART_COST", 20e3)
+    monkeypatch.setattr(grains, "THREAD_COST", 2e3)
     monkeypatch.setattr("minnet.engine.lifetimes.THREAD_COST", 2e3)
     monkeypatch.setattr("minnet.engine.lifetimes.RUN_AHEAD_COST", 500)
     monkeypatch.setattr("minnet.engine.lifetimes.TINY_STEP_COST", 20)

@@ -6,7 +6,7 @@ from budget.tools import MIB, assert_sound, bits, images, train_within
 
 import minnet
 from minnet import notices
-from minnet.engine import choices, planner
+from minnet.engine import choices, planner, policies
 from minnet.layers import BatchNorm, Conv2d, Dense, ReLU, Residual, Tanh
 
 
@@ -42,7 +42,7 @@ def test_the_schedules_and_sketches_tried_do_not_grow_with_the_depth(make, monke
 @pytest.mark.parametrize("make", [chain, branching])
 def test_evenly_spaced_choices_keep_the_bits_and_what_is_forced(make, monkeypatch, small):
     monkeypatch.setattr(choices, "DEEP", 4)
-    monkeypatch.setattr(planner, "proposals", choices.proposals.__wrapped__)  # past the cache
+    monkeypatch.setattr(policies, "proposals", choices.proposals.__wrapped__)  # past the cache
     net, data = make(10), images(6)
     options = {"batch_size": 6, "epochs": 1, "threads": 1, "backend": small}
     options["force"] = {"0.conv2d.out": "keep"}

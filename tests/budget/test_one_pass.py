@@ -10,7 +10,7 @@ import minnet
 from minnet.backend import get_backend
 from minnet.engine import Allowed, Batch, Planner, Program, Runner, Step, Team, Tensor, Times
 from minnet.engine.debug import Checks
-from minnet.engine.stored import StoredVector, spill_when_written
+from minnet.engine.spilling import StoredVector, spill_when_written
 from minnet.engine.views import Views
 from minnet.layers import Conv2d, Dense, Dropout, Flatten, MaxPool, ReLU, Residual, Tanh
 from minnet.memory import Arena, SpillFile

@@ -97,3 +97,10 @@ def test_doing_without_validation_names_the_options_that_must_go_with_it(best):
     options = {"batch_size": 1, "budget": minnet.plan(SEGNET, MASKS, batch_size=1).minimum}
     error = refusal_of(SEGNET, MASKS, validation=LARGE, **best, **options)
     assert "no validation, patience or monitor" in str(error)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "sim"])
+def test_a_shuffle_that_outgrows_the_machine_is_named_with_its_cause(backend):
+    data, augment = minnet.synthetic(8, (8, 8, 3), 3), minnet.Augment(repeat=10**12)
+    with pytest.raises(minnet.OutOfMemoryError, match=r"order of samples.* shuffle .* repeat"):
+        minnet.train(minnet.cnn((4,)), data, augment=augment, backend=backend)

@@ -45,7 +45,7 @@ def check_drawn_run(seed):
         tensor.name: draw.choice(
             ["keep", "spill", *["rebuild", "recompute"] * tensor.can_recompute]
         )
-        for tensor in kept.plan.layout.workload.planners["training"].sketch.tensors
+        for tensor in kept.plan.layout.workload.planners["training"].candidates.sketch.tensors
     }
     run = train_within(net, data, force=force, threads=3, **recipe)
     assert bits(run) == bits(kept), seed

@@ -42,7 +42,7 @@ def test_a_refusal_offers_it_and_little_more_than_the_weights_must_stay():
         minnet.plan(WIDE, ROWS, budget=int(1.5 * weights), **options)
     run = train_within(WIDE, ROWS, budget=int(1.5 * weights), spill=True, **options)
     assert run.plan.spill_bytes >= 3 * run.model.network.trained * 4
-    assert "streamed through the update" in str(run.plan)
+    assert "In the spill store for the whole run: gradients" in str(run.plan)
     assert bits(run) == bits(kept)
     assert not minnet.plan(WIDE, ROWS, spill=True, **options).spilled_state
 

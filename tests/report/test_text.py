@@ -105,7 +105,7 @@ def test_branches_are_indented_under_their_positions(tuning):
     assert "\n| in 6.body:\n| 0  MaxPool" in text
     assert re.search(r"\n\| 3  ReLU .* fused into layer 1\n", text)
     assert " ...1.conv2d.out " in text and tuning.buffer("6.body.1.conv2d.out")
-    assert re.search(r"\n6 +Skip .*input beside body", text)
+    assert re.search(r"\n6 +Skip .*joins input and body", text)
 
 
 def test_the_buffers_where_a_net_branches_say_so():

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from minnet.advice import advice
-from minnet.data.dataset import IGNORED, Array, shape_text
+from minnet.data.dataset import IGNORED, Array
 from minnet.data.images.pixels import parse_size
 from minnet.data.windows import OpenImage, Size, length, mirrored, overlap
 from minnet.errors import UsageError
+from minnet.shapes import shape_text
 
 USUAL_SHIFT = 10  # pixels, but at most an eighth of a side
 USUAL_CHANGE = 0.2  # of brightness or contrast, either way

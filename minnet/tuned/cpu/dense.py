@@ -10,7 +10,7 @@ from typing import Any
 
 from minnet.backend import Array, Backend
 from minnet.engine import Job, Scratch
-from minnet.engine.program import MOST_PARTS, THREAD_COST, power_of_two
+from minnet.engine.grains import MOST_PARTS, THREAD_COST, power_of_two
 from minnet.nets.builder import ELEMENT_COST
 from minnet.shapes import carve
 from minnet.tuned.chains import WithReLU

@@ -1,4 +1,4 @@
-"""Vectors that live in the spill store for a whole run, as an optimizer's state can."""
+"""What goes to the spill store: activations for a while, and long vectors for a whole run."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,7 +6,10 @@ from itertools import pairwise
 from typing import Protocol
 
 from minnet.backend import Array, Backend
+from minnet.engine.schedule import Entry, Schedule
 from minnet.engine.steps import Job, Step, Tensor
+from minnet.memory import align, height, live_peak, pack
+from minnet.memory.spill import PAGE, is_large
 
 ALIGNMENT = 16  # bytes. A GPU chooses a product's kernel by its operands' alignment up to this.
 
@@ -17,6 +20,45 @@ class Store(Protocol):
     def write(self, offset: int, array: Array) -> None: ...
 
     def read(self, offset: int, array: Array) -> None: ...
+
+
+def place_spills(result: Schedule, moves: list[list[Entry]]) -> int:
+    """Give each spilled tensor its place in the spill store, and return the size of that."""
+    program, spans, samples = result.program, [], []
+    for entries in moves:
+        first, last = entries[0].pass_number, entries[-1].pass_number
+        samples.append(result.passes[first].chunk if first == last else program.batch)
+        spans.append((first, last + 1, samples[-1] * entries[0].step.inputs[0].nbytes))
+    paged = program.xp.spills_to == "disk" and is_large(live_peak(spans))
+    spans = [(start, end, align(size, PAGE) if paged else size) for start, end, size in spans]
+    offsets = pack(spans, effort=0)
+    for entries, offset, count in zip(moves, offsets, samples, strict=True):
+        in_one_pass = [entry for entry in entries if entry.pass_number == entries[0].pass_number]
+        for entry in entries:
+            entry.step.kernel = partial(entry.step.kernel, offset=offset, samples=count)
+            # Rows that the same pass reads back must be in the store before it goes on.
+            may_overlap = entry not in in_one_pass or len(in_one_pass) == 1
+            repeats = result.passes[entry.pass_number].repeats
+            entry.background = result.policy.overlap and may_overlap and repeats
+            for buffer in entry.buffers.values():
+                buffer.paged = paged
+    return height(spans, offsets)
+
+
+def _position(job: Job, rows: Array, samples: int) -> int:
+    """The bytes before these samples, or this band of one, in a place that holds `samples`."""
+    start = job.start % samples
+    if band := job.band:
+        return int((start * band.height + band.top) * (rows.nbytes // band.rows))
+    return int(start * (rows.nbytes // len(rows)))
+
+
+def spill(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
+    job.batch.values["spill"].write(offset + _position(job, rows, samples), rows)
+
+
+def load(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
+    job.batch.values["spill"].read(offset + _position(job, rows, samples), rows)
 
 
 @dataclass(frozen=True)
@@ -63,7 +105,10 @@ def spill_when_written(steps: list[Step], vector: Tensor, stored: int, rest: Ten
         start + size <= following for (start, size), (following, _) in pairwise(sorted(pieces))
     )
     for (start, size), piece in pieces.items():
-        step, kernel = last_user[start, size], partial(_spill, vector=vector.name, start=start)
+        step, kernel = (
+            last_user[start, size],
+            partial(_spill_piece, vector=vector.name, start=start),
+        )
         spill = Step(
             f"spill {piece.name}", kernel, {"piece": piece.view((size,), piece.size - size)}
         )
@@ -71,5 +116,5 @@ def spill_when_written(steps: list[Step], vector: Tensor, stored: int, rest: Ten
     return [step for following in after.values() for step in following]
 
 
-def _spill(xp: Backend, job: Job, piece: Array, vector: str, start: int) -> None:
+def _spill_piece(xp: Backend, job: Job, piece: Array, vector: str, start: int) -> None:
     job.batch.values["stored"][vector].write(start, piece)
