@@ -371,7 +371,7 @@ if __name__ == "__main__":
         except Exception:
             failed += 1
             print(f"FAILED {seed}", traceback.format_exc(limit=-2), flush=True)
-        if (over := time.monotonic() > end) or seed % 1000 == 999:
+        if (over := time.monotonic() > end) or seed % 200 == 199:
             print(f"seeds {first} to {seed}: {failed} failed", flush=True)
         if over:
             sys.exit(failed > 0)
