@@ -93,7 +93,7 @@ def pair_files(images: Path, masks: Path, suffix: str | None, skip_unpaired: boo
         if suffix is not None:
             mask_names = [name for name in mask_names if Affix(suffix=suffix).key(name) is not None]
         names = sorted({*image_names} - {*mask_names}) if mixed and suffix else image_names
-        image, mask = _find_affixes(names, mask_names, mixed and not suffix, masks)
+        image, mask = _find_affixes(names, mask_names, mixed and not suffix, masks, suffix)
         if mixed:
             names, mask_names = _separate(names, mask_names, image, mask, masks)
         if mixed and suffix:  # other kinds of mask lack the images' affix
@@ -117,8 +117,12 @@ def pair_files(images: Path, masks: Path, suffix: str | None, skip_unpaired: boo
         if names and names_pair_up(image_names, names):
             return pair(names, False)
     lists = others[".json"] + others[".xml"]
-    if lists and isinstance(problem, _NoMasksError | None):
-        return _pair_listed(images, image_names, masks, lists, skip_unpaired)
+    if lists:
+        try:
+            return _pair_listed(images, image_names, masks, lists, skip_unpaired)
+        except DataError:
+            if isinstance(problem, _NoMasksError | None):
+                raise
     if problem:
         raise problem
     return pair(found, False)
@@ -175,7 +179,7 @@ def _checked(
 
 
 def _find_affixes(
-    images: list[str], masks: list[str], mixed: bool, folder: Path
+    images: list[str], masks: list[str], mixed: bool, folder: Path, suffix: str | None = None
 ) -> tuple[Affix, Affix]:
     """Those of the images and of the masks that pair the most of a sample of the masks."""
     sample = _spread(masks)
@@ -185,7 +189,9 @@ def _find_affixes(
     plainest = sorted(
         common, key=lambda one: (-common[one], str(one)[4:5].isalnum(), len(str(one)))
     )
-    cuts = [(name, *cut) for name in sample for cut in _cuts(name, numbered=True)]
+    given = Affix(suffix=suffix or "")
+    cuts = [(name, given, given.key(name) or "") for name in sample if suffix]
+    cuts += [(name, *cut) for name in sample for cut in _cuts(name, numbered=True)]
     most, best, explained = (0, 0), (Affix(), Affix()), list[tuple[str, Affix, str]]()
     for image in plainest[:TRIED_AFFIXES]:
         keys, least = set(map(image.key, images)), image.mask_likeness + 1 if mixed else 0

@@ -169,3 +169,9 @@ class Photos(Dataset):
         if self.masks:
             return digest(x, in_pieces(image.target, np.int16, tuple(image.size)))
         return digest(x, None if self.target_shape is None else np.asarray(self.target(index)))
+
+
+class ClassFolders(Photos):
+    """The pickled runs of 0.1 look for this name here. It lets their model and history open."""
+
+    target_shape = ()

@@ -76,6 +76,10 @@ def test_a_coco_file_may_be_given_itself_and_lists_every_image(labelled, save, n
     ).details()
     data = read_like(like, tmp_path / "set", tmp_path / "set/x.json")
     np.testing.assert_array_equal([y for _, y in data], [2 * BOX, 0 * BOX])
+    save("set/a_flip.jpg", noise(*BOX.shape, 3))  # which is no mask of a.jpg
+    files = ("a.jpg", "b.jpg", "a_flip.jpg")
+    assert len(labelled("x.json", coco([np.ravel(RING).tolist()], files=files))) == 3
+    (tmp_path / "set/a_flip.jpg").unlink()
     with pytest.raises(DataError, match=r"a\.jpg is labelled twice"):
         labelled("y.json", coco())
 

@@ -73,3 +73,9 @@ def test_what_cannot_be_paired_is_explained(names, message, tmp_path):
 def test_a_suffix_chooses_among_kinds_of_mask(tmp_path):
     touch(tmp_path, ["x/a_left.png", "y/a_color.png", "y/a_ids.png"])
     assert pair_files(tmp_path / "x", tmp_path / "y", "_ids", False).masks[0].name == "a_ids.png"
+
+
+@pytest.mark.parametrize("masks", "xy")
+def test_a_suffix_may_be_a_number(masks, tmp_path):
+    touch(tmp_path, ["x/a.png", f"{masks}/a_2.png", "y/a_1.png"])
+    assert pair_files(tmp_path / "x", tmp_path / masks, "_2", False).masks[0].name == "a_2.png"
