@@ -62,7 +62,9 @@ class Contents:
         self.clock = self._reader(*clock) if clock else None
         needs = {at: _bare_mark(columns[at], first.columns[at]) for at in columns}
         needs = ({clock[0]: ""} if clock else {}) | needs
-        stored, self.y, self.places = self._store(grid.blocks(needs) if more else [first])
+        rows = grid.blocks(needs) if more else [first]
+        del first
+        stored, self.y, self.places = self._store(rows)
         if options.target is None and not (wanted or grid.targets):
             self._note_other_target()
         self.labels = self._labels(len(stored))

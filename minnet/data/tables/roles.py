@@ -64,6 +64,7 @@ class Roles:
             kept = [*(() if options.keep is True else options.keep), *keys]
             text = f"Not an input, since it names the rows: {listing(keys)}. To use it, pass"
             self.notes.append(advising(text, keep=kept if len(kept) > 1 else kept[0]))
+        del self.first  # its cells are large
 
     def _texts(self, position: int) -> list[str]:
         return [clean(text) for text in Coded.of(self.first.columns[position]).texts]

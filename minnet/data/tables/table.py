@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minnet.advice import advice, joined
+from minnet.advice import advice, joined, phrase
 from minnet.data.arrays import ArrayDataset, check_axes, input_rows, is_pandas, target_rows
 from minnet.data.dataset import Array, Label, Task
 from minnet.data.layout import Layout
@@ -316,6 +316,6 @@ def _summary(table: Table, contents: Contents) -> str:
         guessed = table.request.task is None and table.stored_labels is None
         task = table.coding.describe_guess() if guessed else table.coding.describe()
         line += f"; target {listing(table.target_names or (), 4)}: " + task
-    options = joined(", ", (advice(*option) for option in table.layout.options))
+    options = joined(phrase(", ", " "), (advice(*option) for option in table.layout.options))
     notes = joined(" ", grid.notes + contents.notes)
-    return joined("\n", filter(None, [line + ".", options and "Read with " + options + ".", notes]))
+    return joined("\n", filter(None, [line + ".", options and "Read with " + options, notes]))

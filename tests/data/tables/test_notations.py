@@ -144,7 +144,7 @@ def test_points_among_semicolons_may_group_thousands(write):
 
 def test_what_was_detected_is_printed_and_stored(write, capsys):
     table = read_table(write("Sales", "day;x;y", "31.01.2024;1,5;a", "01.02.2024;2;b"))
-    line = 'Read with encoding="utf-8", separator=";", header=1, decimal=",", dates="dmy".'
+    line = 'Read with encoding="utf-8", separator=";", header=1, decimal=",", dates="dmy"'
     assert line in capsys.readouterr().err.splitlines()
     assert fit_schema(table).details["table"]["options"]["separator"] == ";"
 
