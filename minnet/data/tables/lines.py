@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -120,7 +121,7 @@ def preamble(head: list[Line]) -> int:
     """How many rows of settings, such as `Rate,100`, stand apart above a header."""
     length, has_values = 0, False
     for at, (line, after) in enumerate(itertools.pairwise(head[:-1]), 1):
-        cells = [cell for cell in line.cells if cell]
+        cells = list(itertools.dropwhile(operator.not_, line.cells[: line.filled]))
         if len(cells) > 2 or is_value(cells[0]):
             break
         has_values = has_values or is_value(cells[-1])

@@ -28,6 +28,11 @@ def test_the_rows_of_a_header_make_its_names(top, names, header, write):
     assert (table.input_names, table.target_names, len(table)) == (names, ("kind",), 8)
 
 
+def test_groups_below_settings_are_no_setting(write):
+    top = ["Rate,100", "", "left,,right,", "x,y,x,y,kind"]
+    assert read_table(write(*top, *ROWS)).input_names == SIDES
+
+
 def test_a_model_that_knows_only_the_lower_names_finds_them(write):
     schema = fit_schema(read_table(write("x,y,x,y,kind", *ROWS)))
     new = schema.source(write("left,,right,,", "x,y,x,y,kind", *ROWS)).dataset
