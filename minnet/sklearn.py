@@ -83,8 +83,8 @@ class _Net(BaseEstimator):  # type: ignore[misc]
             options["optimizer"] = get_optimizer(self.optimizer)
         with quietly():
             data = as_dataset((x, y), task)
-            hidden, activation = automatic.usual_net(data, options)
-            hidden = hidden if self.hidden is None else self.hidden
+            widths, activation = automatic.usual_net(data, options)
+            hidden = widths if self.hidden is None else self.hidden
             net = feedforward(hidden, self.activation or activation)
             if automatic.tries_folds(data, options):
                 options["net_shape"] = "any" if self.hidden is None else "wider"

@@ -74,7 +74,7 @@ def half_width(model: Model, level: float) -> Array:
     """
     level, errors = number("level", level, positive=True, below=1), model.held_out_errors
     if not gives_intervals(model):
-        instead = "" if model.classes is None else " For classes, use predict_proba."
+        instead = "" if model.schema.classes is None else " For classes, use predict_proba."
         raise UsageError("intervals are for a model that predicts values for a sample." + instead)
     if errors is None:
         raise UsageError(

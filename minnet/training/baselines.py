@@ -19,7 +19,7 @@ def guess_scores(model: Model, data: Dataset) -> dict[str, float]:
     if data.classes is not None:
         counts = data.class_counts().counts
         share = float(counts.max() / max(1, counts.sum()))
-        overlap = {"mean_iou": share / max(1, np.count_nonzero(counts))} if data.masks else {}
+        overlap = {"mean_iou": share / max(1, int(np.count_nonzero(counts)))} if data.masks else {}
         return {"accuracy": share, **overlap}
     targets = Statistics(pieces(data, targets=True), model.schema.outputs)
     if model.loss.yes_no:

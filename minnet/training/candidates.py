@@ -55,9 +55,8 @@ def candidates(request: Training) -> list[Candidate]:
     bayes *= may_be_bayes and quick and not request.objection_to_lm
     if free and not optimizer.needs_jacobian:
         kinds = [type(layer) for layer in given.net if type(layer) in EACH_UNIT_ALONE]
-        first, second = layers.Tanh, layers.ReLU
-        if kinds and kinds[0] is not layers.Tanh:  # the user has chosen an activation
-            first = second = kinds[0]
+        first = kinds[0] if kinds else layers.Tanh
+        second = layers.ReLU if first is layers.Tanh else first  # another is the user's choice
         shallow = [layers.Dense(WIDTH), first(), layers.Dense()]
         deep = [layers.Dense(WIDTH), second(), layers.Dense(WIDTH), second(), layers.Dense()]
         beside = alone = {}
