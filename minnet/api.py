@@ -32,13 +32,14 @@ from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
 from minnet.planning.request import Gradient
 from minnet.runtime.session import open_session
-from minnet.training.folds import FoldTraining, Search
+from minnet.training.folds import FoldTraining
 from minnet.training.keeper import check_folder
 from minnet.training.loop import training_steps
 from minnet.training.peers import Peers
 from minnet.training.recipe import check_net, data_and_loss, request_training
 from minnet.training.request import Training
 from minnet.training.run import Run
+from minnet.training.search import Search
 from minnet.training.steps import Updates, to_the_end
 from minnet.workers import (
     job_to_join,

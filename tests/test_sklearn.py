@@ -85,7 +85,7 @@ def test_the_model_knows_the_columns_and_the_labels():
 
 
 def test_folds_choose_the_net_unless_it_is_given_and_give_intervals(monkeypatch):
-    monkeypatch.setattr("minnet.training.folds.PRIORS", (1,))
+    monkeypatch.setattr("minnet.training.search.PRIORS", (1,))
     monkeypatch.setattr("minnet.sklearn.FEW_CELLS", 0)
     free, given = (NetRegressor(hidden, folds=2, epochs=5).fit(X, Y) for hidden in (None, 3))
     assert len({trial.net for trial in free.trials_}) == 4

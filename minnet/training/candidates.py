@@ -23,7 +23,8 @@ FEW_COLUMNS, MOST_STEPS = (
     12,
     256,
 )  # so few get six steps each; more get four, or what there is room for
-EACH_UNIT_ALONE = (layers.Tanh, layers.ReLU, layers.Sigmoid, layers.Dropout, layers.Flatten)
+ACTIVATIONS = (layers.Tanh, layers.ReLU, layers.Sigmoid, layers.GELU)
+EACH_UNIT_ALONE = (*ACTIVATIONS, layers.Dropout, layers.Flatten)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def candidates(request: Training) -> list[Candidate]:
     bayes = [Candidate("the net as given", given, LM(bayes=True))]
     bayes *= may_be_bayes and quick and not request.objection_to_lm
     if free and not optimizer.needs_jacobian:
-        kinds = [type(layer) for layer in given.net if type(layer) in EACH_UNIT_ALONE]
+        kinds = [type(layer) for layer in given.net if type(layer) in ACTIVATIONS]
         first = kinds[0] if kinds else layers.Tanh
         second = layers.ReLU if first is layers.Tanh else first  # another is the user's choice
         shallow = [layers.Dense(WIDTH), first(), layers.Dense()]

@@ -69,8 +69,8 @@ def test_a_run_that_began_with_classes_is_read_and_planned_with_them_again(cli):
 
 
 def test_a_table_is_tuned_on_folds_and_its_predictions_have_bounds(cli, table, monkeypatch):
-    monkeypatch.setattr("minnet.training.folds.PRIORS", (1,))
-    monkeypatch.setattr("minnet.training.folds.LONGER", (1,))
+    monkeypatch.setattr("minnet.training.search.PRIORS", (1,))
+    monkeypatch.setattr("minnet.training.search.LONGER", (1,))
     monkeypatch.setattr("minnet.training.automatic.PATH_EPOCHS", 3)
     command = "train t.csv --target value --drop kind --out r"
     shown = cli(command)

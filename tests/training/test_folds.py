@@ -9,7 +9,7 @@ import minnet
 from minnet import layers
 from minnet.advice import Advice, advice_in
 from minnet.data import as_dataset, splitting
-from minnet.training import folds
+from minnet.training import folds, search
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 3))
@@ -21,9 +21,9 @@ QUICK = {"folds": 3, "epochs": 4, "optimizer": minnet.SCG(weight_decay=0.01)}
 
 @pytest.fixture(autouse=True)
 def short_paths(monkeypatch):
-    monkeypatch.setattr(folds, "PRIORS", (30, 3, 0.3))
+    monkeypatch.setattr(search, "PRIORS", (30, 3, 0.3))
     monkeypatch.setattr(folds, "PATH_EPOCHS", 10)
-    monkeypatch.setattr(folds, "LONGER", (2,))
+    monkeypatch.setattr(search, "LONGER", (2,))
     monkeypatch.setattr(minnet.training.automatic, "PATH_EPOCHS", 10)
 
 
