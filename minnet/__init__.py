@@ -19,12 +19,21 @@ from minnet.errors import (
 if TYPE_CHECKING:
     from minnet import layers, memory
     from minnet.api import build, gradients, load, plan, steps, train
-    from minnet.data import Augment, read_images, read_segmentation, read_table, split, synthetic
+    from minnet.data import (
+        Augment,
+        read_images,
+        read_segmentation,
+        read_table,
+        read_text,
+        sequences,
+        split,
+        synthetic,
+    )
     from minnet.layers import Layer
     from minnet.losses import Loss
     from minnet.memory import Arena
     from minnet.model import Model
-    from minnet.nets import Sequential, cnn, feedforward, resnet18, segnet, unet
+    from minnet.nets import Sequential, cnn, feedforward, resnet18, segnet, transformer, unet
     from minnet.optim import LM, SCG, SGD, Adam, AdamW
     from minnet.planning import Plan
     from minnet.training import Epoch, Run, Update
@@ -67,12 +76,15 @@ __all__ = [
     "read_images",
     "read_segmentation",
     "read_table",
+    "read_text",
     "resnet18",
     "segnet",
+    "sequences",
     "split",
     "steps",
     "synthetic",
     "train",
+    "transformer",
     "unet",
 ]
 

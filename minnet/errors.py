@@ -9,6 +9,7 @@ _PACKAGES = {  # of each extra
     "mat": "scipy h5py",
     "xlsx": "openpyxl python-calamine",
     "hub": "huggingface_hub",
+    "text": "tokenizers",
     "onnx": "onnx",
     "sklearn": "scikit-learn",
     "mpi": "mpi4py mpich cloudpickle",

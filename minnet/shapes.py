@@ -14,6 +14,11 @@ def even_step(length: int, most: int) -> int:
     return ceil_div(length, ceil_div(length, max(1, most)))
 
 
+def slices(length: int, most: int) -> list[slice]:
+    """Cuts `length` into pieces of `most`, and a last that may be shorter."""
+    return [slice(start, min(start + most, length)) for start in range(0, length, most)]
+
+
 def carve(scratch: Array, *shape: int) -> Array:
     """A view of the first elements of a flat buffer, in this shape."""
     return scratch[: prod(shape)].reshape(shape)

@@ -15,6 +15,7 @@ from minnet.data.source import Source
 from minnet.data.splitting import split
 from minnet.data.subset import Subset
 from minnet.data.tables import read_table
+from minnet.data.text import read_text, sequences
 
 __all__ = [
     "Augment",
@@ -29,6 +30,8 @@ __all__ = [
     "read_photos",
     "read_segmentation",
     "read_table",
+    "read_text",
+    "sequences",
     "split",
     "synthetic",
 ]

@@ -27,6 +27,7 @@ TargetForm = Literal["plain", "column", "one-hot", "flat"]
 IGNORED = -1  # the class index of a sample or pixel that the loss skips
 UNKNOWN = -2  # and of a label new to the model: the loss skips it, and scores count it as wrong
 MAX_CLASSES = 32_767  # so that a mask fits int16
+MAX_TOKENS = 2**20  # in a vocabulary
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Dataset(ABC):
     indicators: tuple[int, ...] = ()  # the input columns that are one-hot categories
     own_sizes: bool = False  # images differ in size; the two shapes give the most rows and columns
     measured: bool = False  # pixels have no usual range, so they are standardised; NaN is no data
+    of_tokens: bool = False  # a sample is a sequence of integers, and its targets are the next ones
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -32,7 +32,7 @@ def fit_schema(train: Dataset, *, scale: str | None = "auto", dtype: Any = "floa
     _check_labelled(train)
     images, details, seen = len(train.input_shape) == 3, train.details(), None
     width = train.input_shape[-1]
-    if images and scale in (None, "auto") and not train.measured:
+    if train.of_tokens or (images and scale in (None, "auto") and not train.measured):
         inputs = Scaling.uniform(width, _pixel_scale(train.input_dtype) if scale else 1.0)
         fill = np.zeros(width)
     else:

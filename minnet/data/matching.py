@@ -21,6 +21,7 @@ from minnet.data.source import Source
 from minnet.data.subset import Subset, whole_of
 from minnet.data.tables import arrange_like, read_like
 from minnet.data.targets import class_positions
+from minnet.data.text import token_source
 from minnet.errors import DataError, UsageError
 from minnet.notices import listing, plural, warn
 from minnet.shapes import shape_text
@@ -30,6 +31,12 @@ DIM = 2**14  # 16-bit images that stay below this hold 12 or 14 bits, or fewer
 
 
 def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: int) -> Source:
+    if schema.of_tokens:
+        if augment is not None:
+            raise UsageError("augment flips, shifts and crops images, but this data is tokens")
+        return token_source(schema, data, targets)
+    if isinstance(data, Dataset) and data.of_tokens:
+        raise DataError("this data is sequences of tokens, and the model was not trained on those")
     dataset = _match_columns(schema, _open(schema, data, targets), targets)
     _check_inputs(schema, dataset)
     refuse_empty_columns(schema, dataset)

@@ -7,12 +7,12 @@ from typing import Any, get_args
 
 import numpy as np
 
-from minnet.data.dataset import MAX_CLASSES, Array, Label, TargetForm
+from minnet.data.dataset import MAX_CLASSES, MAX_TOKENS, Array, Label, TargetForm
 from minnet.data.layout import Layout
 from minnet.data.scaling import SCALES, Scaling, Seen
 from minnet.errors import DataError
 
-_INPUT_DTYPES = ("uint8", "uint16", "float32", "float64")
+_INPUT_DTYPES = ("uint8", "uint16", "int64", "float32", "float64")
 _LONG = 10_000  # values; as JSON numbers, each takes over 100 bytes while being written
 
 
@@ -34,16 +34,17 @@ def checked_fields(meta: Any, arrays: Any) -> dict[str, Any]:
     _require(isinstance(meta, dict) and isinstance(arrays, Mapping), "description")
     for key in ("classes", "scale", "input_names", "target_names"):  # these may be None
         _require(key in meta, key)
-    classes = _classes(meta["classes"])
     input_shape = _shape(meta, "input_shape")
     target_shape = _shape(meta, "target_shape")
+    of_tokens = len(target_shape) == 1 and target_shape == input_shape
+    classes = _classes(meta["classes"], MAX_TOKENS if of_tokens else MAX_CLASSES)
     form = _choice(meta, "target_form", get_args(TargetForm))
     _require(len(input_shape) in (1, 3), "input_shape")
     if classes is None:
         _require(len(target_shape) >= 1, "target_shape")
         _require(form == "plain" or (form == "flat" and target_shape[-1] == 1), "target_form")
     else:
-        _require(len(target_shape) in (0, 2), "target_shape")
+        _require(len(target_shape) in (0, 2) or of_tokens, "target_shape")
         _require(form != "flat", "target_form")
     width = input_shape[-1]
     outputs = target_shape[-1] if classes is None else 0
@@ -95,10 +96,10 @@ def _shape(meta: dict[str, Any], key: str) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _classes(classes: Any) -> list[Label] | None:
+def _classes(classes: Any, most: int) -> list[Label] | None:
     if classes is None:
         return None
-    _require(isinstance(classes, list) and 0 < len(classes) <= MAX_CLASSES, "classes")
+    _require(isinstance(classes, list) and 0 < len(classes) <= most, "classes")
     for label in classes:
         _require(isinstance(label, Label), "classes")
         _require(not isinstance(label, float) or math.isfinite(label), "classes")
@@ -127,4 +128,7 @@ def _details(details: Any, input_shape: tuple[int, ...]) -> dict[str, Any]:
     _require(isinstance(details, dict), "details")
     if "table" in details:
         _require((Layout.from_json(details["table"]).width,) == input_shape, "columns")
-    return dict(details)
+    match details.get("vocabulary"):
+        case None | {"characters": str(), "tokenizer": str()}:
+            return dict(details)
+    raise DataError("the model's record of its data is damaged: bad vocabulary")

@@ -53,6 +53,10 @@ class Schema:
         return self.classes is not None and len(self.target_shape) == 2
 
     @property
+    def of_tokens(self) -> bool:
+        return self.classes is not None and len(self.target_shape) == 1
+
+    @property
     def outputs(self) -> int:
         """The length of the last axis of the net's output."""
         return self.target_shape[-1] if self.classes is None else len(self.classes)

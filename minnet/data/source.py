@@ -87,7 +87,7 @@ class Source:
         self._opened: dict[tuple[int, int], OpenImage] = {}  # at most one, by index and epoch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, self._arguments
+        return type(self), self._arguments
 
     def __len__(self) -> int:
         """An epoch's samples. With augment's `repeat`, it goes through the data several times."""

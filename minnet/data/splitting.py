@@ -54,12 +54,15 @@ def split(
         keys = merged(given_keys(keep_together, len(dataset)), dataset.groups())
     copies = groups = times = None
     if split != "rows":
-        copies = repeats(dataset)
+        copies = None if dataset.of_tokens else repeats(dataset)
         groups = merged(dataset.groups() if keys is None else keys, copies)
         times = None if split == "random" else dataset.time_order()
     if split == "latest" and times is None:
         times = np.arange(len(dataset))
-    held = None if times is None else _latest(times, groups, float(fraction))
+    if dataset.of_tokens and times is not None and groups is None:  # the end of the text
+        held = np.arange(len(dataset)) >= max(1, int(len(dataset) * (1 - float(fraction))))
+    else:
+        held = None if times is None else _latest(times, groups, float(fraction))
     if held is None:
         held = _random(_labels(dataset), groups, copies, float(fraction), seed)
     if not held.any():

@@ -33,7 +33,7 @@ class Subset(Dataset):
         self.input_shape, self.input_dtype = whole.input_shape, whole.input_dtype
         self.target_shape, self.target_form = whole.target_shape, whole.target_form
         self.input_names, self.target_names = whole.input_names, whole.target_names
-        self.indicators = whole.indicators
+        self.indicators, self.of_tokens = whole.indicators, whole.of_tokens
         self.slow, self.parallel = whole.slow, whole.parallel
         self.own_sizes, self.measured = whole.own_sizes, whole.measured
         if self.own_sizes and len(self):

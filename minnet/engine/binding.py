@@ -108,9 +108,12 @@ class Binder:
             arrays = self.views.fixed(entry, thread, job.part)
             arrays = arrays | self.views.samples(entry, at, grain, job.band)
             line, ticket = 0, grain.start // entry.grain * entry.parts + job.part
-            if step.splits_sums:
+            if step.splits_sums or step.accumulates:
                 line, ticket = job.part, grain.start // entry.grain
-            if at.first == ticket == 0 and not entry.from_zero:  # the first share is the sum so far
+            if step.accumulates:
+                arrays |= totals
+                runs += [partial(self.team.wait_for, turns[entry], line, ticket)] if turns else []
+            elif at.first == ticket == 0 and not entry.from_zero:  # the first share is the sum
                 arrays |= totals
             else:
                 if turns and totals:

@@ -152,6 +152,8 @@ def _add_scratch(schedule: Schedule, pass_: Pass, group: list[Entry]) -> None:
         entry.slots = int(several or entry.from_zero)
         if threads > 1 and len(group) > 1:  # a thread does all a grain's parts before it waits
             entry.slots = entry.parts
+        if entry.step.accumulates:
+            entry.slots = 0
     alignment = program.xp.alignment
     row = max(sum(align(size, alignment) for size in scratch_sizes(e).values()) for e in group)
     if row:

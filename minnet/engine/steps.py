@@ -103,6 +103,8 @@ class Step:
     cost: float = 0  # per sample, in floating-point operations or their worth in time
     blocks: Callable[..., int] | None = None  # into how many pieces n samples can be cut
     splits_sums: bool = False  # part i writes slice i of each sum, so parts need not take turns
+    # It adds to its sums in place, and clears them for the first sample, so no share needs room.
+    accumulates: bool = False  # each part must then have elements of its own
     any_grain: bool = False  # it rounds alike however many samples it gets, so give it a chunk
     cheap: bool = False  # its outputs are made again by later passes, and not stored
     linear: bool = False  # linear in its inputs, so workers all-reduce its smaller output instead

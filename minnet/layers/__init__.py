@@ -5,19 +5,23 @@ to the one without.
 """
 
 from minnet.layers.activations import GELU, Dropout, ReLU, Sigmoid, Tanh
+from minnet.layers.attention import Attention
 from minnet.layers.base import Layer, Parameter, Typed
 from minnet.layers.branches import Residual, Skip
 from minnet.layers.convolution import Conv2d
 from minnet.layers.dense import Dense, Flatten
+from minnet.layers.embedding import Embedding, Unembedding
 from minnet.layers.normalisation import BatchNorm, LayerNorm
 from minnet.layers.pooling import GlobalAvgPool, MaxPool, MaxUnpool, Upsample
 
 __all__ = [
     "GELU",
+    "Attention",
     "BatchNorm",
     "Conv2d",
     "Dense",
     "Dropout",
+    "Embedding",
     "Flatten",
     "GlobalAvgPool",
     "Layer",
@@ -31,5 +35,6 @@ __all__ = [
     "Skip",
     "Tanh",
     "Typed",
+    "Unembedding",
     "Upsample",
 ]

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from numpy.typing import DTypeLike
 
-from minnet.backend import Shape
+from minnet.backend import Array, Shape
 from minnet.errors import UsageError
 
 
@@ -85,6 +85,12 @@ class Layer:
     halved it: the names of the arrays that it takes from those which that layer saved.
     """
 
+    takes_tokens: bool = False
+    """It begins a net, and x holds integers. Its parameters must serve shorter sequences too."""
+
+    tied: tuple[str, ...] = ()
+    """The parameters of the net's first layer that it uses as if they were its own."""
+
     def output_shape(self, shape: Shape) -> Shape:
         """The shape of one sample of y, from that of x."""
         return shape
@@ -99,6 +105,18 @@ class Layer:
 
     def saves(self, shape: Shape) -> Arrays:
         """Arrays that `forward` fills for `backward`, each with the rows of y."""
+        return {}
+
+    def constants(self, shape: Shape) -> Mapping[str, Array]:
+        """Small NumPy arrays, such as a mask, which the arena holds for its methods to read."""
+        return {}
+
+    def caches(self, shape: Shape) -> Mapping[str, Shape]:
+        """Arrays that last from one token to the next in generation, given the longest shape.
+
+        `forward` then also gets `start`, the position of x's first token. A layer can do without
+        if it treats each token alone, and says so with `reach = 0`.
+        """
         return {}
 
     def batch_sums(self, shape: Shape) -> Mapping[str, Shape]:
@@ -116,6 +134,10 @@ class Layer:
 
     def sized_for(self, outputs: int) -> "Layer":
         """This layer, with a width of None replaced by the data's number of outputs."""
+        return self
+
+    def for_tokens(self) -> "Layer":
+        """This layer, or its form for the sequences (tokens, width) that follow an `Embedding`."""
         return self
 
     # What the engine asks of a layer. None of it needs overriding.

@@ -1,15 +1,16 @@
 """The dense layer, and flattening."""
 
 from dataclasses import dataclass, replace
-from math import prod
+from math import prod, sqrt
 
 from minnet.backend import Array, Backend, Shape
 from minnet.layers.base import Layer, Parameter, check_count
+from minnet.shapes import as_rows
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """y = x @ weight.T + bias. An image is flattened first.
+    """y = x @ weight.T + bias. An image is flattened first; tokens are taken one by one.
 
     With `units=None` it has as many as the data has outputs.
     """
@@ -26,8 +27,7 @@ class Dense(Layer):
 
     def forward(self, xp: Backend, x: Array, weight: Array, bias: Array, y: Array) -> None:
         """x (n, inputs), weight (units, inputs), bias (units,), y (n, units)."""
-        xp.matmul(x.reshape(len(x), -1), weight.T, out=y)
-        xp.add(y, bias, out=y)
+        linear(xp, x, weight, bias, y)
 
     def backward(
         self,
@@ -39,17 +39,54 @@ class Dense(Layer):
         dbias: Array = None,
         dx: Array = None,
     ) -> None:
-        if dweight is not None:
-            xp.matmul(dy.T, x.reshape(len(x), -1), out=dweight)
-            xp.sum(dy, axis=0, out=dbias)
-        if dx is not None:
-            xp.matmul(dy, weight, out=dx.reshape(len(dx), -1))
+        linear_backward(xp, x, weight, dy, dweight, dbias, dx)
 
     def sized_for(self, outputs: int) -> Layer:
         return replace(self, units=self.units or outputs)
 
+    def for_tokens(self) -> Layer:
+        return _TokenDense(self.units) if type(self) is Dense else self
+
     def __post_init__(self) -> None:
         check_count(self, "units", optional=True)
+
+
+class _TokenDense(Dense):
+    """x (n, T, inputs), y (n, T, units)."""
+
+    reach, kind = 0, "dense"
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (shape[0], self.units or 0)
+
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        units = self.units or 0
+        return {"weight": first_weights(units, shape[1]), "bias": Parameter((units,))}
+
+
+def first_weights(outputs: int, inputs: int) -> Parameter:
+    """A matrix in a transformer. The deviation is PyTorch's, which at its width is GPT-2's."""
+    return Parameter((outputs, inputs), std=sqrt(1 / (3 * inputs)))
+
+
+def linear(xp: Backend, x: Array, weight: Array, bias: Array, y: Array) -> None:
+    """y = x @ weight.T + bias, with a row for each sample or token."""
+    xp.matmul(x.reshape(-1, weight.shape[1]), weight.T, out=as_rows(y))
+    if bias is not None:
+        xp.add(y, bias, out=y)
+
+
+def linear_backward(
+    xp: Backend, x: Array, weight: Array, dy: Array, dweight: Array, dbias: Array, dx: Array
+) -> None:
+    """Writes those of the three gradients that are not None."""
+    dy = as_rows(dy)
+    if dweight is not None:
+        xp.matmul(dy.T, x.reshape(len(dy), -1), out=dweight)
+    if dbias is not None:
+        xp.sum(dy, axis=0, out=dbias)
+    if dx is not None:
+        xp.matmul(dy, weight, out=dx.reshape(len(dy), -1))
 
 
 @dataclass(frozen=True)

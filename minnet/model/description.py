@@ -53,7 +53,7 @@ class Description:
         errors = self.held_out_errors
         return ({} if errors is None else {"held_out_errors": vector_to_json(errors.ravel())}) | {
             "layers": entries,
-            "input_shape": list(self.network.input_shape),  # a crop's, if it was trained on crops
+            "input_shape": list(self.network.full_shape),  # a crop's, if it was trained on crops
             "data": data,
             "loss": _loss_to_json(self.loss, aside),
             "scaling": {name: vector_to_json(vector) for name, vector in scaling.items()},

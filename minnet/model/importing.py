@@ -13,20 +13,21 @@ import numpy as np
 from minnet.advice import phrase
 from minnet.backend import Array
 from minnet.data import Schema
+from minnet.data.hub import on_this_machine
 from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
-from minnet.errors import DataError, UsageError, require
+from minnet.data.text import Vocabulary
+from minnet.errors import DataError, UsageError
 from minnet.layers import Conv2d, Dense
 from minnet.model.container import BadFileError, reading
 from minnet.model.description import read_schema
 from minnet.model.files import as_path
+from minnet.model.gpt2 import gpt2_prefix, set_gpt2
 from minnet.model.model import Model
 from minnet.model.model_file import MODEL_FILE, POSITION, file_at
 from minnet.model.pretrained import ENCODERS, set_encoder
 from minnet.nets.network import as_numbers
 from minnet.notices import announce, counted, some, warn
-
-HUB = "hf:"  # begins the name of a model on Hugging Face
 
 
 def set_weights(model: Model, weights: Any) -> None:
@@ -35,6 +36,15 @@ def set_weights(model: Model, weights: Any) -> None:
         if encoder := next((one for one in ENCODERS if one.names(state)), None):
             set_encoder(model, encoder, state)
             return
+        if (prefix := gpt2_prefix(state)) is not None:
+            set_gpt2(model, state, prefix)
+            return
+        if origin and len({Vocabulary.of(s.details) for s in (model.schema, origin)} - {None}) > 1:
+            raise DataError(
+                "these weights are for another vocabulary than this text's. "
+                + phrase("Give their model itself to train,", "Give them as --start,")
+                + " which reads the text by its own."
+            )
         inputs, outputs = _matching_names(model.schema, origin) if origin else (None, None)
         state = _without_other_outputs(model, _reordered(model, state, inputs, outputs))
         missing = model.network.load_state_dict(model.vector, state)
@@ -49,7 +59,7 @@ def set_weights(model: Model, weights: Any) -> None:
             f"the weights lack {names}, which keep their first values, so predictions will differ "
             "from their source's. Pass its whole state_dict()."
         )
-    if origin and model.schema.scale == "auto":
+    if origin and model.schema.scale == "auto" and not origin.of_tokens:
         _scale_like(model, origin, inputs, outputs)
 
 
@@ -151,18 +161,6 @@ def _without_other_outputs(model: Model, state: Mapping[str, Any]) -> Mapping[st
     return ChainMap(own, state)  # type: ignore[arg-type]
 
 
-def _download(name: str) -> str:
-    """The path of a Hugging Face model's weights, in that library's cache."""
-    hub = require("huggingface_hub", "hub", f"reading {HUB}{name}")
-    try:
-        return str(hub.hf_hub_download(name, MODEL_FILE))
-    except Exception as error:  # the library's own, or those of whichever HTTP client it uses
-        raise BadFileError(
-            f"{MODEL_FILE} cannot be fetched from {HUB}{name} ({str(error).strip():.300}). Check "
-            "the name and the connection, or download the file and give its path."
-        ) from error
-
-
 class _File(Mapping[str, Array]):
     """Reads a tensor only when it is asked for."""
 
@@ -203,8 +201,7 @@ def _opened(weights: Any) -> Iterator[tuple[Mapping[str, Any], Schema | None]]:
         )
     from safetensors import SafetensorError, safe_open
 
-    if isinstance(weights, str) and weights.startswith(HUB):
-        weights = _download(weights.removeprefix(HUB))
+    weights = on_this_machine(weights, MODEL_FILE, BadFileError)
     path = file_at(as_path(weights, "weights"))
     if not os.path.isfile(path):
         raise BadFileError(f"there is no file {path}")

@@ -12,6 +12,7 @@ import numpy as np
 from minnet.backend import Array, Backend, get_backend
 from minnet.data import Schema
 from minnet.data.screening import far_rows, warn_of_far_rows
+from minnet.data.text import Vocabulary
 from minnet.engine import Band
 from minnet.errors import DataError, UsageError
 from minnet.layers import Layer
@@ -23,6 +24,7 @@ from minnet.model.criteria import check_targets
 from minnet.model.delivery import blanking, scoring
 from minnet.model.description import Description
 from minnet.model.explaining import half_width, importance
+from minnet.model.generating import Generation
 from minnet.model.metrics import scores_for
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
 from minnet.model.onnx_file import export_model
@@ -30,6 +32,7 @@ from minnet.model.results import Collector, check_finite, is_last, whole_samples
 from minnet.model.rows import LastRow
 from minnet.model.shapes import network_for
 from minnet.nets import Network, Position, Sequential, heads
+from minnet.optim.settings import number
 from minnet.options import data_as_one, one_pass_resources, whole_number
 from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
@@ -161,6 +164,21 @@ class Model:
         request = self._request("prediction", x, resources)
         return self._collect(replace(request, head=heads.raw, layers=layers))
 
+    def generate(
+        self, prompt: Any, count: int, temperature: float = 1.0, seed: int = 0, **resources: Any
+    ) -> Any:
+        """The `count` tokens that follow a prompt, or text for text. Greedy at temperature 0.
+
+        Each is drawn given all before it, or as many as the model's length. Up to that length a
+        key-value cache makes each token cheap; past it, each costs a pass over the whole window.
+        """
+        request = self._generation(prompt, count, resources)
+        xp, seed = request.resources.backend, whole_number("seed", seed, least=0)
+        model = self if xp is self.backend else self.on(xp)
+        tokens = request.run(model.slab, number("temperature", temperature), seed)
+        vocabulary = Vocabulary.of(self.schema.details) if isinstance(prompt, str) else None
+        return vocabulary.continuation(request.prompt, tokens) if vocabulary else tokens
+
     @data_as_one
     def evaluate(self, data: Any, **resources: Any) -> dict[str, Any]:
         """The loss, as in `run.history["val_loss"]`, and the scores that suit the task."""
@@ -179,8 +197,12 @@ class Model:
         """
         return importance(self, data, resources)
 
-    def plan(self, x: Any, *, evaluate: bool = False, **resources: Any) -> Plan:
-        """The plan that `predict(x)`, or `evaluate(x)`, would follow."""
+    def plan(
+        self, x: Any, *, evaluate: bool = False, generate: int | None = None, **resources: Any
+    ) -> Plan:
+        """The plan that `predict(x)`, `evaluate(x)` or `generate(x, generate)` would follow."""
+        if generate is not None:
+            return make_plan(self._generation(x, generate, resources), to_run=False)
         request = self._request("evaluation" if evaluate else "prediction", x, resources)
         return make_plan(request, to_run=False)
 
@@ -239,6 +261,13 @@ class Model:
         network = network_for(self.net, self.schema, source, like=self.network)
         head = heads.for_prediction(self.schema.classes is not None, self.loss.yes_no)
         return Inference(purpose, network, source, resources, head, self.loss)
+
+    def _generation(self, prompt: Any, count: int, options: dict[str, Any]) -> Generation:
+        resources, count = (
+            one_pass_resources(options, self.backend),
+            whole_number("count", count, 0),
+        )
+        return Generation.of(self.network, self.schema, prompt, count, resources)
 
     def _tally(self, data: Any, gatherers: Sequence[Any], options: dict[str, Any]) -> Totals:
         """Sum the loss, and `add` each chunk's outputs and targets to each of the gatherers."""

@@ -9,6 +9,17 @@ from minnet.nets import Network, Sequential
 def network_for(net: Sequential, schema: Schema, source: Source, like: Network | None) -> Network:
     """`like` is the network whose weights this one must be able to use."""
     network = like
+    if schema.of_tokens != next(net.every_layer()).takes_tokens:
+        raise UsageError(
+            "tokens need a net that begins with Embedding(width), such as transformer()"
+            if schema.of_tokens
+            else "this net takes tokens, so its data must come from "
+            + phrase("minnet.read_text or minnet.sequences", "a text file")
+        )
+    if like and schema.of_tokens and like.input_shape != source.x_shape:
+        network = like.shortened(source.x_shape[0])
+    elif schema.of_tokens and not like:
+        network = Network(net, source.x_shape, schema.outputs, schema.dtype, (), schema.input_shape)
     if network is None or network.input_shape != source.x_shape:
         frozen = like.frozen_layers if like else ()  # they decide the order of the weights
         network = Network(net, source.x_shape, schema.outputs, schema.dtype, frozen)
@@ -42,6 +53,8 @@ def _check_mask_size(schema: Schema, source: Source, network: Network) -> None:
 
 
 def _advice(given: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+    if len(wanted) == 2:
+        return "For a score for each token, end the net with Unembedding() or Dense()."
     if len(given) < len(wanted):
         return "Masks need a net that keeps the image's size, such as segnet(...) or unet(...)."
     if len(given) > len(wanted):

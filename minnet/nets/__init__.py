@@ -9,7 +9,7 @@ scoring.py, heads.py   what follows the last layer: the loss, or a prediction
 from minnet.layers.sequential import Position, Sequential
 from minnet.nets.graph import Graph
 from minnet.nets.network import Network
-from minnet.nets.ready_made import cnn, feedforward, resnet18, segnet, unet
+from minnet.nets.ready_made import cnn, feedforward, resnet18, segnet, transformer, unet
 
 __all__ = [
     "Graph",
@@ -20,5 +20,6 @@ __all__ = [
     "feedforward",
     "resnet18",
     "segnet",
+    "transformer",
     "unet",
 ]

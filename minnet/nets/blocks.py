@@ -51,6 +51,7 @@ class Blocks:
     x_scale: int = 1
     discarded: Mapping[str, Tensor] = field(default_factory=dict)  # outputs that nobody wants
     tell_block: bool = False  # the function also takes the `Block`, after xp
+    room: int = 0  # the bytes of a block's largest array, if not those of the weights
 
     def __post_init__(self) -> None:
         self.tensors = {**self.reads, **self.writes}
@@ -67,7 +68,7 @@ class Blocks:
 
         # Each block reads all the weights, so it is no smaller than they are.
         weights = (t.nbytes for t in self.tensors.values() if not t.per_sample)
-        room = max((self.graph.xp.block_bytes, *weights))
+        room = max(self.graph.xp.block_bytes, self.room or max(weights, default=0))
         self.sizes = [t.nbytes for t in self.per_sample.values()]
         self.sizes += [self._nbytes(one) for one in self._scratch_for(self.x.shape).values()]
         self.samples = 1 if band_rows else 1 << (max(1, room // max(self.sizes)).bit_length() - 1)

@@ -38,6 +38,7 @@ class Node:
     gradients: dict[str, Tensor]  # by the names of the weights; empty unless they are trained
     needs_dy: bool  # it learns, or a layer before it does
     undone: "Node | None"  # the halving that it undoes
+    tied_to: "Node" = field(init=False)  # whose weights it shares, if its layer is `tied`
     absorbed: dict[type[Layer], "Node"] = field(default_factory=dict)  # those neighbours
     saved: dict[str, Tensor] = field(default_factory=dict)  # by forward, for backward
     x: Tensor = field(init=False)
@@ -65,6 +66,10 @@ class Form(ABC):
     @abstractmethod
     def backward(self) -> None:
         """Add those that make the node's `gradients`, dx and dother, as far as it has them."""
+
+    def absorb_loss(self, targets: Tensor, totals: Tensor) -> Tensor | None:
+        """The last layer may sum the cross-entropy itself, and make no y. Returns its guesses."""
+        return None
 
 
 Rewrite = Callable[["Builder", Node, Node], list[Node] | None]
@@ -107,6 +112,8 @@ class Builder:
         self.steps: list[Step] = []
         self.going_back = False
         self.banded = False  # the input comes in bands of rows
+        self.context = 0  # in generation: the tokens that the layers' caches hold
+        self.guesses: Tensor | None = None  # of the classes, if the loss has made them
 
     def add(
         self,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 
 from minnet.backend import Array, Backend
-from minnet.engine import Tensor
+from minnet.engine import Job, Tensor
 from minnet.nets.blocks import Blocks
 from minnet.nets.builder import Builder, Form, Node, Table
 from minnet.nets.network import Network
@@ -49,9 +49,15 @@ class Graph(Builder):
                 gradients[name] = gradient.view(slot.parameter.shape, start)
         needs_dy = bool(gradients) or any(map(self._needs_gradient, site.inputs))
         undone = self.nodes[site.undone.index] if site.undone else None
-        return Node(
+        node = Node(
             site, site.inputs, site.index, site.output_shape, own, gradients, needs_dy, undone
         )
+        for name in site.layer.tied:
+            node.tied_to = first = self.nodes[0]
+            own[name] = first.weights[name]
+            if first.gradients:  # its share is summed apart, and added in the end
+                gradients[name] = self.once(f"{site.name}.d{name}", own[name].shape)
+        return node
 
     def _needs_gradient(self, value: int) -> bool:
         return value != INPUT and self.nodes[value].needs_dy
@@ -63,7 +69,8 @@ class Graph(Builder):
 
     def forward(self, x: Tensor, scale: float, layers: int | None = None) -> Tensor:
         """Through the first `layers` layers. Integer images are first multiplied by `scale`."""
-        self.values[INPUT] = x if x.dtype == self.dtype else self._to_float(x, scale)
+        as_it_is = x.dtype == self.dtype or self.nodes[0].site.layer.takes_tokens
+        self.values[INPUT] = x if as_it_is else self._to_float(x, scale)
         self.banded = bool(x.band_rows)
         for node in self._chained(self.nodes[:layers]):
             self._name_tensors(node)
@@ -118,6 +125,11 @@ class Graph(Builder):
             for value, share in zip(node.inputs, (node.dx, node.dother), strict=False):
                 if share:
                     shares[value].append(share)
+        for node in self.nodes:
+            for name in node.gradients.keys() & node.site.layer.tied:
+                total, share = node.tied_to.gradients[name], node.gradients[name]
+                reads = {"one": total, "other": share}
+                self.add(node, _add_once, "tie", reads=reads, writes={"out": total})
         self.going_back = False
 
     def _new_gradient(self, node: Node, value: int, x: Tensor, name: str) -> Tensor | None:
@@ -143,4 +155,8 @@ def _scale(xp: Backend, x: Array, y: Array, scale: float) -> None:
 
 
 def _add(xp: Backend, one: Array, other: Array, out: Array) -> None:
+    xp.add(one, other, out=out)
+
+
+def _add_once(xp: Backend, job: Job, one: Array, other: Array, out: Array) -> None:
     xp.add(one, other, out=out)

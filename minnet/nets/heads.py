@@ -60,6 +60,8 @@ def best_class(graph: Graph, y: Tensor) -> Tensor:
     def scratch(shape: Shape) -> Arrays:
         return {"sums": shape[:-1], "finite": Typed(shape[:-1], bool)}
 
+    if graph.guesses:
+        return graph.guesses
     out, width = y.like("labels", "indices", np.int64, y.shape[:-1]), y.shape[-1]
     reads = {
         "y": y,

@@ -23,6 +23,7 @@ class Network:
 
     `trained`, `frozen` and `statistics` are the lengths of those three parts. The gradient's
     vector leaves out the frozen part, and where the statistics lie it carries the batch's own.
+    A sequence may be shorter than the `full_shape` that the weights are sized for.
     """
 
     def __init__(
@@ -32,9 +33,11 @@ class Network:
         outputs: int,
         dtype: Any,
         frozen_layers: Collection[Position] = (),
+        full_shape: Shape | None = None,
     ) -> None:
         self.net, self.input_shape, self.dtype = net, input_shape, np.dtype(dtype)
-        survey = Survey(net, input_shape, outputs)
+        self.full_shape = full_shape or input_shape
+        survey = Survey(net, input_shape, outputs, self.full_shape)
         self.outputs, self.sites, self._at = outputs, survey.sites, survey.at
         self.output_shape = self.sites[-1].output_shape
         self.slots = [slot for site in self.sites for slot in site.slots.values()]
@@ -53,7 +56,7 @@ class Network:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle is trusted only for what the network was made from."""
         made_from = state["net"], state["input_shape"], state["output_shape"][-1], state["dtype"]
-        Network.__init__(self, *made_from, state.get("frozen_layers", ()))
+        Network.__init__(self, *made_from, state.get("frozen_layers", ()), state.get("full_shape"))
 
     def _place(self, slots: list[Slot]) -> int:
         """Put these next in the vector, and return their length."""
@@ -68,7 +71,15 @@ class Network:
         positions = frozen_positions(self.sites, freeze)
         if positions == self.frozen_layers:
             return self
-        return Network(self.net, self.input_shape, self.outputs, self.dtype, positions)
+        return Network(
+            self.net, self.input_shape, self.outputs, self.dtype, positions, self.full_shape
+        )
+
+    def shortened(self, length: int) -> "Network":
+        """The same network and weights, for sequences of this length."""
+        return Network(
+            self.net, (length,), self.outputs, self.dtype, self.frozen_layers, self.full_shape
+        )
 
     @property
     def weight_count(self) -> int:
@@ -163,7 +174,9 @@ def _checked(key: str, given: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
     array = as_numbers(key, given)
     if array.shape != shape:
         raise DataError(f"the weights {key!r} have shape {array.shape}, and this net's {shape}")
-    if not float(np.abs(array).max(initial=0)) <= float(np.finfo(dtype).max):
+    if not max(float(array.max(initial=0)), -float(array.min(initial=0))) <= float(
+        np.finfo(dtype).max
+    ):
         raise DataError(f"the weights {key!r} are not all finite numbers in {dtype}")
     if key.endswith(".running_var") and (array < 0).any():
         raise DataError(f"the weights {key!r} are variances, and some are negative")

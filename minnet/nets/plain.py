@@ -29,6 +29,9 @@ class Plain(Form):
         self.known = given({"x": node.x, "other": node.other}) | node.weights  # to every method
         if node.undone:
             self.known |= {name: node.undone.saved[name] for name in self.layer.undoes or ()}
+        for name, array in self.layer.constants(node.x.shape).items():
+            dtype, title = None if array.dtype.kind == "f" else array.dtype, f"{node.name}.{name}"
+            self.known[name] = graph.table(f"{title} {array.shape}", array.view, dtype)
         self.like_y = {"y", "dy", *self.layer.saves(node.x.shape)}
         # A layer that looks at neighbouring rows gets whole images, unless they are large.
         large = node.x.band_rows or max(node.x.size, node.y.size) > graph.block
@@ -50,7 +53,8 @@ class Plain(Form):
         for name, array in layer.saves(shape).items():
             if node.needs_dy or node.site.is_undone or self._requires("forward", name):
                 node.saved[name] = self._saved(name, typed(array, graph.dtype))
-        self._add("forward", "", self.known, {"y": node.y} | node.saved, {}, cheap=layer.cheap)
+        writes = {"y": node.y} | node.saved | (self._caches() if graph.context else {})
+        self._add("forward", "", self.known, writes, {}, cheap=layer.cheap)
 
     def backward(self) -> None:
         graph, node, layer = self.graph, self.node, self.layer
@@ -108,7 +112,12 @@ class Plain(Form):
             for n, t in unwanted.items()
             if n not in reads | writes | sums and self._requires(name, n)
         }
-        extras = ["samples", "shape", *["random"] * graph.training]
+        extras = [
+            "samples",
+            "shape",
+            *["random"] * graph.training,
+            *["start"] * bool(graph.context),
+        ]
         extras = [extra for extra in extras if extra not in {*reads, *working}]
         taken = self._taken(name, reads, writes | sums | unwanted, (*working, *extras))
         reads = {n: tensor for n, tensor in reads.items() if n in taken}
@@ -157,6 +166,7 @@ class Plain(Form):
         products = 2 * matrices * prod(node.y.shape[:-1]) * (bool(writes) + bool(sums))
         # A user's code is checked one whole call at a time, and may print or count.
         own = {"blocks": None, "replay": False} if layer.written_by_user else {}
+        own |= {"replay": False} if "start" in taken else {}
         blocks.add(node, part, products, cheap=cheap, **own)
 
     def _margin(self, method: str) -> int:
@@ -218,6 +228,8 @@ class Plain(Form):
         def call(xp: Backend, job: Job, /, **arrays: Any) -> None:
             if "samples" in extras:
                 arrays["samples"] = job.total
+            if "start" in extras:
+                arrays["start"] = job.batch.values["start"]
             if method(xp, **arrays) is not None:
                 raise UsageError(
                     f"{self._title(name)} returned a value. It must write its results into the "
@@ -240,7 +252,19 @@ class Plain(Form):
     # Its tensors
 
     def _trained(self, name: str) -> bool:
-        return self.node.site.slots[name].parameter.trained
+        return name in self.layer.tied or self.node.site.slots[name].parameter.trained
+
+    def _caches(self) -> Named:
+        graph, node, caches = self.graph, self.node, {}
+        if self.layer.reach != 0 and "start" not in self._arguments("forward"):
+            raise UsageError(
+                f"{self._title('forward')} cannot go on from one token to the next. If it treats "
+                "each alone, give its class reach = 0; otherwise see Layer.caches."
+            )
+        for name, shape in self.layer.caches((graph.context, *node.x.shape[1:])).items():
+            cache = Tensor(f"{node.name}.{name}", shape, graph.dtype, "activations", resident=True)
+            caches[name] = graph.tables.setdefault(cache.name, cache)
+        return caches
 
     def _once(self, arrays: Arrays, dtype: np.dtype[Any]) -> Named:
         types = {name: typed(array, dtype) for name, array in arrays.items()}

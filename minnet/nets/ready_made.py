@@ -1,15 +1,20 @@
 """The nets that come with minnet."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 
 from minnet.errors import UsageError
 from minnet.layers import (
+    GELU,
+    Attention,
     BatchNorm,
     Conv2d,
     Dense,
+    Embedding,
     Flatten,
     GlobalAvgPool,
     Layer,
+    LayerNorm,
     MaxPool,
     MaxUnpool,
     ReLU,
@@ -17,6 +22,7 @@ from minnet.layers import (
     Sigmoid,
     Skip,
     Tanh,
+    Unembedding,
     Upsample,
 )
 from minnet.layers.sequential import Sequential
@@ -25,6 +31,7 @@ ACTIVATIONS = {"tanh": Tanh, "relu": ReLU, "sigmoid": Sigmoid}
 VGG16_ENCODER = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 VGG16_DECODER = ((512, 512, 512), (512, 512, 256), (256, 256, 128), (128, 64), (64,))
 RESNET18_DECODER = (16, 32, 64, 128)  # the widths after each skip, from the largest image down
+GPT2_SIZES = {"gpt2": (768, 12, 12), "distilgpt2": (768, 6, 12)}  # width, layers and heads
 
 
 def feedforward(hidden: int | Sequence[int] = 10, activation: str = "tanh") -> Sequential:
@@ -109,6 +116,29 @@ def resnet18() -> Sequential:
     """The 18-layer classifier of He, Zhang, Ren and Sun (arXiv:1512.03385)."""
     layers = [layer for level in _resnet18_levels() for layer in level]
     return Sequential(*layers, GlobalAvgPool(), Dense())
+
+
+def transformer(
+    width: int | str = 128, layers: int = 4, heads: int = 4, *, blockwise: bool = True
+) -> Sequential:
+    """GPT-2's architecture, for `sequences` and `read_text`. "gpt2" and "distilgpt2" name sizes.
+
+    Radford and others, "Language Models are Unsupervised Multitask Learners" (2019). It has no
+    dropout. `blockwise` is as for `Attention`.
+    """
+    if isinstance(width, str):
+        if width not in GPT2_SIZES:
+            raise UsageError(f'transformer takes "gpt2", "distilgpt2" or a width, not {width!r}')
+        width, layers, heads = GPT2_SIZES[width]
+    if isinstance(layers, bool) or not isinstance(layers, Integral) or layers < 1:
+        raise UsageError(f"transformer: layers must be a whole number from 1 up, not {layers!r}")
+    embedding, attention = Embedding(width), Attention(heads, blockwise=blockwise)
+    attention.output_shape((1, width))  # which checks the two against each other
+    block = Sequential(
+        Residual(LayerNorm(), attention),
+        Residual(LayerNorm(), Dense(4 * width), GELU(approximate=True), Dense(width)),
+    )
+    return Sequential(embedding, *[block] * layers, LayerNorm(), Unembedding())
 
 
 def _u_shape(encoder: Sequence[list[Layer]], decoder: Sequence[int]) -> list[Layer]:

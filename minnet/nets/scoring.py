@@ -13,7 +13,7 @@ from minnet.engine import Job, Tensor
 from minnet.engine.watched import POISON
 from minnet.errors import UsageError
 from minnet.layers.base import Arrays, Typed
-from minnet.losses import Loss
+from minnet.losses import CrossEntropy, Loss
 from minnet.losses.totals import BATCH, COUNTS, LOSS, Totals
 from minnet.nets.blocks import Blocks
 from minnet.nets.builder import ELEMENT_COST, EXACT, Builder, given
@@ -35,12 +35,16 @@ def add_loss(
     """
     dy, width = graph.gradient_of(y) if graph.training else None, y.shape[-1]
     of_classes = targets.dtype.kind != "f"
+    sums = {"totals": _kept(graph, LOSS, (len(Totals._fields),))}
+    if type(loss) is CrossEntropy and class_weights is None:
+        graph.guesses = next(reversed(graph.forms.values())).absorb_loss(targets, sums["totals"])
+        if graph.guesses:
+            return dy
     reads = {"y": y, "targets": targets}
     if of_classes:
         reads["classes"] = graph.table("classes", lambda: np.arange(width)[:, None], targets.dtype)
     if of_classes and class_weights is not None and loss.is_weighted:
         reads["class_weights"] = graph.table("class weights", lambda: class_weights)
-    sums = {"totals": _kept(graph, LOSS, (len(Totals._fields),))}
     if count and (of_classes or loss.yes_no):
         sums["counts"] = _kept(graph, COUNTS, (3, width))
     if rows := sum(term.batch_sums for term in loss.terms):

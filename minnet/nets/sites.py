@@ -80,8 +80,8 @@ class _Flow:
 class Survey:
     """The `sites` of a net, for samples of this shape. A width of None becomes `outputs`."""
 
-    def __init__(self, net: Sequential, shape: Shape, outputs: int) -> None:
-        self.outputs = outputs
+    def __init__(self, net: Sequential, shape: Shape, outputs: int, full_shape: Shape) -> None:
+        self.outputs, self.full_shape = outputs, full_shape
         self.sites: list[Site] = []
         self.at: dict[str, Site] = {}  # by position; for a nested Sequential, its last layer
         self._doubles: dict[Shape, Site] = {}  # by size: the latest whose input halves to it
@@ -106,9 +106,12 @@ class Survey:
     def _add(self, layer: Layer, position: Position, *flows: _Flow) -> _Flow:
         flow, index = flows[0], len(self.sites)
         shape, inputs = flow.shape, tuple(one.source for one in flows)
+        if index and self.sites[0].layer.takes_tokens and len(shape) == 2:
+            layer = layer.for_tokens()
         site = Site(index, position, layer, inputs, shape, shape)
         try:
             _check_reach(layer)
+            _check_place(site, self.sites[0] if index else None)
             if isinstance(layer, Branching):
                 site.output_shape = layer.joined_shape(shape, flows[1].shape)
             else:
@@ -117,7 +120,7 @@ class Survey:
             halvings = self._follow_size(site, flow.halvings)
         except UsageError as error:
             raise UsageError(f"layer {position}: " + str(error)) from None
-        for name, parameter in layer.parameters(shape).items():
+        for name, parameter in layer.parameters(shape if index else self.full_shape).items():
             site.slots[name] = Slot(f"{position}.{name}", _parameter(layer, name, parameter))
         for source in inputs:
             if source != INPUT:
@@ -169,6 +172,16 @@ def _saving_for(site: Site, halvings: tuple[Site, ...]) -> Site:
             f"undoes (layer {pool.position}) gave {pool.output_shape}"
         )
     return pool
+
+
+def _check_place(site: Site, first: Site | None) -> None:
+    layer, name = site.layer, type(site.layer).__name__
+    if first and (layer.takes_tokens or (first.layer.takes_tokens and INPUT in site.inputs)):
+        raise UsageError("only a net's first layer can take the tokens")
+    if layer.tied and not (first and first.layer.takes_tokens):
+        raise UsageError(f"{name} needs a net that begins with Embedding(width)")
+    if first and layer.tied and (width := first.output_shape[-1]) != site.input_shape[-1]:
+        raise UsageError(f"{name} needs the embedding's width, {width}, not {site.input_shape[-1]}")
 
 
 def _check_reach(layer: Layer) -> None:

@@ -88,7 +88,7 @@ class Workload:
         With `preload` the samples stay in the arena. With `count` each class's guesses are counted.
         """
         gradient = self.vector("gradients", "gradients", self.network.gradient_size)
-        graph = self._graph(self.network, gradient, batch)
+        graph = self.graph(self.network, gradient, batch)
         if source.own_sizes:
             height, width = np.min([*source.sizes(), USUAL_CROP], axis=0)
             raise UsageError(
@@ -116,7 +116,7 @@ class Workload:
         hessian = replace(gradient, name="hessian", shape=(self.trained, self.trained))
         self.residents[hessian.name] = hessian
         for name, learns in (("training", True), ("trial", False)):
-            graph = self._graph(self.network, gradient if learns else None, batch)
+            graph = self.graph(self.network, gradient if learns else None, batch)
             x, targets = self._read(graph, source, batch, preload)
             y = self._forward(graph, x, source)
             add_loss(graph, SquaredError(), y, targets, None, count=False)
@@ -149,6 +149,7 @@ class Workload:
         samples.
         """
         self.loss = loss
+        counts = head is None and not source.dataset.of_tokens  # most tokens are never the guess
         options, batch, samples = self.resources, len(source), len(source)
         if in_flight and any_count:
             batch, samples = ENDLESS, in_flight
@@ -157,14 +158,14 @@ class Workload:
         def planner(network: Network, tables: Tables) -> Planner:
             bands = choose_bands(network, self.xp, options.band_rows, layers)
             by_rows = bool(bands.rows) or source.own_sizes
-            graph = self._graph(network, None, 1 if by_rows else samples, tables)
+            graph = self.graph(network, None, 1 if by_rows else samples, tables)
             if by_rows:
                 x, *targets = self.inputs.read_rows(graph, source, bands)
             else:
                 x, *targets = self.inputs.read(graph, source, samples)
             y = self._forward(graph, x, source, layers)
             if targets:
-                add_loss(graph, loss, y, targets[0], None, count=head is None)
+                add_loss(graph, loss, y, targets[0], None, count=counts)
             if head:
                 reads = {"out": head(graph, y), "targets": targets[0] if targets else None}
                 graph.add("hand out", _hand_out, reads=reads, transfer=True)
@@ -194,7 +195,7 @@ class Workload:
         self.stored[gradient.name] = replace(gradient, shape=(self.trained,))
         return spill_when_written(steps, gradient, self.trained, rest)
 
-    def _graph(
+    def graph(
         self, network: Network, gradient: Tensor | None, samples: int, tables: Tables | None = None
     ) -> Graph:
         tables = self.residents if tables is None else tables

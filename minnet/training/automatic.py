@@ -8,7 +8,8 @@ from typing import Any
 
 from minnet.data import Dataset
 from minnet.model.explaining import is_table
-from minnet.optim import Adam, Optimizer
+from minnet.nets import Sequential
+from minnet.optim import Adam, AdamW, Optimizer
 
 FOLDS = 5
 FEWEST_FOR_FOLDS, FEWEST_FOR_SPLIT = 10, 30  # rows: fewer have none to spare
@@ -22,6 +23,7 @@ FOR_LARGE_TABLES = {
     "validation": 0.1,
     "patience": 10,
 }
+TOKEN_BATCH, RATE_BY_WIDTH, MOST_RATE, FINE_TUNING = 12, 0.192, 0.003, 4
 
 
 def is_left_open(data: Dataset, options: Mapping[str, Any]) -> bool:
@@ -62,6 +64,16 @@ def table_defaults(data: Dataset, given: Mapping[str, Any], usual: Optimizer) ->
         return {"folds": FOLDS, "net_shape": "same", **path}
     batches = {} if usual.whole_set else IN_BATCHES
     return batches | ({"validation": 0.15} if len(data) >= FEWEST_FOR_SPLIT else {"patience": None})
+
+
+def token_defaults(net: Sequential, given: Mapping[str, Any], is_trained: bool) -> dict[str, Any]:
+    """For text. A wider net needs a lower rate, and so does one that is trained already."""
+    first = next(net.every_layer())
+    if "optimizer" in given or not first.takes_tokens:
+        return {"batch_size": TOKEN_BATCH}
+    width = first.output_shape((1,))[-1]
+    lr = min(RATE_BY_WIDTH / width, MOST_RATE) / (FINE_TUNING if is_trained else 1)
+    return {"optimizer": AdamW(lr, beta2=0.99), "clip": 1.0, "batch_size": TOKEN_BATCH}
 
 
 def tunes_decay(optimizer: Optimizer) -> bool:

@@ -249,7 +249,7 @@ class Trainer:
         """What no check before an update can find."""
         at, losses = self.at, self.at.history.get("val_loss")
         if self.counts is None and at.epoch and "val_accuracy" in self.request.score_names:
-            self.counts = self._validate()[COUNTS]  # the model's epoch came before the checkpoint
+            self.counts = self._validate().get(COUNTS)  # its epoch came before the checkpoint
         if self.peers.rank or not at.epoch:
             return
         if self.counts is not None:

@@ -24,7 +24,7 @@ from minnet.nets import Sequential
 from minnet.notices import counted, warn
 from minnet.optim import SCG, Adam, Optimizer
 from minnet.options import RECIPE, RESOURCES, SEPARATE, Recipe, Resources, checked
-from minnet.training.automatic import table_defaults
+from minnet.training.automatic import table_defaults, token_defaults
 from minnet.training.checkpoint import stored_run
 from minnet.training.request import Training
 
@@ -54,7 +54,9 @@ def request_training(subject: Sequential | Model, data: Any, options: Options) -
             for name in given.keys() & {"validation", "test"}:
                 given[name] = older.as_begun(given[name], stored.schema)
         dataset, loss = data_and_loss(data, given, begun)
-    if not stored and (given.get("folds") or not (start or "freeze" in given)):
+    if not stored and dataset.of_tokens:
+        begun = token_defaults(net, given, is_trained=bool(start))
+    elif not stored and (given.get("folds") or not (start or "freeze" in given)):
         named = given | {"workers": resources.workers}
         begun = table_defaults(dataset, named, _optimizer(net, given, {}))
     recipe = _resolved(net, dataset, given | {"loss": loss, "task": dataset.task}, begun)

@@ -5,12 +5,24 @@ from functools import partial
 
 from minnet.backend import Array, Backend, Shape
 from minnet.engine import Tensor
-from minnet.layers import BatchNorm, Conv2d, Dense, Dropout, Flatten, MaxPool, ReLU, Residual
+from minnet.layers import (
+    BatchNorm,
+    Conv2d,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    MaxPool,
+    ReLU,
+    Residual,
+    Unembedding,
+)
 from minnet.layers.base import Arrays, Typed
 from minnet.nets.blocks import Blocks
 from minnet.nets.builder import Builder, Choice, Form, Node, Rewrite
 from minnet.nets.plain import Plain
 from minnet.shapes import carve
+from minnet.tuned import vocabulary
 
 
 def absorbing(host: Node, guest: Node) -> Node:
@@ -130,4 +142,6 @@ LAYERS: dict[type, Choice] = {
     Flatten: View,
     Dropout: lambda graph, node: None if graph.training else View(graph, node),
     Residual: Sum,
+    Embedding: vocabulary.Lookup,
+    Unembedding: vocabulary.Scores,
 }

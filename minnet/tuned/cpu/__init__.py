@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from minnet.layers import BatchNorm, Conv2d, Dense, ReLU, Skip, Upsample
+from minnet.layers import BatchNorm, Conv2d, Dense, Embedding, ReLU, Skip, Upsample
 from minnet.nets.builder import Table
-from minnet.tuned import batchnorm, chains, softmax
+from minnet.tuned import batchnorm, chains, softmax, vocabulary
 from minnet.tuned.cpu import dense, tiling
 
 MOST_ROWS = 4096  # in a block of the loss, however few the classes: each has a dozen values
@@ -17,6 +17,7 @@ TABLE = Table(
     },
     layers={
         **chains.LAYERS,
+        Embedding: partial(vocabulary.Lookup, by_index=True),
         Conv2d: tiling.convolution,
         Dense: dense.ByUnits,
         BatchNorm: batchnorm.Affine,
