@@ -68,7 +68,8 @@ def _header_rows(above: list[Line], at: int) -> list[Line]:
         line = above[position]
         if position > at:
             return not _is_units(line)
-        return position == at or (len(line.cells) >= above[at].filled and line.filled > 1)
+        spread = len(line.cells) >= above[at].filled or "" in line.cells[: line.filled]
+        return position == at or (spread and line.filled > 1)
 
     runs = [
         above[first : first + size]

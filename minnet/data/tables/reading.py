@@ -50,10 +50,12 @@ def read_table(
     target: the column(s) to predict. None is the last, or the label variable; False is none.
     drop, categorical: columns to leave out, and columns to make one-hot though they are numbers.
     missing: further values that mark a missing cell, such as -200.
-    header: whether there is one, or the position of its line.
-    sheet, variable: the sheet of a workbook, and the array that holds the inputs.
+    header: whether there is one, or the position of its first line, from 0.
+    sheet, variable: the sheet of a workbook (by default the first that holds a table), and the
+        array that holds the inputs.
     task: "classification" or "regression".
-    separator, decimal, dates, encoding: as in ";", ",", "dmy" and "cp1252".
+    separator, decimal, dates, encoding: as in ";", ",", "dmy" (or "mdy", "ymd") and "cp1252".
+        The separator " " is any run of blanks.
     transpose: whether the samples are the columns of an array.
     cache: the folder for the temporary file of a table too large for memory.
     labels: another file, which holds the targets row by row. `target` names its columns.
