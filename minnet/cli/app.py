@@ -14,7 +14,16 @@ from typing import Annotated, Any
 import typer
 
 import minnet
-from minnet.cli import demo, evaluating, exporting, machine, predicting, reporting, training
+from minnet.cli import (
+    demo,
+    evaluating,
+    exporting,
+    generating,
+    machine,
+    predicting,
+    reporting,
+    training,
+)
 from minnet.cli.groups import with_groups
 from minnet.cli.terminal import Result, Terminal
 from minnet.errors import MinnetError, OutOfMemoryError, WorkerError
@@ -39,6 +48,7 @@ COMMANDS = (
     training.plan,
     training.train,
     predicting.predict,
+    generating.generate,
     evaluating.evaluate,
     exporting.export,
     reporting.report,

@@ -72,9 +72,9 @@ class ImageFlags(Group):
     channels: Annotated[int | None, image("N", "1 for grey, 3 for colour, or so many bands.")] = (
         None
     )
-    bits: Annotated[int | None, image("8|12|16|32|64", "The depth of a pixel; from 32, floats.")] = (
-        None
-    )
+    bits: Annotated[
+        int | None, image("8|12|16|32|64", "The depth of a pixel; from 32, floats.")
+    ] = None
     no_data: Annotated[
         str | None,
         image("VALUE|none", "The pixel value that means no data. Default: as the files say."),
@@ -109,6 +109,19 @@ class MaskFlags(Group):
             labels = [values.number_or_text(item) for item in values.items(self.ignore)]
             options["ignore"] = False if self.ignore == ["none"] else labels
         return options
+
+
+@dataclass(frozen=True)
+class TextFlags(Group):
+    length: Annotated[int | None, option("Text", "N", "Tokens in a window. Default: 128.")] = None
+    tokenizer: Annotated[
+        str | None,
+        option(
+            "Text",
+            "FILE",
+            "A tokenizer.json or hf:NAME. Default: that of hf: weights, or characters.",
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def evaluate(
         result |= _show_labels(terminal, schema, scores)
     elif schema.classes is None:
         result |= _show_targets(terminal, schema, scores)
-    else:
+    elif not schema.of_tokens:
         result |= _show_classes(terminal, schema, scores, _counts(schema, scores, dataset))
     if "recall" in scores and (missed := never_predicted(scores)):
         terminal.say("\n" + missed_text(schema, missed))

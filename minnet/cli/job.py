@@ -7,7 +7,7 @@ from typing import Any
 
 import minnet
 from minnet.cli import recipes, values
-from minnet.cli.data_flags import ImageFlags, MaskFlags, SyntheticFlags, TableFlags
+from minnet.cli.data_flags import ImageFlags, MaskFlags, SyntheticFlags, TableFlags, TextFlags
 from minnet.cli.groups import Group
 from minnet.cli.reading import Reader, is_images, made_up
 from minnet.cli.run_flags import (
@@ -20,6 +20,7 @@ from minnet.cli.run_flags import (
     as_flags,
 )
 from minnet.data import Dataset
+from minnet.data.hub import HUB
 from minnet.errors import UsageError
 from minnet.model import Model
 from minnet.model.criteria import read_for
@@ -34,7 +35,7 @@ from minnet.training.checkpoint import StoredRun, stored_run
 from minnet.training.recipe import hold_out
 from minnet.training.scores import open_choices
 
-USUAL_SHARE = "0.15"
+USUAL_SHARE, TEXT_SHARE = "0.15", "0.1"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class JobFlags(Group):
     table: TableFlags
     image: ImageFlags
     mask: MaskFlags
+    text: TextFlags
     synthetic: SyntheticFlags
 
     def job(
@@ -85,7 +87,11 @@ class JobFlags(Group):
         else:
             self.synthetic.refuse(f"the data is {path}, and its own sizes count")
             if isinstance(subject, Model):
+                self.text.refuse("--start reads the data as its model's was read")
                 data = reader.for_model(path, subject.schema)
+            elif self._is_text(subject or (stored.net if stored else None)):
+                data = reader.text(path, **self._text_options(stored))
+                chosen |= {"length": data.input_shape[0]}
             else:
                 data = self._read(reader, path, stored)
                 if size := self._size_for(data, path, stored):
@@ -110,7 +116,7 @@ class JobFlags(Group):
         if subject is None and flags.net.net is None and stored:
             subject = stored.net
         elif subject is None:
-            net = flags.net.net or "cnn:32,64"
+            net = flags.net.net or ("transformer" if data.of_tokens else "cnn:32,64")
             subject, flags = flags._net(net), flags._with({"net": net})
         # A plan needs the weights too: the scaling that they bring decides the inputs' type.
         if self.net.weights is not None and isinstance(subject, Sequential):
@@ -128,6 +134,16 @@ class JobFlags(Group):
         task = self.recipe.task or (begun if begun == "classification" else None)
         read = partial(reader.labelled, path, stored.schema if stored else {})
         return read_for(self.recipe.loss, task, read)
+
+    def _is_text(self, net: Sequential | None) -> bool:
+        """A file's name does not say, since tables come as .txt too."""
+        return bool(self.text.given() or (net and next(net.every_layer()).takes_tokens))
+
+    def _text_options(self, stored: StoredRun | None) -> dict[str, Any]:
+        usual: dict[str, Any] = {"length": stored.schema["input_shape"][0]} if stored else {}
+        if (self.net.weights or "").startswith(HUB):
+            usual["tokenizer"] = self.net.weights
+        return usual | self.text.given()
 
     def _size_for(self, data: Dataset, path: str, stored: StoredRun | None) -> str | None:
         """To read labelled photos at, where they are large and --size is not given."""
@@ -197,7 +213,7 @@ class JobFlags(Group):
         def filled(group: Any) -> Any:
             return replace(group, **{name: flags[name] for name in vars(group) if name in flags})
 
-        groups = ("net", "recipe", "optimizer", "image")
+        groups = ("net", "recipe", "optimizer", "image", "text")
         return replace(self, **{name: filled(getattr(self, name)) for name in groups})
 
     def _subject(self) -> Sequential | Model | None:
@@ -226,7 +242,7 @@ class JobFlags(Group):
                 "give DATA, a table or a folder of images; or describe it, as in "
                 "--shape 360x480x3 --samples 367 --classes 11"
             )
-        for flags in (self.table, self.image, self.mask):
+        for flags in (self.table, self.image, self.mask, self.text):
             flags.refuse("with --shape there are no files to read")
         if isinstance(subject, Model):
             masks = subject.schema.masks
@@ -244,7 +260,7 @@ def _usual_validation(data: Dataset, options: dict[str, Any], stored: StoredRun 
     needless = options["optimizer"] is not None and options["optimizer"].regularised
     wanted = str(options.get("monitor")).startswith("val_")
     if wanted or not (few or needless):
-        return USUAL_SHARE
+        return TEXT_SHARE if data.of_tokens else USUAL_SHARE
     if not needless:
         count = counted(len(data), "row" if is_table(data) else "image")
         announce(f"With only {count}, none is set aside for validation.")

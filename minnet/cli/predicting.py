@@ -78,6 +78,8 @@ def predict(
     loaded, options = minnet.load(model), resources.options(terminal.quiet)
     options.setdefault("progress", terminal.interactive and out is not None)
     schema = loaded.schema
+    if schema.of_tokens:
+        raise UsageError("this model continues a text: run minnet generate MODEL PROMPT")
     if probabilities and not (schema.classes or loaded.loss.yes_no):
         raise UsageError("--probabilities is for classes; this model predicts values")
     if schema.masks:

@@ -15,6 +15,7 @@ from minnet.data import (
     fit_schema,
     images,
     read_table,
+    read_text,
     synthetic,
     tables,
 )
@@ -32,6 +33,14 @@ class Reader:
     image: ImageFlags
     mask: MaskFlags
 
+    def text(self, path: str, **options: Any) -> Dataset:
+        self._refuse_for_text(path)
+        return read_text(path, **options)
+
+    def _refuse_for_text(self, path: str) -> None:
+        for flags in (self.table, self.image, self.mask):
+            flags.refuse(f"{path} is read as text")
+
     def labelled(self, path: str, stored: dict[str, Any], task: str | None) -> Dataset:
         """Data to train a new net on. `stored` is the saved schema of a run to resume, if any."""
         if not self._holds_images(path):
@@ -46,6 +55,9 @@ class Reader:
 
     def for_model(self, path: str, schema: Schema) -> Dataset:
         """Labelled data, read as the model's own was."""
+        if schema.of_tokens:
+            self._refuse_for_text(path)
+            return schema.source(path).dataset
         if not self._holds_images(path):
             return table_for_model(path, schema, self.table, targets=True)
         if schema.masks != (self.mask.masks is not None):
@@ -73,6 +85,8 @@ class Reader:
     ) -> Dataset:
         if masks is not None and not data.masks and os.path.isdir(masks):
             raise UsageError("--validation-masks cannot be used: the training data has no masks")
+        if data.of_tokens:
+            return self.for_model(path, fit_schema(data))
         if not is_images(path):
             return self._other_table(path, masks, data)
         if data.masks and masks is None:

@@ -34,8 +34,8 @@ Data = Annotated[
     typer.Argument(
         metavar="DATA",
         show_default=False,
-        help="A table, a folder with a subfolder for each class, or with --masks any folder of "
-        "images.",
+        help="A table; a folder with a subfolder for each class; with --masks any folder of "
+        "images; or with --net transformer a text.",
     ),
 ]
 

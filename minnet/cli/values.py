@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable
 
 from minnet.errors import UsageError
-from minnet.nets import Sequential, cnn, feedforward, resnet18, segnet, unet
+from minnet.nets import Sequential, cnn, feedforward, resnet18, segnet, transformer, unet
+from minnet.nets.ready_made import GPT2_SIZES
 
 NETS = (
     "feedforward:10, feedforward:256,128, cnn:32,64, resnet18, unet:16,32,64,128, unet:resnet18, "
-    "segnet:basic, segnet:vgg16 or segnet:16,32"
+    "segnet:basic, segnet:vgg16, segnet:16,32, "
+    "transformer:128,4,4 (width, layers, heads) or transformer:distilgpt2"
 )
 
 
@@ -26,6 +28,10 @@ def parse_net(text: str, activation: str | None, batch_norm: bool) -> Sequential
     if family == "resnet18" and not detail:
         return resnet18()
     widths = _whole_numbers(detail) if detail else []
+    if family == "transformer" and detail in GPT2_SIZES:
+        return transformer(detail)
+    if family == "transformer" and widths is not None and len(widths) <= 3:
+        return transformer(*widths)
     if widths is None or family not in ("feedforward", "cnn", "segnet", "unet"):
         raise UsageError(f"--net takes a net such as {NETS}; not {text!r}")
     if family == "feedforward":

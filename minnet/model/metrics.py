@@ -14,7 +14,11 @@ from minnet.planning.workload import LARGEST_CONFUSION
 _PIECE = 2**15  # values looked at together
 
 
-def scores_for(schema: Schema, loss: Loss) -> "ClassScores | YesNoScores | ValueScores":
+def scores_for(
+    schema: Schema, loss: Loss
+) -> "ClassScores | TokenScores | YesNoScores | ValueScores":
+    if schema.of_tokens:
+        return TokenScores()
     for_values = YesNoScores if loss.yes_no else ValueScores
     return (for_values if schema.classes is None else ClassScores)(schema)
 
@@ -45,6 +49,19 @@ class ClassScores:
         scores = {"accuracy": float(right / (true + self.unknown)), **overlap_scores(self.counts)}
         scores |= {"unknown": self.unknown} if self.unknown else {}
         return scores | ({} if self.confusion is None else {"confusion": self.confusion})
+
+
+class TokenScores:
+    """How often the likeliest token is the next. Most never are, so none has its own score."""
+
+    right = count = 0
+
+    def add(self, start: int, out: Array, targets: Array) -> None:
+        self.right += int(np.count_nonzero(out == targets))
+        self.count += targets.size
+
+    def result(self) -> dict[str, Any]:
+        return {"accuracy": self.right / self.count}
 
 
 class YesNoScores:

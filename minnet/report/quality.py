@@ -100,6 +100,8 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     figures = {"Mean IoU": f"{scores['mean_iou']:.3f}"} if by_pixel else {}
     figures["Pixel accuracy" if by_pixel else "Accuracy"] = f"{scores['accuracy']:.1%}"
 
+    if schema.of_tokens:
+        return Quality(note="", figures=figures)
     weak = (scores["iou"] < WEAK_IOU) & ~np.isnan(scores["recall"])
     warnings = [missed_text(schema, missed)] if missed else []
     if seldom := [shortened(names[at], 30) for at in np.flatnonzero(weak) if at not in missed]:

@@ -32,6 +32,8 @@ LEAST_CONTRAST = 170  # between two classes' colours: about that of maroon and b
 def sample_predictions(run: Run, rows: bool = False) -> Samples:
     """Pictures if the data is images. A table's rows may be private, so they need `rows`."""
     part, source = next(iter(parts_of(run.plan).items()))
+    if source.dataset.of_tokens:
+        return Samples(note="To see what a language model writes, call generate.")
     if len(source.dataset.input_shape) == 1 and not rows:
         return Samples(note=NO_ROWS)
     try:

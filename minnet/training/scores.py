@@ -144,6 +144,8 @@ def output_names(schema: Schema) -> list[str]:
 
 def never_predicted(scores: dict[str, Any]) -> list[int]:
     """The positions of the classes that are in the data, but among none of the predictions."""
+    if "recall" not in scores:
+        return []
     missed = np.isnan(scores["precision"]) & ~np.isnan(scores["recall"])
     return [int(position) for position in np.flatnonzero(missed)]
 
