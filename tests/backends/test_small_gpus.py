@@ -57,7 +57,7 @@ def test_the_machine_s_total_leaves_out_what_is_on_the_card():
     small, large = (minnet.plan(net, data, backend=card) for card in ("sim:gt650m", "sim:8gb"))
     assert sum(small.outside.values()) < sum(large.outside.values())  # the margin for cuBLAS
     assert small.machine_bytes == large.machine_bytes
-    narrow = minnet.plan(minnet.feedforward(2), data, backend="sim:8gb")
+    narrow = minnet.plan(minnet.feedforward(2), data, backend="sim:8gb", epochs=1)
     assert narrow.peak < large.peak
     assert narrow.machine_bytes == large.machine_bytes > large.host_bytes
 

@@ -146,7 +146,7 @@ def test_xor_is_learnt(dtype):
 def test_a_linear_net_finds_the_least_squares_fit():
     random = np.random.default_rng(0)
     x, y = random.normal(size=(300, 5)), random.normal(size=300)
-    model = minnet.train(minnet.feedforward(()), (x, y), dtype="float64").model
+    model = minnet.train(minnet.feedforward(()), (x, y), optimizer="scg", dtype="float64").model
     design = np.column_stack([x, np.ones(300)])
     np.testing.assert_allclose(model.predict(x), design @ np.linalg.lstsq(design, y)[0], atol=1e-5)
 

@@ -50,7 +50,9 @@ def test_columns_categories_classes_and_scaling_are_kept(tmp_path):
     rows = [f"{1000 + i},{'xy'[i % 2]},{('süß', 'sauer')[i > 9]}" for i in range(20)]
     (tmp_path / "t.csv").write_text("\n".join(["size,kind,taste", *rows]), "utf-8")
     (tmp_path / "new.csv").write_text("kind,size\ny,1001\nx,1018\n")
-    model = minnet.train(minnet.feedforward(3), minnet.read_table(tmp_path / "t.csv")).model
+    model = minnet.train(
+        minnet.feedforward(3), minnet.read_table(tmp_path / "t.csv"), epochs=50
+    ).model
     assert model.save(tmp_path) == tmp_path / "model.safetensors"
     again = minnet.load(tmp_path)
     assert_same_bits(again.scaling, model.scaling)

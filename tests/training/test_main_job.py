@@ -32,6 +32,8 @@ def test_accuracy_on_a_fifth_held_out(file, hidden, least):
     data, accuracies = minnet.read_table(shared(f"tables/{file}")), []
     for seed in range(5):
         rest, part = minnet.split(data, 0.2, seed)
-        run = minnet.train(minnet.feedforward(hidden), rest, seed=seed, backend="numpy")
+        run = minnet.train(
+            minnet.feedforward(hidden), rest, optimizer="scg", seed=seed, backend="numpy"
+        )
         accuracies.append(run.model.evaluate(part)["accuracy"])
     assert np.mean(accuracies) >= least
