@@ -51,7 +51,7 @@ def selftest(backend: str | Backend = "numpy") -> dict[str, Any]:
     checks["float32 against float64"] = partial(_single_precision, xp, cases[0])
     checks["gradients against finite differences"] = partial(_slopes, xp, cases[0])
     checks["the same bits under three budgets"] = partial(_same_bits, xp)
-    if not xp.on_device:
+    if xp.threaded:
         checks["the same bits on 1, 2 and 4 threads"] = partial(_same_on_threads, xp)
     results = [_run(name, check) for name, check in checks.items()]
     return {
@@ -63,7 +63,7 @@ def selftest(backend: str | Backend = "numpy") -> dict[str, Any]:
             "minnet": __version__,
             "python": platform.python_version(),
             "numpy": np.__version__,
-            "cupy": getattr(xp.library, "__version__", None) if xp.on_device else None,
+            "cupy": None if xp.host_arrays else getattr(xp.library, "__version__", None),
         },
         "seconds": sum(result["seconds"] for result in results),
         "checks": results,

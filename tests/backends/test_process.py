@@ -17,7 +17,7 @@ from minnet.advice import advice_in
 from minnet.backend import blas, get_backend, names, system
 from minnet.backend.cuda import backend as cuda
 from minnet.backend.system import slab
-from minnet.engine import planner
+from minnet.engine import planner, recording
 from minnet.memory import faults
 from minnet.planning.request import Inference
 from minnet.runtime import progress
@@ -247,6 +247,7 @@ def test_accelerate_is_held_in_each_thread_and_then_set_back(monkeypatch):
         np.matmul(a, b, out=out)
 
     monkeypatch.setitem(vars(xp), "matmul", matmul)
+    monkeypatch.setattr(recording, "MOST_ROOM", 0)  # or only the NumPy calls inside it would run
     data = minnet.synthetic(16, (48, 48, 3), 2)
     minnet.train(minnet.cnn((32, 32)), data, epochs=1, threads=2, backend=xp)
     assert [mode for _, mode in seen] == [blas.SINGLE_THREADED] * 2
@@ -264,6 +265,7 @@ def test_the_selftest_says_when_blas_cannot_be_held_and_checks_the_bits(monkeypa
             np.multiply(out, 1.001, out=out)
 
     monkeypatch.setitem(vars(xp), "matmul", matmul)
+    monkeypatch.setattr(recording, "MOST_ROOM", 0)  # or only the NumPy calls inside it would run
     with pytest.raises(CheckFailed, match="differs between 1 and 2 threads"):
         self_test._same_on_threads(xp)
 

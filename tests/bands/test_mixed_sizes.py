@@ -1,5 +1,7 @@
 """Images that keep their own sizes share one plan, and each gives what it would alone."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from oracle import assert_same_bits
@@ -67,8 +69,9 @@ def test_a_net_that_cannot_take_one_of_the_sizes_says_which(scenes):
 
 def test_a_model_that_trains_on_at_own_sizes_then_predicts_at_them(scenes):
     data, _ = scenes
+    root = Path(data.paths[0]).parents[1]
     start = minnet.build(
-        NET, (np.zeros((1, 6, 6, 3), np.uint8), np.arange(36).reshape(1, 6, 6) % 3)
+        NET, minnet.read_segmentation(root / "images", root / "masks", size=(6, 6))
     )
     trained = minnet.train(start, data, augment="crop:8x8", epochs=0).model
     assert start.predict(list(data.paths)).shape == (4, 6, 6)
