@@ -44,7 +44,7 @@ class Scale(layers.Layer):
         self.spoil(xp, dgain, self.dgain)
 
     def spoil(self, xp, array, factor):
-        if self.everywhere or xp.on_device:
+        if self.everywhere or not xp.host_arrays:
             array *= factor
 
 
