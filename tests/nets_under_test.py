@@ -6,6 +6,7 @@ import numpy as np
 from oracle import assert_close, channels_first, torch_gradients, torch_twin
 
 import minnet
+from minnet import layers as kinds
 from minnet.backend import get_backend
 from minnet.layers import (
     GELU,
@@ -31,7 +32,26 @@ IMAGE = (22, 14, 8)
 # For each built-in layer, some short nets for such images that end with it.
 EXAMPLES = {
     Dense: [[Dense(5)]],
-    Conv2d: [[Conv2d(8)], [Conv2d(3, 1, bias=False)], [Conv2d(4, 4, 2)], [Conv2d(9, 7)]],
+    kinds.Projection: [[kinds.Projection(5)]],
+    Conv2d: [
+        *([Conv2d(8)], [Conv2d(3, 1, bias=False)], [Conv2d(4, 4, 2)], [Conv2d(9, 7)]),
+        *([Conv2d(8, padding=0)], [Conv2d(8, dilation=2)]),
+    ],
+    kinds.ConvTranspose2d: [[kinds.ConvTranspose2d(3)], [kinds.ConvTranspose2d(3, 4, padding=1)]],
+    kinds.Standardise: [[kinds.Standardise()]],
+    kinds.GroupNorm: [[kinds.GroupNorm(2)]],
+    kinds.LeakyReLU: [[kinds.LeakyReLU(0.2)]],
+    kinds.SiLU: [[kinds.SiLU()]],
+    kinds.Softmax: [[kinds.Softmax()], [kinds.Softmax(log=True)]],
+    kinds.ChannelDropout: [[kinds.ChannelDropout(0.3)]],
+    kinds.AvgPool: [[kinds.AvgPool()], [kinds.AvgPool(3, 2, 1)]],
+    kinds.GlobalMaxPool: [[kinds.GlobalMaxPool()]],
+    kinds.Resize: [
+        [kinds.Resize((9, 17))],
+        [kinds.Resize(3, "nearest")],
+        [kinds.Resize((5, 4), "area")],
+    ],
+    kinds.Pad: [[kinds.Pad((0, 1), (2, -3))], [kinds.Pad((-2, 1), channels=(1, 2))]],
     BatchNorm: [[BatchNorm()]],
     ReLU: [[ReLU()], [Tanh(), ReLU()]],
     LayerNorm: [[LayerNorm()]],
@@ -41,9 +61,13 @@ EXAMPLES = {
     Dropout: [[Dropout(0.3)]],
     Flatten: [[Flatten()]],
     GlobalAvgPool: [[GlobalAvgPool()]],
-    MaxPool: [[MaxPool()], [MaxPool(3)]],
+    MaxPool: [[MaxPool()], [MaxPool(3)], [MaxPool(), MaxPool(2, 2, 0)], [MaxPool(3, 1, 0)]],
     MaxUnpool: [[MaxPool(), MaxPool(), MaxUnpool()]],
-    Upsample: [[MaxPool(), MaxPool(), Upsample()], [Skip(MaxPool(), Upsample())]],
+    Upsample: [
+        [MaxPool(), MaxPool(), Upsample()],
+        [Skip(MaxPool(), Upsample())],
+        [Skip(MaxPool(), Upsample("bilinear"))],
+    ],
     Residual: [[Residual(Tanh())]],
     Skip: [[Skip(Conv2d(3, 1))]],
 }

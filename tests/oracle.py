@@ -64,15 +64,36 @@ def torch_twin(model):
         layer, shape, width = site.layer, site.input_shape, site.output_shape[-1]
         match layer:
             case layers.Dense():
-                return nn.Linear(int(np.prod(shape)), width)
-            case layers.Conv2d(_, size, stride, bias):
-                return nn.Conv2d(shape[-1], width, size, stride, size // 2, bias=bias)
+                return nn.Linear(int(np.prod(shape)), width, type(layer) is not layers.Projection)
+            case layers.Conv2d(_, size, stride, bias, padding, apart):
+                padding = (apart * (size - 1) + 1) // 2 if padding is None else padding
+                return nn.Conv2d(shape[-1], width, size, stride, padding, apart, bias=bias)
+            case layers.ConvTranspose2d(_, size, stride, bias, padding, extra):
+                return nn.ConvTranspose2d(shape[-1], width, size, stride, padding, extra, bias=bias)
             case layers.BatchNorm():
-                return (nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d)(width, layer.eps)
+                kind = nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d
+                return kind(width, layer.eps, affine=type(layer) is not layers.Standardise)
+            case layers.GroupNorm(groups, eps, affine):
+                return nn.GroupNorm(groups, width, eps, affine)
+            case layers.LeakyReLU(slope):
+                return nn.LeakyReLU(slope)
+            case layers.Softmax(log):
+                return (nn.LogSoftmax if log else nn.Softmax)(1)
+            case layers.AvgPool(size, stride, padding):
+                return nn.AvgPool2d(size, stride, padding)
+            case layers.MaxPool(size, stride, int(padding), ceil_mode):
+                return nn.MaxPool2d(size, stride, padding, ceil_mode=ceil_mode)
+            case layers.GlobalMaxPool():
+                return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
+            case layers.Pad(rows, columns, channels):
+                return nn.ZeroPad3d((*columns, *rows, *channels))
+            case layers.Resize(size, mode, corners):
+                sizes = (size, None) if isinstance(size, tuple) else (None, size)
+                return nn.Sequential(nn.Upsample(*sizes, mode, corners or None))
             case layers.MaxPool(3):
                 return nn.MaxPool2d(3, 2, 1)
-            case layers.Upsample():
-                return nn.Upsample(scale_factor=2)
+            case layers.Upsample(mode, corners):
+                return nn.Upsample(None, 2, mode, corners or None)
             case layers.MaxPool():
                 return nn.MaxPool2d(2, ceil_mode=True, return_indices=True)
             case layers.MaxUnpool():

@@ -1,4 +1,4 @@
-"""Layers that treat each element alone.
+"""Layers that treat each element alone, and the softmax, which treats each pixel or row alone.
 
 Where it can be, a derivative is written in terms of the output y, so that x need not be kept.
 """
@@ -35,6 +35,29 @@ class ReLU(Layer):
 
 
 @dataclass(frozen=True)
+class LeakyReLU(Layer):
+    """y = max(x, slope x), for a slope from 0 to 1 (Maas, Hannun and Ng, ICML 2013)."""
+
+    slope: float = 0.01
+    reach, cheap, gain = 0, True, 2
+
+    def forward(self, xp: Backend, x: Array, y: Array) -> None:
+        xp.multiply(x, self.slope, out=y)
+        xp.maximum(x, y, out=y)
+
+    def backward(self, xp: Backend, y: Array, dy: Array, dx: Array) -> None:
+        """dx = dy where y > 0, and slope dy elsewhere."""
+        xp.greater(y, 0, out=dx)
+        xp.maximum(dx, self.slope, out=dx)
+        xp.multiply(dx, dy, out=dx)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.slope, Real) or not 0 <= self.slope <= 1:
+            raise UsageError(f"LeakyReLU: slope must be from 0 to 1, not {self.slope!r}")
+        object.__setattr__(self, "slope", float(self.slope))
+
+
+@dataclass(frozen=True)
 class Tanh(Layer):
     """The hyperbolic tangent."""
 
@@ -63,6 +86,29 @@ class Sigmoid(Layer):
         """dx = dy y (1 - y)."""
         xp.subtract(1, y, out=dx)
         xp.multiply(dx, y, out=dx)
+        xp.multiply(dx, dy, out=dx)
+
+
+@dataclass(frozen=True)
+class SiLU(Layer):
+    """y = x sigmoid(x) (Elfwing and others, Neural Networks 107, 2018)."""
+
+    reach, cheap, gain = 0, True, 2
+
+    def scratch(self, shape: Shape) -> Arrays:
+        return {"gate": shape}
+
+    def forward(self, xp: Backend, x: Array, y: Array) -> None:
+        sigmoid(xp, x, out=y)
+        xp.multiply(y, x, out=y)
+
+    def backward(self, xp: Backend, x: Array, dy: Array, dx: Array, gate: Array) -> None:
+        """With s = sigmoid(x), dx = dy s (1 + x (1 - s))."""
+        sigmoid(xp, x, out=gate)
+        xp.subtract(1, gate, out=dx)
+        xp.multiply(dx, x, out=dx)
+        xp.add(dx, 1, out=dx)
+        xp.multiply(dx, gate, out=dx)
         xp.multiply(dx, dy, out=dx)
 
 
@@ -194,3 +240,54 @@ class Dropout(Layer):
         if not isinstance(self.p, Real) or not 0 <= self.p < 1:
             raise UsageError(f"Dropout: p must be at least 0 and below 1, not {self.p!r}")
         object.__setattr__(self, "p", float(self.p))
+
+
+@dataclass(frozen=True)
+class ChannelDropout(Dropout):
+    """Zeroes whole channels of an image: PyTorch's `Dropout2d` (Tompson and others, CVPR 2015)."""
+
+    reach, cheap = None, False  # type: ignore[assignment]
+
+    def forward(self, xp: Backend, x: Array, y: Array, kept: Array, random: Array = None) -> None:
+        first_pixel = (slice(None), *[slice(1)] * (x.ndim - 2))
+        numbers = None if random is None else random[first_pixel]
+        super().forward(xp, x, y, kept[first_pixel], numbers)
+
+
+@dataclass(frozen=True)
+class Softmax(Layer):
+    """y = exp(x) / Σ exp(x) over the channels, or with `log` its logarithm.
+
+    A classifier needs none at its end, since the loss has its own.
+    """
+
+    log: bool = False
+    reach = 0
+
+    def scratch(self, shape: Shape) -> Arrays:
+        return {"terms": shape, "line": shape[:-1]}
+
+    def forward(self, xp: Backend, x: Array, y: Array, terms: Array, line: Array) -> None:
+        xp.max(x, axis=-1, out=line)
+        xp.subtract(x, line[..., None], out=y)  # so that exp cannot overflow
+        xp.exp(y, out=terms)
+        xp.sum(terms, axis=-1, out=line)
+        if self.log:
+            xp.log(line, out=line)
+            xp.subtract(y, line[..., None], out=y)
+        else:
+            xp.divide(terms, line[..., None], out=y)
+
+    def backward(
+        self, xp: Backend, y: Array, dy: Array, dx: Array, terms: Array, line: Array
+    ) -> None:
+        """With p the softmax and d the gradient of its logarithm, dx = d - p Σ d."""
+        if self.log:
+            xp.copyto(dx, dy)
+            xp.exp(y, out=terms)
+        else:
+            xp.multiply(dy, y, out=dx)
+            xp.copyto(terms, y)
+        xp.sum(dx, axis=-1, out=line)
+        xp.multiply(terms, line[..., None], out=terms)
+        xp.subtract(dx, terms, out=dx)

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -17,7 +18,7 @@ class Parameter:
 
     With `std=None` the deviation is that of a dense layer with `fan_in` inputs. By default,
     `fan_in` is the product of all the axes but the last. With `trained=False` it is a running
-    statistic, which no optimizer moves: see `Layer`.
+    statistic, which no optimizer moves: see `Layer`. A `momentum` fixes each batch's share in it.
     """
 
     shape: Shape
@@ -25,6 +26,7 @@ class Parameter:
     std: float | None = 0.0
     trained: bool = True
     fan_in: int | None = None
+    momentum: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,14 @@ class Layer:
     """Set by a layer that brings an image back to the size that it had before an earlier layer
     halved it: the names of the arrays that it takes from those which that layer saved.
     """
+
+    size_of: int | str | None = None
+    """The position of an earlier layer, or "input", whose height and width its output takes.
+
+    A layer that sets it is replaced by its `to_size`, or left out if x already has that size.
+    """
+
+    to_size: Callable[[Shape, Shape], "Layer"]
 
     takes_tokens: bool = False
     """It begins a net, and x holds integers. Its parameters must serve shorter sequences too."""
@@ -180,14 +190,25 @@ def _is_built_in(kind: type) -> bool:
     return kind.__module__.startswith("minnet.layers.")
 
 
-def check_count(layer: Layer, name: str, optional: bool = False) -> None:
-    """Make sure that a field of an immutable layer is a plain, positive int."""
+def later(default: Any) -> Any:
+    """A field that a layer has gained. Files leave out its default, so stored runs still match."""
+    return field(default=default, metadata={"later": True})
+
+
+def check_choice(layer: Layer, name: str, choices: tuple[object, ...]) -> None:
+    if (value := getattr(layer, name)) not in choices:
+        allowed = " or ".join(map(repr, choices))
+        raise UsageError(f"{type(layer).__name__}: {name} must be {allowed}, not {value!r}")
+
+
+def check_count(layer: Layer, name: str, optional: bool = False, least: int = 1) -> None:
+    """Make sure that a field of an immutable layer is a plain int, of at least `least`."""
     value = getattr(layer, name)
     if value is None and optional:
         return
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise UsageError(
-            f"{type(layer).__name__}: {name} must be a whole number from 1 up, not {value!r}"
+            f"{type(layer).__name__}: {name} must be a whole number from {least} up, not {value!r}"
         )
     object.__setattr__(layer, name, int(value))
 

@@ -1,38 +1,48 @@
-"""The convolution (LeCun and others, "Gradient-Based Learning Applied to Document Recognition")."""
+"""Convolutions (LeCun and others, "Gradient-Based Learning Applied to Document Recognition")."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from minnet.backend import Array, Backend, Shape
-from minnet.layers.base import Arrays, Layer, Parameter, check_count, check_image
+from minnet.errors import UsageError
+from minnet.layers.base import Arrays, Layer, Parameter, check_count, check_image, later
 from minnet.layers.windows import Windows, by_tap
-from minnet.shapes import as_rows
+from minnet.shapes import as_rows, ceil_div
 
 
 @dataclass(frozen=True)
 class Conv2d(Layer):
     """y[i, j] = bias + Σ x[i stride + a - padding, j stride + b - padding] @ weight[a, b].
 
-    The sum is over a square of `kernel_size`, and the padding is `kernel_size // 2` zeros. With
-    `channels=None` it has as many as the data has outputs.
+    The sum is over a square of `kernel_size`, whose taps a and b lie `dilation` pixels apart. By
+    default the padding is half that square's side, in zeros. With `channels=None` it has as many as
+    the data has outputs.
     """
 
     channels: int | None = None
     kernel_size: int = 3
     stride: int = 1
     bias: bool = True
+    padding: int | None = later(None)
+    dilation: int = later(1)
 
     @property
     def windows(self) -> Windows:
-        return Windows(self.kernel_size, self.stride, padding=self.kernel_size // 2)
+        windows = Windows(self.kernel_size, self.stride, dilation=self.dilation)
+        return replace(windows, padding=windows.span // 2 if self.padding is None else self.padding)
 
     @property
-    def reach(self) -> int:  # type: ignore[override]
+    def is_centred(self) -> bool:
+        """It has the default padding, and no dilation."""
+        return self.windows == Windows(self.kernel_size, self.stride, self.kernel_size // 2)
+
+    @property
+    def reach(self) -> int | None:  # type: ignore[override]
         return self.windows.reach
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
-        height, width = ((n - self.kernel_size % 2) // self.stride + 1 for n in shape[:2])
-        return (height, width, self.channels or 0)
+        return (*self.windows.grid(shape), self.channels or 0)
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         size, channels = self.kernel_size, self.channels or 0
@@ -85,11 +95,108 @@ class Conv2d(Layer):
         return replace(self, channels=self.channels or outputs)
 
     def __post_init__(self) -> None:
-        check_count(self, "channels", optional=True)
-        check_count(self, "kernel_size")
-        check_count(self, "stride")
+        _check_filters(self)
+        check_count(self, "padding", optional=True, least=0)
+        check_count(self, "dilation")
+
+
+@dataclass(frozen=True)
+class ConvTranspose2d(Layer):
+    """Each pixel of x adds a filter, weighted by itself, to a window of y: `Conv2d` run backward.
+
+    `padding` is cut from each side of y, and `output_padding` put back below and to the right.
+    Dumoulin and Visin, "A Guide to Convolution Arithmetic for Deep Learning" (arXiv:1603.07285).
+    """
+
+    channels: int | None = None
+    kernel_size: int = 2
+    stride: int = 2
+    bias: bool = True
+    padding: int = 0
+    output_padding: int = 0
+
+    @property
+    def windows(self) -> Windows:
+        return Windows(self.kernel_size, self.stride, self.padding)
+
+    @property
+    def row_scale(self) -> Fraction:
+        return Fraction(self.stride)
+
+    @property
+    def reach(self) -> int | None:  # type: ignore[override]
+        """It takes bands if y has exactly `stride` times the rows of x."""
+        if self.kernel_size - 2 * self.padding + self.output_padding != self.stride:
+            return None
+        return ceil_div(
+            max(self.padding, self.kernel_size - self.padding - self.stride), self.stride
+        )
+
+    def output_shape(self, shape: Shape) -> Shape:
+        check_image(self, shape)
+        last = self.kernel_size - 2 * self.padding + self.output_padding
+        return (*((side - 1) * self.stride + last for side in shape[:2]), self.channels or 0)
+
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        size, channels = self.kernel_size, self.channels or 0
+        inputs = shape[2] * ceil_div(size, self.stride) ** 2  # that reach one pixel of y
+        weight = {"weight": Parameter((size, size, channels, shape[2]), std=None, fan_in=inputs)}
+        return weight | ({"bias": Parameter((channels,))} if self.bias else {})
+
+    def scratch(self, shape: Shape) -> Arrays:
+        return {"taps": self.windows.scratch((*shape[:2], self.channels or 0)), "term": shape}
+
+    def forward(
+        self, xp: Backend, x: Array, weight: Array, y: Array, taps: Array, bias: Array = None
+    ) -> None:
+        """x (n, H, W, C), weight (size, size, K, C), y (n, H', W', K)."""
+        for pixels, matrix in zip(by_tap(taps), _each(weight), strict=True):
+            xp.matmul(as_rows(x), matrix.T, out=as_rows(pixels))
+        self.windows.fold(xp, by_tap(taps), out=y)
+        if bias is not None:
+            xp.add(y, bias, out=y)
+
+    def backward(
+        self,
+        xp: Backend,
+        x: Array,
+        weight: Array,
+        dy: Array,
+        taps: Array,
+        term: Array,
+        dx: Array = None,
+        dweight: Array = None,
+        dbias: Array = None,
+    ) -> None:
+        """dx is the ordinary convolution of dy."""
+        if dbias is not None:
+            xp.sum(as_rows(dy), axis=0, out=dbias)
+        if dx is not None:
+            dx.fill(0)
+        for tap, dpixels in enumerate(self.windows.unfold(xp, dy, taps)):
+            if dweight is not None:
+                xp.matmul(as_rows(dpixels).T, as_rows(x), out=_each(dweight)[tap])
+            if dx is not None:
+                xp.matmul(as_rows(dpixels), _each(weight)[tap], out=as_rows(term))
+                xp.add(dx, term, out=dx)
+
+    def sized_for(self, outputs: int) -> Layer:
+        return replace(self, channels=self.channels or outputs)
+
+    def __post_init__(self) -> None:
+        _check_filters(self)
+        check_count(self, "padding", least=0)
+        check_count(self, "output_padding", least=0)
+        if self.output_padding >= self.stride:
+            raise UsageError("ConvTranspose2d: output_padding must be less than the stride")
+
+
+def _check_filters(layer: Layer) -> None:
+    check_count(layer, "channels", optional=True)
+    check_count(layer, "kernel_size")
+    check_count(layer, "stride")
 
 
 def _each(weight: Array) -> Array:
-    """The filters as one (inputs, outputs) matrix for each tap."""
+    """The filters as one matrix for each tap."""
     return weight.reshape(-1, *weight.shape[2:])

@@ -25,7 +25,7 @@ class Dense(Layer):
         weight = Parameter((units, inputs), std=None, fan_in=inputs)
         return {"weight": weight, "bias": Parameter((units,))}
 
-    def forward(self, xp: Backend, x: Array, weight: Array, bias: Array, y: Array) -> None:
+    def forward(self, xp: Backend, x: Array, weight: Array, y: Array, bias: Array = None) -> None:
         """x (n, inputs), weight (units, inputs), bias (units,), y (n, units)."""
         linear(xp, x, weight, bias, y)
 
@@ -49,6 +49,14 @@ class Dense(Layer):
 
     def __post_init__(self) -> None:
         check_count(self, "units", optional=True)
+
+
+@dataclass(frozen=True)
+class Projection(Dense):
+    """A dense layer with no bias."""
+
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        return {"weight": super().parameters(shape)["weight"]}
 
 
 class _TokenDense(Dense):

@@ -1,12 +1,16 @@
 """Layers that bring values to a mean of 0 and a variance of 1."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Parameter, Typed
+from minnet.layers.base import Arrays, Layer, Parameter, Typed, check_count, later
 from minnet.shapes import as_rows
+
+Average = Callable[[Backend, Array, Array], None]  # of x, into an array that broadcasts over it
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,12 @@ class BatchNorm(Layer):
         y = weight normal + bias
 
     In prediction, and when frozen, it uses running averages of the batches' mean and variance.
+    A `momentum` fixes each batch's share in those; by default it is 0.1, or more in a short epoch.
     Ioffe and Szegedy, "Batch Normalization" (arXiv:1502.03167).
     """
 
     eps: float = 1e-5
+    momentum: float | None = later(None)
     reach, cheap = 0, True
     gain = 1 / 3  # PyTorch's. Any would do, since the layer undoes it
 
@@ -29,8 +35,8 @@ class BatchNorm(Layer):
         return {
             "weight": Parameter(channels, mean=1.0),
             "bias": Parameter(channels),
-            "running_mean": Parameter(channels, trained=False),
-            "running_var": Parameter(channels, mean=1.0, trained=False),
+            "running_mean": Parameter(channels, trained=False, momentum=self.momentum),
+            "running_var": Parameter(channels, mean=1.0, trained=False, momentum=self.momentum),
         }
 
     def batch_sums(self, shape: Shape) -> dict[str, Shape]:
@@ -145,6 +151,50 @@ class BatchNorm(Layer):
 
     def __post_init__(self) -> None:
         check_eps(self, self.eps)
+        if self.momentum is not None and not 0 <= self.momentum <= 1:
+            raise UsageError(f"BatchNorm: momentum must be from 0 to 1, not {self.momentum!r}")
+
+
+@dataclass(frozen=True)
+class Standardise(BatchNorm):
+    """Batch norm with no weight or bias: PyTorch's `affine=False`.
+
+    The sums that would be their gradients are still needed, as `ddeviation` and `dmean`.
+    """
+
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        return {name: one for name, one in super().parameters(shape).items() if not one.trained}
+
+    def forward(self, xp: Backend, x: Array, mean: Array, deviation: Array, y: Array) -> None:  # type: ignore[override]
+        _normalise(xp, x, mean, deviation, out=y)
+
+    def add_up_gradients(
+        self,
+        xp: Backend,
+        x: Array,
+        dy: Array,
+        mean: Array,
+        deviation: Array,
+        ddeviation: Array,
+        dmean: Array,
+        terms: Array,
+    ) -> None:
+        super().add_up_gradients(xp, x, dy, mean, deviation, ddeviation, dmean, terms)
+
+    def backward(  # type: ignore[override]
+        self,
+        xp: Backend,
+        samples: int,
+        shape: Shape,
+        x: Array,
+        dy: Array,
+        mean: Array,
+        deviation: Array,
+        dx: Array,
+        ddeviation: Array = None,
+        dmean: Array = None,
+    ) -> None:
+        super().backward(xp, samples, shape, x, dy, mean, deviation, 1, dx, ddeviation, dmean)
 
 
 @dataclass(frozen=True)
@@ -177,7 +227,7 @@ class LayerNorm(Layer):
         terms: Array,
         deviation: Array,
     ) -> None:
-        self._standardise(xp, x, terms, deviation, out=y)
+        _standardise(xp, _channel_mean, x, self.eps, terms, deviation, out=y)
         xp.multiply(y, weight, out=y)
         xp.add(y, bias, out=y)
 
@@ -195,34 +245,133 @@ class LayerNorm(Layer):
         dbias: Array = None,
         dx: Array = None,
     ) -> None:
-        """With d = dy weight, dx = (d - mean(d) - normal mean(d normal)) / deviation."""
-        self._standardise(xp, x, terms, deviation, out=normal)
-        xp.multiply(dy, normal, out=terms)
-        if dweight is not None:
-            xp.sum(as_rows(terms), axis=0, out=dweight)
-            xp.sum(as_rows(dy), axis=0, out=dbias)
-        if dx is not None:
-            xp.multiply(terms, weight, out=terms)
-            _channel_mean(xp, terms, out=mean)
-            xp.multiply(normal, mean, out=normal)
-            xp.multiply(dy, weight, out=dx)
-            _channel_mean(xp, dx, out=mean)
-            xp.subtract(dx, normal, out=dx)
-            _normalise(xp, dx, mean, deviation, out=dx)
-
-    def _standardise(
-        self, xp: Backend, x: Array, squares: Array, deviation: Array, out: Array
-    ) -> None:
-        _channel_mean(xp, x, out=deviation)
-        xp.subtract(x, deviation, out=out)
-        xp.square(out, out=squares)
-        _channel_mean(xp, squares, out=deviation)
-        xp.add(deviation, self.eps, out=deviation)
-        xp.sqrt(deviation, out=deviation)
-        xp.divide(out, deviation, out=out)
+        _standardise(xp, _channel_mean, x, self.eps, terms, deviation, out=normal)
+        _gradients(
+            xp, _channel_mean, weight, dy, normal, deviation, terms, mean, dweight, dbias, dx
+        )
 
     def __post_init__(self) -> None:
         check_eps(self, self.eps)
+
+
+@dataclass(frozen=True)
+class GroupNorm(Layer):
+    """`LayerNorm` over all of one sample's pixels, in each of `groups` groups of channels.
+
+    Wu and He, "Group Normalization" (arXiv:1803.08494). It needs whole samples, so takes no bands.
+    """
+
+    groups: int
+    eps: float = 1e-5
+    affine: bool = True
+    gain = 1 / 3
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape[-1] % self.groups:
+            raise UsageError(f"GroupNorm cannot cut {shape[-1]} channels into {self.groups} groups")
+        return shape
+
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        weights = {"weight": Parameter(shape[-1:], mean=1.0), "bias": Parameter(shape[-1:])}
+        return weights if self.affine else {}
+
+    def scratch(self, shape: Shape) -> Arrays:
+        each = (*[1] * (len(shape) - 1), shape[-1])  # a group's value, in each of its channels
+        rooms = {"deviation": each, "mean": each, "sums": (self.groups,)}
+        return rooms | {"normal": shape, "terms": shape}
+
+    def forward(
+        self,
+        xp: Backend,
+        x: Array,
+        y: Array,
+        terms: Array,
+        deviation: Array,
+        sums: Array,
+        weight: Array = None,
+        bias: Array = None,
+    ) -> None:
+        _standardise(xp, partial(_group_mean, sums=sums), x, self.eps, terms, deviation, out=y)
+        if weight is not None:
+            xp.multiply(y, weight, out=y)
+            xp.add(y, bias, out=y)
+
+    def backward(
+        self,
+        xp: Backend,
+        x: Array,
+        dy: Array,
+        normal: Array,
+        terms: Array,
+        deviation: Array,
+        mean: Array,
+        sums: Array,
+        weight: Array = None,
+        dweight: Array = None,
+        dbias: Array = None,
+        dx: Array = None,
+    ) -> None:
+        average = partial(_group_mean, sums=sums)
+        _standardise(xp, average, x, self.eps, terms, deviation, out=normal)
+        weight = 1 if weight is None else weight
+        _gradients(xp, average, weight, dy, normal, deviation, terms, mean, dweight, dbias, dx)
+
+    def __post_init__(self) -> None:
+        check_count(self, "groups")
+        check_eps(self, self.eps)
+
+
+def _standardise(
+    xp: Backend,
+    average: Average,
+    x: Array,
+    eps: float,
+    squares: Array,
+    deviation: Array,
+    out: Array,
+) -> None:
+    average(xp, x, deviation)
+    xp.subtract(x, deviation, out=out)
+    xp.square(out, out=squares)
+    average(xp, squares, deviation)
+    xp.add(deviation, eps, out=deviation)
+    xp.sqrt(deviation, out=deviation)
+    xp.divide(out, deviation, out=out)
+
+
+def _gradients(
+    xp: Backend,
+    average: Average,
+    weight: Array,
+    dy: Array,
+    normal: Array,
+    deviation: Array,
+    terms: Array,
+    mean: Array,
+    dweight: Array,
+    dbias: Array,
+    dx: Array,
+) -> None:
+    """With d = dy weight, dx = (d - mean(d) - normal mean(d normal)) / deviation."""
+    xp.multiply(dy, normal, out=terms)
+    if dweight is not None:
+        xp.sum(as_rows(terms), axis=0, out=dweight)
+        xp.sum(as_rows(dy), axis=0, out=dbias)
+    if dx is not None:
+        xp.multiply(terms, weight, out=terms)
+        average(xp, terms, mean)
+        xp.multiply(normal, mean, out=normal)
+        xp.multiply(dy, weight, out=dx)
+        average(xp, dx, mean)
+        xp.subtract(dx, normal, out=dx)
+        _normalise(xp, dx, mean, deviation, out=dx)
+
+
+def _group_mean(xp: Backend, x: Array, out: Array, sums: Array) -> None:
+    (samples, groups), channels = sums.shape, x.shape[-1]
+    xp.sum(x.reshape(samples, -1, channels), axis=1, out=out.reshape(samples, channels))
+    xp.sum(out.reshape(samples, groups, -1), axis=2, out=sums)
+    xp.divide(sums[..., None], x.size // sums.size, out=out.reshape(samples, groups, -1))
 
 
 def check_eps(layer: Layer, eps: object) -> None:

@@ -1,39 +1,46 @@
-"""Layers that shrink an image, and those that bring it back to size."""
+"""Layers that shrink an image, and the one that puts a pool's maxima back."""
 
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import product
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Typed, check_count, check_image
-from minnet.layers.windows import Windows, by_tap
-from minnet.shapes import ceil_div
+from minnet.layers.base import Arrays, Layer, Typed, check_count, check_image, later
+from minnet.layers.windows import SQUARES, Windows, by_tap
 
-SQUARES = Windows(size=2, stride=2)
+LARGEST_POOL = 16  # whose taps a byte can number
 
 
 @dataclass(frozen=True)
 class MaxPool(Layer):
-    """Halves an image, rounding up, by taking each window's maximum. The first of a tie wins.
+    """Takes each window's maximum. The first of a tie wins.
 
-    Windows are 2x2, or with `size=3` those of ResNet: 3x3, two pixels apart, padded by one.
+    By default it halves an image, rounding up. Windows are 2x2, or with `size=3` those of ResNet:
+    3x3, two pixels apart, padded by one. Given `padding`, it is PyTorch's `MaxPool2d`, which
+    rounds down unless `ceil_mode` is set.
     """
 
-    size: int = 2
-    stride = 2
+    size: int = later(2)
+    stride: int = later(2)
+    padding: int | None = later(None)
+    ceil_mode: bool = later(False)
 
     @property
     def windows(self) -> Windows:
-        return Windows(self.size, self.stride, padding=(self.size - 1) // 2)
+        padding = (self.size - 1) // 2 if self.padding is None else self.padding
+        return Windows(self.size, self.stride, padding)
 
     @property
-    def reach(self) -> int:  # type: ignore[override]
+    def rounds_up(self) -> bool:
+        return self.size == 2 if self.padding is None else self.ceil_mode
+
+    @property
+    def reach(self) -> int | None:  # type: ignore[override]
         return self.windows.reach
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
-        return (ceil_div(shape[0], 2), ceil_div(shape[1], 2), shape[2])
+        return (*self.windows.grid(shape, self.rounds_up), shape[2])
 
     def saves(self, shape: Shape) -> Arrays:
         """Which tap won in each window. That is one byte, where keeping x would take sixteen."""
@@ -61,15 +68,70 @@ class MaxPool(Layer):
         _to_winners(xp, self.windows, dy, indices, taps, flags, out=dx)
 
     def __post_init__(self) -> None:
-        check_count(self, "size")
-        if self.size not in (2, 3):
-            raise UsageError(f"MaxPool: size must be 2 or 3, not {self.size}")
+        _check_windows(self)
+        if self.padding is None and self.size not in (2, 3):
+            raise UsageError(
+                f"MaxPool: size must be 2 or 3, not {self.size}, unless it has padding"
+            )
+        if not 2 <= self.size <= LARGEST_POOL:
+            raise UsageError(f"MaxPool: size must be from 2 to {LARGEST_POOL}, not {self.size}")
 
 
-class _Doubling(Layer):
-    """Makes each pixel 2x2. If an earlier, odd size was halved to this one, y is cropped to it."""
+@dataclass(frozen=True)
+class AvgPool(Layer):
+    """Each window's mean, as in PyTorch: sizes round down, and the padding's zeros count.
 
-    reach, cheap = 0, True
+    By default the windows lie side by side.
+    """
+
+    size: int = 2
+    stride: int = None  # type: ignore[assignment]
+    padding: int = 0
+
+    @property
+    def windows(self) -> Windows:
+        return Windows(self.size, self.stride, self.padding)
+
+    @property
+    def reach(self) -> int | None:  # type: ignore[override]
+        return self.windows.reach
+
+    def output_shape(self, shape: Shape) -> Shape:
+        check_image(self, shape)
+        return (*self.windows.grid(shape), shape[2])
+
+    def scratch(self, shape: Shape) -> Arrays:
+        return {"taps": self.windows.scratch(self.output_shape(shape))}
+
+    def forward(self, xp: Backend, x: Array, y: Array, taps: Array) -> None:
+        xp.sum(self.windows.unfold(xp, x, taps), axis=0, out=y)
+        xp.divide(y, self.size**2, out=y)
+
+    def backward(self, xp: Backend, dy: Array, dx: Array, taps: Array) -> None:
+        xp.divide(dy, self.size**2, out=by_tap(taps))
+        self.windows.fold(xp, by_tap(taps), out=dx)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stride", self.size if self.stride is None else self.stride)
+        _check_windows(self)
+
+
+def _check_windows(pool: MaxPool | AvgPool) -> None:
+    check_count(pool, "size")
+    check_count(pool, "stride")
+    check_count(pool, "padding", optional=isinstance(pool, MaxPool), least=0)
+    if 2 * pool.windows.padding > pool.size:
+        raise UsageError(f"{type(pool).__name__}: padding must be at most half the size")
+
+
+@dataclass(frozen=True)
+class MaxUnpool(Layer):
+    """Undoes the innermost open `MaxPool`: each value returns to where its maximum was.
+
+    Zeiler and Fergus, "Visualizing and Understanding Convolutional Networks" (arXiv:1311.2901).
+    """
+
+    reach, cheap, undoes = 0, True, ("indices",)
 
     @property
     def row_scale(self) -> Fraction:
@@ -81,16 +143,6 @@ class _Doubling(Layer):
 
     def scratch(self, shape: Shape) -> Arrays:
         return _scratch(SQUARES, shape)
-
-
-@dataclass(frozen=True)
-class MaxUnpool(_Doubling):
-    """Undoes the innermost open `MaxPool`: each value returns to where its maximum was.
-
-    Zeiler and Fergus, "Visualizing and Understanding Convolutional Networks" (arXiv:1311.2901).
-    """
-
-    undoes = ("indices",)
 
     def forward(
         self, xp: Backend, x: Array, indices: Array, y: Array, taps: Array, flags: Array
@@ -105,21 +157,6 @@ class MaxUnpool(_Doubling):
             _where_won(xp, indices, number, flags, out=dx)
             xp.multiply(tap, dx, out=tap)
         xp.sum(taps, axis=0, out=dx)
-
-
-@dataclass(frozen=True)
-class Upsample(_Doubling):
-    """Repeats each pixel 2x2. If an earlier, odd size was halved to this one, it crops to that."""
-
-    undoes = ()
-
-    def forward(self, xp: Backend, x: Array, y: Array) -> None:
-        for row, column in product((0, 1), repeat=2):
-            corner = y[:, row::2, column::2]
-            xp.copy_pixels(corner, x[:, : corner.shape[1], : corner.shape[2]])
-
-    def backward(self, xp: Backend, dy: Array, dx: Array, taps: Array) -> None:
-        xp.sum(SQUARES.unfold(xp, dy, taps), axis=0, out=dx)
 
 
 @dataclass(frozen=True)
@@ -141,6 +178,27 @@ class GlobalAvgPool(Layer):
 
     def backward(self, xp: Backend, dy: Array, dx: Array, shape: Shape) -> None:
         xp.divide(dy[:, None, None], shape[0] * shape[1], out=dx)
+
+
+@dataclass(frozen=True)
+class GlobalMaxPool(Layer):
+    """Each channel's maximum over the image. Pixels that tie share the gradient."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        check_image(self, shape)
+        return shape[2:]
+
+    def scratch(self, shape: Shape) -> Arrays:
+        return {"share": shape[2:]}
+
+    def forward(self, xp: Backend, x: Array, y: Array) -> None:
+        xp.max(x, axis=(1, 2), out=y)
+
+    def backward(self, xp: Backend, x: Array, y: Array, dy: Array, dx: Array, share: Array) -> None:
+        xp.equal(x, y[:, None, None], out=dx)
+        xp.sum(dx, axis=(1, 2), out=share)
+        xp.divide(dy, share, out=share)
+        xp.multiply(dx, share[:, None, None], out=dx)
 
 
 def _scratch(windows: Windows, pooled: Shape) -> Arrays:

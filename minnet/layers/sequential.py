@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from minnet.backend import Shape
 from minnet.errors import UsageError
@@ -50,6 +51,16 @@ class Sequential:
 
 
 Item = Layer | Sequential
+
+
+@dataclass(frozen=True)
+class Reuse(Layer):
+    """Goes on from the output of the layer at an earlier `position`, or from the "input".
+
+    So `Residual(Reuse(3))` adds layer 3's output, and branches that do not nest can be written.
+    """
+
+    position: Position
 
 
 class Branching(Layer, ABC):

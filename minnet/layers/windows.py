@@ -20,11 +20,27 @@ class Windows:
     size: int
     stride: int
     padding: int = 0
+    dilation: int = 1  # the pixels from one tap to the next
 
     @property
-    def reach(self) -> int:
-        """How far a window sticks out above or below the `stride` rows that are its own."""
-        return max(self.padding, self.size - self.padding - self.stride)
+    def span(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+    @property
+    def reach(self) -> int | None:
+        """How far a window sticks out above or below the `stride` rows that are its own.
+
+        None if the padding is such that the rows of windows do not keep step with the image's.
+        """
+        if not 0 <= self.span - 2 * self.padding <= self.stride:
+            return None
+        return max(self.padding, self.span - self.padding - self.stride)
+
+    def grid(self, shape: Shape, rounding_up: bool = False) -> Shape:
+        """The rows and columns of windows. Rounding up, the last may stick out past the padding."""
+        past = (min(self.stride, self.span - self.padding) - 1) * rounding_up
+        room = (side + 2 * self.padding + past - self.span for side in shape[:2])
+        return tuple(max(0, length // self.stride + 1) for length in room)
 
     def scratch(self, shape: Shape) -> Shape:
         """Room for the taps of one sample that has (rows, columns, channels) of windows."""
@@ -56,7 +72,7 @@ class Windows:
     def _tile(self, images: Array, taps: Array) -> bool:
         """Whether the windows lie side by side and cover the images, so that one copy will do."""
         covered = tuple(self.size * count for count in taps.shape[2:4])
-        return (self.stride, self.padding) == (self.size, 0) and covered == images.shape[1:3]
+        return self == Windows(self.size, self.size) and covered == images.shape[1:3]
 
     def _tiles(self, images: Array) -> Array:
         """Such images, viewed as (size, size, n, rows, columns, channels)."""
@@ -73,12 +89,15 @@ class Windows:
     def _along(self, pixels: int, windows: int) -> list[tuple[slice, slice]]:
         """For each tap along one axis: the pixels that it sees, and in which windows."""
         pairs = []
-        for offset in range(-self.padding, self.size - self.padding):
+        for offset in range(-self.padding, self.span - self.padding, self.dilation):
             first = ceil_div(max(0, -offset), self.stride)
             last = max(first, min(windows, ceil_div(pixels - offset, self.stride)))
             seen = slice(first * self.stride + offset, last * self.stride + offset, self.stride)
             pairs.append((seen, slice(first, last)))
         return pairs
+
+
+SQUARES = Windows(size=2, stride=2)
 
 
 def by_tap(scratch: Array) -> Array:

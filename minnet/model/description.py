@@ -12,7 +12,7 @@ from minnet import losses
 from minnet.data import Schema
 from minnet.data.saved import vector_from_json, vector_to_json
 from minnet.errors import UsageError
-from minnet.layers import Layer, MaxPool, Residual, Skip
+from minnet.layers import Layer, Residual, Skip
 from minnet.layers.sequential import Branching, Item
 from minnet.losses import Loss
 from minnet.model.container import Container
@@ -171,8 +171,9 @@ def _layer_to_json(layer: Layer, aside: list[Layer] | None) -> dict[str, Any]:
         aside.append(layer)
         return {"aside": len(aside) - 1}
     kind, settings = type(layer), settings_of(layer)
-    if isinstance(layer, MaxPool) and settings["size"] == 2:
-        del settings["size"]  # as the first files had it, so that their runs count as the same
+    for one in fields(layer) if is_dataclass(layer) else ():
+        if one.metadata.get("later") and settings.get(one.name, ...) == one.default:
+            del settings[one.name]
     if shadows := [name for name in settings if _is_function(kind, name)]:
         raise UsageError(
             f"{kind.__name__}.{shadows[0]} cannot be saved, as it hides a function of that name in "

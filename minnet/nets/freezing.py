@@ -26,7 +26,7 @@ def frozen_positions(sites: list[Site], freeze: Any) -> list[Position]:
         named = {slot.key: prefixes & _beginnings(slot.key) for slot in site.slots.values()}
         unused = unused.difference(*named.values())
         trained = [slot.key for slot in site.slots.values() if slot.parameter.trained]
-        if site.index < encoder_end or all(named[key] for key in trained):
+        if site.index < encoder_end or all(named[key] for key in trained or named):
             frozen.append(site.position)
         elif any(named.values()):
             whole = advice("freeze", str(site.position))
@@ -61,5 +61,8 @@ def _beginnings(key: str) -> set[str]:
 
 def _encoder_end(sites: list[Site]) -> int:
     """The index of the first layer to enlarge the image, or else of the last with weights."""
-    decoder = (site.index for site in sites if site.row_scale > 1)
+    grown = (s for s in sites if len(s.input_shape) == len(s.output_shape) == 3)
+    decoder = (
+        s.index for s in grown if s.row_scale > 1 or s.output_shape[0] > 1.5 * s.input_shape[0] + 1
+    )
     return next(decoder, max(site.index for site in sites if site.slots))

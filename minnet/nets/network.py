@@ -39,7 +39,7 @@ class Network:
         self.full_shape = full_shape or input_shape
         survey = Survey(net, input_shape, outputs, self.full_shape)
         self.outputs, self.sites, self._at = outputs, survey.sites, survey.at
-        self.output_shape = self.sites[-1].output_shape
+        self.output_shape = self.sites[-1].output_shape if self.sites else input_shape
         self.slots = [slot for site in self.sites for slot in site.slots.values()]
         for position in frozen_layers:
             self.site_at(position).frozen = True

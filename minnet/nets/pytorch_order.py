@@ -1,7 +1,7 @@
 """Where PyTorch lays out a layer's weights differently. Model files keep them in its order."""
 
 from minnet.backend import Array, Shape
-from minnet.layers import BatchNorm, Conv2d, Dense, Flatten
+from minnet.layers import BatchNorm, Conv2d, ConvTranspose2d, Dense, Flatten, LayerNorm
 from minnet.nets.sites import INPUT, Site
 
 
@@ -13,13 +13,13 @@ def in_pytorch_order(
     `image` is what the layer's input was before it was flattened.
     """
     match site.layer, name:
-        case Conv2d(), "weight":
+        case Conv2d() | ConvTranspose2d(), "weight":
             view = array.transpose(3, 2, 0, 1)
             return view, view.shape
         case Dense(), "weight":
             image = site.input_shape if len(site.input_shape) == 3 else image
             return _channels_first(array, image), array.shape
-        case BatchNorm(), _:
+        case BatchNorm() | LayerNorm(), _:
             return _channels_first(array, image), array.shape
     return array, array.shape
 

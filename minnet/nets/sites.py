@@ -10,8 +10,8 @@ import numpy as np
 
 from minnet.backend import Array, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Layer, Parameter
-from minnet.layers.sequential import Branching, Item, Position, Sequential
+from minnet.layers.base import Layer, Parameter, check_image
+from minnet.layers.sequential import Branching, Item, Position, Reuse, Sequential
 from minnet.shapes import ceil_div
 
 INPUT = -1  # stands for the net's input, where a layer's index would
@@ -85,7 +85,13 @@ class Survey:
         self.sites: list[Site] = []
         self.at: dict[str, Site] = {}  # by position; for a nested Sequential, its last layer
         self._doubles: dict[Shape, Site] = {}  # by size: the latest whose input halves to it
-        self._through(net, "", _Flow(INPUT, shape))
+        self._flows = {"input": _Flow(INPUT, shape)}  # by position
+        last = self._through(net, "", self._flows["input"]).source
+        for site in self.sites:
+            if not site.readers and site.index != last:
+                raise UsageError(
+                    f"layer {site.position}'s output is never used, as a Reuse follows"
+                )
 
     def _through(self, items: Iterable[Item], prefix: str, flow: _Flow) -> _Flow:
         for number, item in enumerate(items):
@@ -98,10 +104,22 @@ class Survey:
                     for name, branch in item.branches.items()
                 ]
                 flow = self._add(item, position, *ends)
-            else:
+            elif isinstance(item, Reuse):
+                flow = self._earlier(item.position, position)
+            elif item.size_of is None:
                 flow = self._add(item.sized_for(self.outputs), position, flow)
-            self.at[str(position)] = self.sites[-1]
+            elif (size := self._earlier(item.size_of, position).shape[:2]) != flow.shape[:2]:
+                check_image(item, flow.shape)
+                flow = self._add(item.to_size(flow.shape, size), position, flow)
+            self._flows[str(position)] = flow
+            if flow.source != INPUT:
+                self.at[str(position)] = self.sites[flow.source]
         return flow
+
+    def _earlier(self, wanted: Position, position: Position) -> _Flow:
+        if str(wanted) not in self._flows:
+            raise UsageError(f"layer {position} refers to {wanted!r}, which is no layer before it")
+        return self._flows[str(wanted)]
 
     def _add(self, layer: Layer, position: Position, *flows: _Flow) -> _Flow:
         flow, index = flows[0], len(self.sites)
@@ -115,7 +133,7 @@ class Survey:
             if isinstance(layer, Branching):
                 site.output_shape = layer.joined_shape(shape, flows[1].shape)
             else:
-                what = f"{type(layer).__name__}.output_shape"
+                what = f"{type(layer).__name__}.output_shape, for an input of {shape},"
                 site.output_shape = _shape(layer.output_shape(shape), what)
             halvings = self._follow_size(site, flow.halvings)
         except UsageError as error:
@@ -140,7 +158,7 @@ class Survey:
             site.undone = self._doubles.get(size)
             if halvings and _halved(halvings[-1].input_shape) == size:
                 site.undone, halvings = halvings[-1], halvings[:-1]
-        elif layer.stride == 2:
+        elif layer.stride == 2 and layer.row_scale < 1:
             halvings = (*halvings, site)
         if site.undone:
             site.output_shape = (*site.undone.input_shape[:2], site.output_shape[2])

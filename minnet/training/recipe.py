@@ -15,7 +15,7 @@ from minnet.data import Dataset, Schema, as_dataset, fit_schema, split
 from minnet.data.images.options import OWN
 from minnet.data.screening import having_seen
 from minnet.errors import DataError, UsageError
-from minnet.layers import BatchNorm, Conv2d, MaxPool, ReLU, Sigmoid, Tanh
+from minnet.layers import BatchNorm, Conv2d, ConvTranspose2d, MaxPool, ReLU, Sigmoid, Tanh
 from minnet.losses import Loss
 from minnet.model import Model
 from minnet.model.criteria import check_monitor, check_targets, choose_loss, read_for, suit_schema
@@ -29,6 +29,7 @@ from minnet.training.checkpoint import stored_run
 from minnet.training.request import Training
 
 Options = dict[str, Any]
+FOR_BATCHES = (Conv2d, ConvTranspose2d, MaxPool, BatchNorm)
 
 
 def request_training(subject: Sequential | Model, data: Any, options: Options) -> Training:
@@ -154,7 +155,7 @@ def _resolved(net: Sequential, data: Dataset, given: Options, begun: Options) ->
 def _optimizer(net: Sequential, given: Options, begun: Options) -> Optimizer:
     """SCG for dense nets where nothing stands in its way, and otherwise Adam."""
     objection = _objection_to_whole_set(net, given)
-    plain = not any(isinstance(layer, Conv2d | MaxPool | BatchNorm) for layer in net.every_layer())
+    plain = not any(isinstance(layer, FOR_BATCHES) for layer in net.every_layer())
     usual = SCG() if plain and not objection else Adam()
     optimizer: Optimizer = (begun | given).get("optimizer", usual)
     if not (optimizer.whole_set and objection):

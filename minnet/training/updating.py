@@ -11,7 +11,7 @@ only those (the first stage of ZeRO: Rajbhandari and others, arXiv 1910.02054).
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ import numpy as np
 from minnet.backend import Array, Backend, fusible
 from minnet.engine import Job, Scratch, Step
 from minnet.losses.totals import LOSS, Totals
+from minnet.nets import Network
 from minnet.optim import Descent
 from minnet.planning.workload import Workload
 from minnet.shapes import ceil_div, even_step
@@ -77,6 +78,7 @@ def add_update(workload: Workload, optimizer: Descent, clip: float | None) -> No
         reads["seen"] = gradient.view((count,), gradient.size - count)
         writes["running"] = weights.view((count,), weights.size - count)
     kernel = partial(_check, size=size, piece=measured, clip=clip, decay=optimizer.weight_decay)
+    kernel = partial(kernel, momenta=_momenta(network))
     check = Step("check the gradient", kernel, reads, writes, scratch=rooms, transfer=spilled)
 
     if spilled:
@@ -95,6 +97,14 @@ def add_update(workload: Workload, optimizer: Descent, clip: float | None) -> No
     workload.add_program("update", [check, update])
 
 
+def _momenta(network: Network) -> list[tuple[int, float]]:
+    """The running statistics in stretches: the length of each, and its own momentum or -1."""
+    first = network.size - network.statistics
+    slots = (slot for slot in network.slots if slot.start >= first)
+    stretches = groupby(slots, lambda slot: slot.parameter.momentum)
+    return [(sum(s.size for s in some), -1.0 if own is None else own) for own, some in stretches]
+
+
 def _check(
     xp: Backend,
     job: Job,
@@ -102,6 +112,7 @@ def _check(
     piece: int,
     clip: float | None,
     decay: float,
+    momenta: list[tuple[int, float]],
     g: Array,
     totals: Array,
     controls: Array,
@@ -117,8 +128,11 @@ def _check(
         if x is not None:
             xp.column_sums(x[:, None], x, out=squares[place : place + 1])
     judge(xp, clip=clip or math.inf, decay=decay, squares=squares, totals=totals, controls=controls)
-    if running is not None:
-        move_statistics(xp, controls=controls, seen=seen, running=running)
+    for length, own in momenta:
+        move_statistics(
+            xp, own=own, controls=controls, seen=seen[:length], running=running[:length]
+        )
+        seen, running = seen[length:], running[length:]
 
 
 def _gradient_pieces(job: Job, g: Array, starts: range) -> Iterator[Array]:
@@ -150,12 +164,12 @@ def judge(
 
 
 @fusible("move statistics")
-def move_statistics(xp: Backend, controls: Array, seen: Array, running: Array) -> None:
+def move_statistics(xp: Backend, own: float, controls: Array, seen: Array, running: Array) -> None:
     """running = (1 - momentum) running + momentum seen."""
     now = Controls(*xp.on_host(controls).tolist())
     if now.go:
         xp.subtract(running, seen, out=running)
-        xp.multiply(running, 1 - now.momentum, out=running)
+        xp.multiply(running, 1 - (now.momentum if own < 0 else own), out=running)
         xp.add(running, seen, out=running)
 
 

@@ -1,4 +1,4 @@
-"""A convolution of any size and stride as one product (im2col): copy each window into a column.
+"""A convolution of any kind as one product (im2col): copy each window into a column.
 
 x (n, H, W, C), w (k, k, C, K), y (n, H', W', K). As a matrix, the filters are (k * k * C, K); a
 bias is one more row, which is multiplied by a row of ones.
@@ -12,6 +12,7 @@ from functools import partial
 
 from minnet.backend import Array, Backend
 from minnet.engine import Job, Scratch
+from minnet.layers.windows import Windows
 from minnet.nets.builder import ELEMENT_COST, Builder, Node
 from minnet.shapes import carve, ceil_div
 from minnet.tuned.blocks import GridBlocks, Region, add_product
@@ -21,19 +22,20 @@ from minnet.tuned.convolution import Convolution, as_matrix
 class Columns(Convolution):
     def __init__(self, graph: Builder, node: Node) -> None:
         super().__init__(graph, node)
-        size, stride = self.size, self.stride = self.layer.kernel_size, self.layer.stride
+        self.windows = self.layer.windows
+        size, stride, span = self.windows.size, self.windows.stride, self.windows.span
         (height, width, outputs), channels = node.y.shape, node.x.shape[2]
         taps = size * size * channels
         cells = max(64, 2 * graph.block // (taps + outputs))
         self.grid = grid = GridBlocks.of(node.y.band_rows or height, width, cells)
-        seen = ((grid.rows - 1) * stride + size) * ((grid.columns - 1) * stride + size)
+        seen = ((grid.rows - 1) * stride + span) * ((grid.columns - 1) * stride + span)
         self.scratch = {
             "planes": Scratch(seen * channels, graph.dtype, grid.samples),
             "columns": Scratch(grid.cells * (taps + 1), graph.dtype, grid.samples),
         }
         self.cost = height * width * (2 * taps * outputs + ELEMENT_COST * (taps + outputs))
-        # Row j of y sees `size` rows of x, from j * stride - padding.
-        padding, rest = size // 2, size - size // 2
+        # Row j of y sees `span` rows of x, from j * stride - padding.
+        padding, rest = self.windows.padding, max(1, span - self.windows.padding)
         self.x_halo = {"x": (padding, max(0, rest - stride))}
         self.dy_halo = {"dy": ((rest - 1) // stride, ceil_div(padding, stride))}
 
@@ -41,7 +43,7 @@ class Columns(Convolution):
         node, grid = self.node, self.grid
         self.graph.add(
             node,
-            partial(forward, grid=grid, size=self.size, stride=self.stride, relu=self.relu),
+            partial(forward, grid=grid, windows=self.windows, relu=self.relu),
             reads={"x": node.x, "filters": self.filter_matrix()},
             writes={"y": node.y},
             scratch=self.scratch,
@@ -56,7 +58,7 @@ class Columns(Convolution):
             dfilters = as_matrix(node.gradients)
             graph.add(
                 node,
-                partial(weight_backward, grid=self.grid, size=self.size, stride=self.stride),
+                partial(weight_backward, grid=self.grid, windows=self.windows),
                 "weight",
                 reads={"x": node.x, "dy": node.dy},
                 sums={"dfilters": dfilters},
@@ -68,7 +70,7 @@ class Columns(Convolution):
         if node.dx:
             graph.add(
                 node,
-                partial(input_backward, grid=self.grid, stride=self.stride),
+                partial(input_backward, grid=self.grid, windows=self.windows),
                 "input",
                 reads={"w": node.weights["weight"], "dy": node.dy},
                 writes={"dx": node.dx},
@@ -82,8 +84,7 @@ def forward(
     xp: Backend,
     job: Job,
     grid: GridBlocks,
-    size: int,
-    stride: int,
+    windows: Windows,
     relu: bool,
     x: Array,
     filters: Array,
@@ -94,7 +95,7 @@ def forward(
     """y = columns.T @ filters."""
     for block in grid(job, len(x)):
         taps = carve(columns, len(filters), block.cells)
-        _to_columns(xp, x, block, size, stride, planes, out=taps)
+        _to_columns(xp, x, block, windows, planes, out=taps)
         outputs = block.of(y).reshape(block.cells, -1)
         xp.matmul(taps.T, filters, out=outputs)
         if relu:
@@ -105,8 +106,7 @@ def weight_backward(
     xp: Backend,
     job: Job,
     grid: GridBlocks,
-    size: int,
-    stride: int,
+    windows: Windows,
     x: Array,
     dy: Array,
     dfilters: Array,
@@ -117,7 +117,7 @@ def weight_backward(
     """dfilters = columns @ dy, summed over this job's blocks."""
     for number, block in enumerate(grid(job, len(x))):
         taps = carve(columns, len(dfilters), block.cells)
-        _to_columns(xp, x, block, size, stride, planes, out=taps)
+        _to_columns(xp, x, block, windows, planes, out=taps)
         doutputs = block.of(dy).reshape(block.cells, -1)
         add_product(xp, taps, doutputs, dfilters, spare, first=number == 0)
 
@@ -126,7 +126,7 @@ def input_backward(
     xp: Backend,
     job: Job,
     grid: GridBlocks,
-    stride: int,
+    windows: Windows,
     w: Array,
     dy: Array,
     dx: Array,
@@ -138,58 +138,58 @@ def input_backward(
     Neighbouring blocks add into the same pixels, so one job does all the blocks. For a band of
     dx, those are the blocks of dy's halo too, and what falls outside the band is left out.
     """
-    size, _, channels, outputs = w.shape
+    (size, _, channels, outputs), stride, padding = w.shape, windows.stride, windows.padding
     dx.fill(0)
     for block in grid.all_of(dy, job.band):
         dtaps = carve(columns, size * size * channels, block.cells)
         xp.matmul(w.reshape(-1, outputs), block.of(dy).reshape(block.cells, -1).T, out=dtaps)
         dtaps = dtaps.reshape(size, size, channels, block.samples, block.rows, block.columns)
-        dplanes = _planes(planes, block, size, stride, channels)
+        dplanes = _planes(planes, block, windows, channels)
         dplanes.fill(0)
-        for row, column, window in _windows(dplanes, block, size, stride):
+        for row, column, window in _windows(dplanes, block, windows):
             xp.add(window, dtaps[row, column], out=window)
-        top, left = (block.top - block.above) * stride - size // 2, block.left * stride - size // 2
+        top, left = (block.top - block.above) * stride - padding, block.left * stride - padding
         above, before = max(0, -top), max(0, -left)
         inside = dx[
             block.first : block.first + block.samples,
-            top + above : top + dplanes.shape[2],
-            left + before : left + dplanes.shape[3],
+            top + above : max(0, top + dplanes.shape[2]),
+            left + before : max(0, left + dplanes.shape[3]),
         ]
         found = dplanes[:, :, above : above + inside.shape[1], before : before + inside.shape[2]]
         xp.add(inside, found.transpose(1, 2, 3, 0), out=inside)
 
 
 def _to_columns(
-    xp: Backend, x: Array, block: Region, size: int, stride: int, planes: Array, out: Array
+    xp: Backend, x: Array, block: Region, windows: Windows, planes: Array, out: Array
 ) -> None:
     """Fill out (taps, pixels) with the windows. With channels first, whole rows are copied."""
-    channels = x.shape[3]
-    framed = _planes(planes, block, size, stride, channels)
-    top, left = block.above + block.top * stride - size // 2, block.left * stride - size // 2
+    size, stride, padding, channels = windows.size, windows.stride, windows.padding, x.shape[3]
+    framed = _planes(planes, block, windows, channels)
+    top, left = block.above + block.top * stride - padding, block.left * stride - padding
     _frame(
         xp, x[block.first : block.first + block.samples], top, left, framed.transpose(1, 2, 3, 0)
     )
     taps = carve(out.reshape(-1), size, size, channels, block.samples, block.rows, block.columns)
     channel, sample, down, across = framed.strides
-    strides = (down, across, channel, sample, stride * down, stride * across)
+    apart = windows.dilation
+    strides = (apart * down, apart * across, channel, sample, stride * down, stride * across)
     xp.copyto(taps, xp.windows(framed, taps.shape, strides))
     if taps.size < out.size:
         out[-1].fill(1)
 
 
-def _planes(scratch: Array, block: Region, size: int, stride: int, channels: int) -> Array:
+def _planes(scratch: Array, block: Region, windows: Windows, channels: int) -> Array:
     """(C, n, rows, columns): room for every input pixel in the windows of a block."""
-    height, width = (block.rows - 1) * stride + size, (block.columns - 1) * stride + size
+    height, width = ((n - 1) * windows.stride + windows.span for n in (block.rows, block.columns))
     return carve(scratch, channels, block.samples, height, width)
 
 
-def _windows(
-    planes: Array, block: Region, size: int, stride: int
-) -> Iterator[tuple[int, int, Array]]:
+def _windows(planes: Array, block: Region, windows: Windows) -> Iterator[tuple[int, int, Array]]:
     """For each row and column of the filter, the input pixels that it multiplies."""
-    for row in range(size):
-        for column in range(size):
-            window = planes[:, :, row::stride, column::stride]
+    stride, apart = windows.stride, windows.dilation
+    for row in range(windows.size):
+        for column in range(windows.size):
+            window = planes[:, :, row * apart :: stride, column * apart :: stride]
             yield row, column, window[:, :, : block.rows, : block.columns]
 
 

@@ -15,6 +15,7 @@ from nets_under_test import (
 )
 
 import minnet
+from minnet import layers as kinds
 from minnet.layers import (
     BatchNorm,
     Conv2d,
@@ -73,6 +74,28 @@ LAYERS = {
     "skip of rows": ([Skip(ReLU(), Dense(2))], ROW),
     "nested": ([minnet.Sequential(Conv2d(2), minnet.Sequential(BatchNorm())), ReLU()], IMAGE),
     "global average": ([GlobalAvgPool()], IMAGE),
+    "conv without padding": ([Conv2d(4, padding=0)], IMAGE),
+    "conv padded past its kernel": ([Conv2d(4, 2, 2, padding=3)], IMAGE),
+    "dilated conv": ([Conv2d(4, 3, 2, dilation=3)], IMAGE),
+    "transposed conv": ([kinds.ConvTranspose2d(4)], IMAGE),
+    "overlapping transposed conv": ([kinds.ConvTranspose2d(2, 3, 2, False, 1, 1)], IMAGE),
+    "growing transposed conv": ([kinds.ConvTranspose2d(2, 3, 1)], IMAGE),
+    "bilinear upsample": ([Upsample("bilinear")], IMAGE),
+    "bilinear upsample to an odd size": ([MaxPool(), Upsample("bilinear")], IMAGE),
+    "upsample with aligned corners": ([MaxPool(), Upsample("bilinear", True)], IMAGE),
+    "resizing": ([kinds.Resize((9, 4)), kinds.Resize(1.5, "nearest"), kinds.Resize(0.7)], IMAGE),
+    "adaptive average": ([kinds.Resize((3, 12), "area")], IMAGE),
+    "padding and cropping": ([kinds.Pad((2, -1), (-3, 1), (1, 2))], IMAGE),
+    "average pools": ([kinds.AvgPool(), kinds.AvgPool(3, 1, 1)], IMAGE),
+    "pool that rounds down": ([MaxPool(2, 2, 0)], IMAGE),
+    "pools that round up": ([MaxPool(3, 2, 0, True), MaxPool(2, 2, 1, True)], (8, 11, 3)),
+    "global maximum": ([kinds.GlobalMaxPool()], IMAGE),
+    "group norm": ([kinds.GroupNorm(2), kinds.GroupNorm(6, affine=False)], (5, 4, 6)),
+    "group norm of rows": ([kinds.GroupNorm(2)], ROW),
+    "batch norm without weights": ([kinds.Standardise(), ReLU()], IMAGE),
+    "dense without a bias": ([kinds.Projection(4), ReLU()], IMAGE),
+    "silu and leaky relu": ([kinds.SiLU(), kinds.LeakyReLU(0.3)], IMAGE),
+    "softmaxes": ([kinds.Softmax(), kinds.Softmax(log=True)], IMAGE),
     "flatten": ([Flatten(), Dense(4)], IMAGE),
     "flatten and batch norm": ([Flatten(), BatchNorm(), ReLU(), Dense(4)], IMAGE),
     "batch norm, flatten and relu": ([BatchNorm(), Flatten(), ReLU(), Dense(4)], IMAGE),
@@ -111,6 +134,24 @@ FIRST += [Skip(Conv2d(2)), Skip(Tanh()), Residual(Conv2d(3)), Residual(ReLU(), s
 @pytest.mark.parametrize("first", FIRST)
 def test_any_layer_can_come_first(first):
     check_pytorch(random_case([first, Dense(2)], IMAGE, first=True), 1e-10)
+
+
+IN_BANDS = [
+    *(Conv2d(3, dilation=2), Conv2d(3, 4, 2, padding=1), Conv2d(3, 2, 2, padding=0)),
+    *(kinds.ConvTranspose2d(3), kinds.ConvTranspose2d(3, 3, 2, True, 1, 1), Upsample("bilinear")),
+    *(kinds.AvgPool(), kinds.AvgPool(4), MaxPool(2, 2, 0), MaxPool(3, 1, 1)),
+    *(kinds.Pad((0, 1), (1, 0)), kinds.Pad((0, -1))),
+]
+
+
+@pytest.mark.parametrize("height", [24, 25, 27])
+@pytest.mark.parametrize("layer", IN_BANDS, ids=repr)
+def test_bands_give_what_pytorch_does(layer, height):
+    case = random_case([layer, Conv2d(2)], (height, 5, 2), samples=2)
+    assert minnet.plan(case.model, (case.x, case.y), band_rows=4).bands > 1
+    check_pytorch(case, 1e-10, band_rows=4)
+    check_pytorch(case, 1e-10, band_rows=4, reference=True)
+    check_pytorch(case, 1e-10, backend=resized("numpy", block_bytes=64), reference=True)
 
 
 @pytest.mark.parametrize("seed", range(25))

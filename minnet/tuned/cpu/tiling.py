@@ -48,9 +48,9 @@ def convolution(graph: Builder, node: Node) -> Convolution:
     Algorithms round differently, so the choice may depend on shapes and on nothing else.
     """
     columns = Columns(graph, node)
-    if columns.stride > 1:
+    if columns.layer.stride > 1 or not columns.layer.is_centred:
         return columns
-    if columns.size == 1:
+    if columns.layer.kernel_size == 1:
         return Pointwise(graph, node, most_terms=STRIP_TERMS)
     best = min(tilings(graph, node), key=lambda tiled: tiled.estimate, default=None)
     return best if best and (node.other or best.estimate < columns.cost) else columns
@@ -60,7 +60,8 @@ def read_both_branches(graph: Builder, skip: Node, conv: Node) -> list[Node] | N
     """Tiles can read a Skip's two branches where they lie, so that they are never joined."""
     layer = conv.site.layer
     assert isinstance(layer, Conv2d)
-    if layer.stride > 1 or not tile_sizes(layer.kernel_size, conv.site.input_shape[-1]):
+    tiles = tile_sizes(layer.kernel_size, conv.site.input_shape[-1])
+    if layer.stride > 1 or not layer.is_centred or not tiles:
         return None
     conv.inputs = skip.inputs
     return [absorbing(conv, skip)]
@@ -71,7 +72,8 @@ def upsample_in_tiles(graph: Builder, upsample: Node, conv: Node) -> list[Node] 
     is_cropped = any(side % 2 for side in upsample.output_shape[:2])
     # In bands, a larger filter would need different halos at the two sizes.
     same_halo = not graph.banded or conv.weights["weight"].shape[0] == 3
-    if conv.inputs[1:] != (upsample.output,) or is_cropped or not same_halo:
+    repeats = upsample.site.layer.reach == 0
+    if conv.inputs[1:] != (upsample.output,) or is_cropped or not same_halo or not repeats:
         return None
     conv.inputs = (conv.inputs[0], *upsample.inputs)
     return [absorbing(conv, upsample)]

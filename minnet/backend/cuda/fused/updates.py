@@ -33,9 +33,10 @@ STATISTICS = Kernel(
     "move_statistics",
     reads="float64 controls, T seen",
     writes="T running",
+    numbers="float64 own",
     code=CONTROLS
     + """
-        const T kept = 1 - controls[MOMENTUM];
+        const T kept = 1 - (own < 0 ? controls[MOMENTUM] : own);
         if (controls[GO]) running[at] = (running[at] - seen[at]) * kept + seen[at];
     """,
 )
