@@ -16,6 +16,7 @@ TYPES = {None: bool, "N": int, "X": float, "TENSOR=HOW": list[str]}  # by metava
 SETTINGS = {
     "lr": "The learning rate.",
     "weight_decay": "Pulls the weights towards 0.",
+    "undecayed": "How many of the last weights the decay leaves alone.",
     "momentum": "The share of the last step that carries on.",
     "beta1": "The decay of the gradient's mean.",
     "beta2": "The decay of its square's.",

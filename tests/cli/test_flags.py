@@ -32,7 +32,8 @@ def python_options():
 def test_every_option_has_a_flag():
     flags = flags_of("train")
     assert {"--" + name.replace("_", "-") for name in python_options()} <= flags
-    assert flags - flags_of("plan") == {"--out", "-o", "--checkpoint", "--no-save", "--report-rows"}
+    for_files = {"--out", "-o", "--checkpoint", "--no-save", "--report-rows", "--overwrite"}
+    assert flags - flags_of("plan") == for_files
 
 
 def source_nodes():
@@ -154,7 +155,12 @@ def test_data_one_does_not_have_is_planned_as_real_data_is(cli):
     assert shown["buffers"] == real.to_dict()["buffers"]
     x = np.random.default_rng(0).random((200, 50), np.float32)
     real = minnet.plan(minnet.feedforward(10), (x, np.arange(200) % 4), **fixed)
-    assert cli(f"plan --shape 50 --samples 200 --classes 4 {flags}").json["peak"] == real.peak
+    assert (
+        cli(
+            f"plan --shape 50 --samples 200 --classes 4 --validation 0.15 --net feedforward:10 {flags}"
+        ).json["peak"]
+        == real.peak
+    )
 
 
 def test_the_plan_says_how_to_ask_for_a_size_as_arithmetic(cli):

@@ -14,4 +14,5 @@ def test_train_validate_and_evaluate_with_the_targets_kept_apart(cli):
     held_out = "--validation check.csv --validation-labels 'check y.csv'"
     cli(f"train train.csv {cure} {held_out} --epochs 30 --out run")
     assert cli("evaluate run check.csv --labels 'check y.csv' --json").json["accuracy"] == 1
-    assert cli("predict run check.csv").out.split()[-4:] == ["no", "yes", "no", "yes"]
+    lines = cli("predict run check.csv").out.split()[-4:]
+    assert [line.split(",")[1] for line in lines] == ["no", "yes", "no", "yes"]

@@ -73,7 +73,9 @@ def test_callbacks_see_each_epoch_and_can_stop(optimizer):
 
 
 def test_a_callback_gives_its_reason_and_other_results_stop_nothing():
-    run = minnet.train(feedforward(4), NOISY, callbacks=lambda epoch: epoch.stop("enough"))
+    run = minnet.train(
+        feedforward(4), NOISY, epochs=9, callbacks=lambda epoch: epoch.stop("enough")
+    )
     assert (run.epochs, run.stop_reason) == (1, "enough")
     assert minnet.train(feedforward(4), NOISY, epochs=3, callbacks=lambda epoch: 7).epochs == 3
 
@@ -178,7 +180,9 @@ def test_a_model_that_a_callback_kept_outlives_ctrl_c(minnet_backend):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        minnet.train(feedforward(4), VALUES, callbacks=keep_and_interrupt, backend=minnet_backend)
+        minnet.train(
+            feedforward(4), VALUES, epochs=9, callbacks=keep_and_interrupt, backend=minnet_backend
+        )
     whole = minnet.train(feedforward(4), VALUES, epochs=1, backend=minnet_backend).model
     assert_same_bits(kept[0], whole)
     assert (kept[0].predict(X) == whole.predict(X)).all()
