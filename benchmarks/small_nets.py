@@ -4,8 +4,8 @@
     python benchmarks/small_nets.py tables --only iris energy
     python benchmarks/small_nets.py curve speed
 
-Every model has its default settings and the same five folds. `--data` is a folder with the files
-that TABLES names. It needs scikit-learn.
+Every model has its default settings and the same five folds of the complete rows. `--data` is a
+folder with the files that TABLES names. It needs scikit-learn.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -46,7 +45,7 @@ TABLES = {  # each file, and how to read it
 
 def models(classes):
     def scaled(model):
-        return make_pipeline(SimpleImputer(), StandardScaler(), model)
+        return make_pipeline(StandardScaler(), model)
 
     if classes:
         return {
@@ -86,7 +85,8 @@ def tables(args):
         file, options = TABLES[title]
         table = minnet.read_table(args.data / file, **options)
         x, y = (np.array(column) for column in zip(*table, strict=True))
-        classes = len(table.classes or ())
+        complete, classes = ~np.isnan(x).any(axis=1), len(table.classes or ())
+        x, y = x[complete], y[complete]
         found = [cross_validate(one, x, y.ravel(), classes) for one in models(classes).values()]
         rows.append([score for score, _ in found])
         cells = " | ".join(f"{score:#.3g}" for score in rows[-1])

@@ -9,8 +9,10 @@ import numpy as np
 
 from minnet import layers
 from minnet.backend import Array
+from minnet.layers.sequential import Branching
 from minnet.model.explaining import is_table, read_rows
 from minnet.nets import Network, Sequential
+from minnet.nets.sites import Site
 from minnet.optim import LM, SCG, Optimizer
 from minnet.optim.lm import is_quick
 from minnet.training.automatic import MOST_ROWS
@@ -23,8 +25,6 @@ FEW_COLUMNS, MOST_STEPS = (
     12,
     256,
 )  # so few get six steps each; more get four, or what there is room for
-ACTIVATIONS = (layers.Tanh, layers.ReLU, layers.Sigmoid, layers.GELU)
-EACH_UNIT_ALONE = (*ACTIVATIONS, layers.Dropout, layers.Flatten)
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def candidates(request: Training) -> list[Candidate]:
     bayes = [Candidate("the net as given", given, LM(bayes=True))]
     bayes *= may_be_bayes and quick and not request.objection_to_lm
     if free and not optimizer.needs_jacobian:
-        kinds = [type(layer) for layer in given.net if type(layer) in ACTIVATIONS]
-        first = kinds[0] if kinds else layers.Tanh
-        second = layers.ReLU if first is layers.Tanh else first  # another is the user's choice
-        shallow = [layers.Dense(WIDTH), first(), layers.Dense()]
-        deep = [layers.Dense(WIDTH), second(), layers.Dense(WIDTH), second(), layers.Dense()]
+        own = [site.layer for site in given.sites if _is_activation(site)]
+        first = next((layer for layer in own if not layer.is_random), layers.Tanh())
+        second = layers.ReLU() if first == layers.Tanh() else first  # another is the user's choice
+        shallow = [layers.Dense(WIDTH), first, layers.Dense()]
+        deep = [layers.Dense(WIDTH), second, layers.Dense(WIDTH), second, layers.Dense()]
         beside = alone = {}
         if steps := soft_steps(request):
             front = [layers.Dense(len(steps["bias"])), layers.Tanh()]
@@ -95,9 +95,21 @@ def soft_steps(request: Training) -> State:
     return {"weight": np.array(weights), "bias": np.array(biases)} if weights else {}
 
 
+def _is_activation(site: Site) -> bool:
+    """Whether it treats each unit alone. Of a user's layer, that is known only between rows."""
+    layer, unchanged = site.layer, site.input_shape == site.output_shape
+    return layer.cheap and unchanged and not (site.slots or layer.written_by_user)
+
+
 def can_be_averaged(candidate: Candidate) -> bool:
-    kinds = [type(layer) for layer in candidate.network.net][bool(candidate.fixed) :]
-    return kinds[-1] is layers.Dense and set(kinds) <= {layers.Dense, *EACH_UNIT_ALONE}
+    """Whether it is a plain row of dense layers and activations, after any fixed layer."""
+    network, dense = candidate.network, (layers.Dense, layers.Flatten)
+    after_fixed = range(bool(candidate.fixed), len(network.net))
+    if any(isinstance(network.net[at], Sequential | Branching) for at in after_fixed):
+        return False
+    sites = [network.site_at(at) for at in after_fixed]
+    plain = all(type(site.layer) in dense or _is_activation(site) for site in sites)
+    return plain and type(sites[-1].layer) is layers.Dense
 
 
 def widened(candidate: Candidate, count: int) -> Network:
