@@ -81,7 +81,8 @@ def write_masks(
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out takes a folder for the masks, and {folder} is a file")
     # Even an older model's masks show where there is no data.
-    catalog = replace(photos.catalog, how=replace(photos.catalog.how, eager=False, former=False))
+    how = replace(photos.catalog.how, eager=False, former=False)
+    catalog = replace(photos.catalog, how=how, gapped=frozenset(range(len(photos))))
     files = catalog.files()
     stems = _stems([photos.paths.name(samples[0]) for samples in files], endings)
     targets, sidecars = [], list[Path]()

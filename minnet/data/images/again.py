@@ -38,7 +38,7 @@ def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
         )
     size = options.size if isinstance(options.size, Size) else None
     size = None if size == data.input_shape[:2] and not data.own_sizes else size
-    marks = tuple(possible(list(options.no_data or ()), data.input_dtype))
+    marks = possible(options.no_data or (), data.input_dtype)
     if size and like["reader"] == Segmentation.reader:
         announce(f"The images are resized to {size}, as in training, and so are their masks.")
     has_nan = data.measured and data.input_dtype.kind == "f"

@@ -3,23 +3,26 @@
 from array import array
 from collections import Counter
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from minnet.advice import advice
 from minnet.data.dataset import IGNORED, Array
-from minnet.data.images.catalog import Catalog
+from minnet.data.images.catalog import Catalog, open_image
 from minnet.data.images.colors import COLOR, color_code
 from minnet.data.images.files import scanning
 from minnet.data.images.masks import MID_GREY, MaskDecoder, codes_of, in_patches, scan
 from minnet.data.images.pixels import resized_rows
 from minnet.data.images.raster import Raster
+from minnet.data.images.sidecars import find_grid
 from minnet.data.windows import Size
 from minnet.errors import DataError
 from minnet.notices import long_work
 
 MAX_MASK_CLASSES = 4096  # different values or colours, over all the masks of a set
+MISPLACED = 0.75  # pixels, which is more than half of one along both axes
 SPECK = 16  # pixels of one code in one mask, up to which they may be slips of the brush
 
 
@@ -64,11 +67,27 @@ class Census:
             raise DataError(
                 f"the mask {raster.path} is {size}, but its image {image} is {expected}. {cure}"
             )
+        if (shift := self._shift(index, raster)) > MISPLACED:
+            raise DataError(
+                f"by their positions on the map, the mask {raster.path} lies up to {shift:,.1f} "
+                f"pixels from its image {self.images.paths.file(index)}. Warp it to the image's "
+                "grid; or if their pixels do match, save it without a position"
+            )
         if raster.lossy and self.decoder.threshold is None:
             raise DataError(
                 f"the mask {raster.path} is a JPEG, whose compression turns each label into "
                 "dozens. Export the masks again as PNG; or, " + self.threshold_advice()
             )
+
+    def _shift(self, index: int, mask: Raster) -> float:
+        """How many pixels a mask's corners lie from its image's, if both have a position."""
+        if self.masks.drawings or (grid := find_grid(mask.path, mask.place_tags)) is None:
+            return 0
+        image = open_image(*self.images.place(index))
+        if (wanted := find_grid(image.path, image.place_tags)) is None or not wanted[:, :2].any():
+            return 0
+        corners = np.array(list(product((0, mask.size.width), (0, mask.size.height), [1])))
+        return float(np.hypot(*(grid - wanted) @ corners.T).max() / np.hypot(*wanted[:, :2]).max())
 
     def split_level(self) -> int | None:
         return self.decoder.split_level(self.masks, range(len(self.masks.paths)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minnet.advice import advice
 from minnet.data.images.annotations import ITS_IMAGE, read_annotations, read_yolo
-from minnet.data.images.catalog import Catalog, Reading, is_tiff, list_images
+from minnet.data.images.catalog import Catalog, Reading, is_tiff, open_images
 from minnet.data.images.colors import read_names
 from minnet.data.images.files import ANNOTATION_EXTENSIONS, Paths
 from minnet.data.images.pages import FIRST_PAGE, Pages
@@ -28,7 +28,7 @@ def guess_pages(pairs: Pairs) -> str:
 
 def _pages(path: str, meaning: str = "samples") -> list[Pages]:
     plain = path.lower().endswith(ANNOTATION_EXTENSIONS) or not is_tiff(path)
-    return [FIRST_PAGE] if plain else list_images(path, meaning)[0]
+    return [FIRST_PAGE] if plain else list(open_images(path, meaning, Reading(labels=True))[0])
 
 
 def list_masks(

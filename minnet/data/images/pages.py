@@ -1,6 +1,8 @@
 """Which images a TIFF holds. Its pages may be samples, channels, rows, masks or smaller copies."""
 
-from typing import Any
+from contextlib import suppress
+from itertools import count
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from minnet.data.dataset import Array
 from minnet.data.images.files import PathLike
 from minnet.data.images.pictures import Picture
 from minnet.data.images.raster import Raster
-from minnet.data.images.sidecars import PLACE_TAGS
+from minnet.data.images.sidecars import PLACE_TAGS, Tag
 from minnet.data.images.tiff import CODEC_BYTES, TiffPage, check_page, needs_pillow, open_tiff
 from minnet.data.windows import Size, length
 from minnet.errors import DataError
@@ -20,60 +22,65 @@ PAGES_ARE_ROWS: Pages = ()
 FEW_BANDS = 16  # as many as a multispectral camera has, and narrower than any real page
 
 
-def list_pages(path: PathLike, meaning: str) -> tuple[list[Pages], int]:
-    """The images of a file, and how many of its pages none of them uses.
+def list_pages(path: PathLike, file: Any, meaning: str) -> tuple[list[Pages], int]:
+    """The images of an open file, and how many of its pages none of them uses.
 
     `meaning` is what the pages are: "samples", "channels", "first" (only that one counts), or
     "auto" for channels where the file says so and samples otherwise.
     """
-    with open_tiff(path) as file:
-        _check_chain(path, file)
-        if meaning in ("auto", "channels") and _pages_are_rows(file):
-            check_page(path, file.pages[-1])
-            return [PAGES_ARE_ROWS], 0
-        images = [FIRST_PAGE] if meaning == "first" else _group(file, meaning)
-        masks = sum(page.aspage().is_mask for page in file.pages[1:2])
-        return images, len(file.pages) - sum(map(len, images)) - masks
+    _check_chain(path, file)
+    if meaning in ("auto", "channels") and _pages_are_rows(file):
+        check_page(path, file.pages[-1])
+        return [PAGES_ARE_ROWS], 0
+    file.pages.cache = True  # each is looked at several times
+    images = [FIRST_PAGE] if meaning == "first" else _group(file, meaning)
+    masks = sum(page.aspage().is_mask for page in file.pages[1:2])
+    return images, len(file.pages) - sum(map(len, images)) - masks
 
 
-def open_pages(path: PathLike, file: Any, pages: Pages, labels: bool, former: bool) -> Raster:
-    """One image of an open file, with its position and its mask."""
+def open_pages(
+    path: PathLike, stream: BinaryIO, file: Any, pages: Pages, labels: bool, former: bool
+) -> Raster:
+    """One image of a file, which is open both as a `stream` of bytes and by tifffile."""
     chosen = [file.pages[position].aspage() for position in pages or FIRST_PAGE]
     parts: list[Raster] = []
     for position, page in zip(pages, chosen, strict=False):
         check_page(path, page)
-        by_pillow = needs_pillow(page)
-        parts.append(
-            Picture(path, labels, position) if by_pillow else TiffPage(path, page, labels, former)
-        )
+        if needs_pillow(page):
+            parts.append(Picture(path, stream, labels, position))
+        else:
+            parts.append(TiffPage(path, page, labels, former))
     raster = _Rows(path, file) if not parts else parts[0] if len(parts) == 1 else _Channels(parts)
-    placed = chosen[0] if any(code in chosen[0].tags for code in PLACE_TAGS) else file.pages.first
-    tags = (placed.tags[code] for code in PLACE_TAGS if code in placed.tags)
-    raster.place_tags = tuple(
-        (
-            one.code,
-            one.dtype,
-            one.count,
-            one.value.encode() if type(one.value) is str else one.value,
-        )
-        for one in tags
-    )
-    for position in range(pages[-1] + 1, len(file.pages)) if pages else ():  # a mask comes later
-        page = file.pages[position].aspage()
-        if page.is_mask and page.shaped[2:4] == raster.stored_size:
-            raster.coverage = TiffPage(path, page, labels=True, former=False)
-        if raster.coverage or not _is_copy(page, chosen[0]):
-            break
+    raster.place_tags = _place_tags(chosen[0]) or _place_tags(file.pages.first)
     return raster
+
+
+def _place_tags(page: Any) -> tuple[Tag, ...]:
+    """Text is given as bytes, since tifffile writes only ASCII otherwise."""
+    tags = [page.tags[code] for code in PLACE_TAGS if code in page.tags]
+    values = (tag.value.encode() if type(tag.value) is str else tag.value for tag in tags)
+    return tuple((tag.code, tag.dtype, tag.count, next(values)) for tag in tags)
+
+
+def mask_page(raster: Raster, file: Any, pages: Pages) -> Raster | None:
+    """The page that says where an image has data. It follows it, among its smaller copies."""
+    with suppress(IndexError):
+        for position in count(pages[-1] + 1):
+            page = file.pages[position].aspage()
+            if page.is_mask and page.shaped[2:4] == raster.stored_size:
+                return TiffPage(raster.path, page, labels=True, former=False)
+            if not _is_copy(page, file.pages[pages[0]].aspage()):
+                break
+    return None
 
 
 def _check_chain(path: PathLike, file: Any) -> None:
     """Each page points to the next, and tifffile stops quietly where that chain breaks."""
-    count = len(file.pages)
+    pages = len(file.pages)
     file.filehandle.seek(file.pages.next_page_offset)
-    if not count or any(file.filehandle.read(file.tiff.offsetsize)):
-        raise EOFError(f"it breaks off after page {count}")
-    if count == 1 and file.is_imagej and file.series[0].size > file.pages[0].size:
+    if not pages or any(file.filehandle.read(file.tiff.offsetsize)):
+        raise EOFError(f"it breaks off after page {pages}")
+    if pages == 1 and file.is_imagej and file.series[0].size > file.pages[0].size:
         raise DataError(
             f"{path} is an ImageJ stack that lists only its first page, as those over 4 GiB do. "
             "Save it as OME-TIFF or BigTIFF"

@@ -51,10 +51,11 @@ class Photos(Dataset):
         if options.white:
             facts["white"] = options.white
         self._kept: dict[object, Raster] = {}
+        large = survey.having["large"]
         pixel_bytes = 5 if pixels.bits == 8 else 12  # of an image and its mask, decoded
-        costs = [pixel_bytes * self.catalog.size(index).pixels for index in survey.large]
+        costs = [pixel_bytes * self.catalog.size(index).pixels for index in large]
         fitting = max(1, int(np.searchsorted(np.cumsum(costs), KEPT_BYTES)))
-        self._to_keep = dict(zip(survey.large[:fitting], costs, strict=False))
+        self._to_keep = dict(zip(large[:fitting], costs, strict=False))
         dim = False
         if pixels.bits == 16 and not how.former:
             facts["pixel_peak"] = options.peak or survey.peak or float(pixels.white)

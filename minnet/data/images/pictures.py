@@ -2,10 +2,9 @@
 
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from minnet.data.images.files import FORMATS_TEXT, PathLike
 from minnet.data.images.raster import (
     ORIENTATION_TAG,
     PIXEL_LIMIT,
+    UPRIGHT,
     ArrayRaster,
     Raster,
     check_pixels,
@@ -33,39 +33,39 @@ LENGTH_AT = {"BMP": 2, "WEBP": 4}  # where the header gives the file's length
 
 
 class Picture(Raster):
-    """With `labels`, palette indices stay, and no one value is transparent.
+    """Described from the open `file`, and if `eager` decoded too, which saves opening it again.
 
-    `eager` decodes it at once, which saves opening the file twice.
+    With `labels`, palette indices stay, and no one value is transparent.
     """
 
-    def __init__(self, path: PathLike, labels: bool, page: int = 0, eager: bool = False) -> None:
+    def __init__(
+        self, path: PathLike, file: BinaryIO, labels: bool, page: int, eager: bool = False
+    ) -> None:
         self.path, self._labels, self._page = path, labels, page
-        self._decoded: Any = None
-        with self._opened() as image:
-            self._whole = image.format == "TIFF" or _ends_properly(image)  # tifffile checks those
-            self._describe(image)
-            if self.lossy and not self._whole:
-                self.coverage = _appended_mask(path, image)
-            if eager:
-                self._decoded = self._decode(image)
+        image = self._open(file)
+        self._describe(image, file)
+        self._whole = self.tiff or _ends_properly(image.format, file)  # tifffile checks those
+        if self.lossy and not self._whole:
+            self.coverage = _appended_mask(path, file, self.stored_size)
+        self._decoded = self._decode(image) if eager else None
 
-    def _describe(self, image: Any) -> None:
+    def _describe(self, image: Any, file: BinaryIO) -> None:
         from PIL.Image import Image
 
         self.stored_size, self.tiff = Size(image.height, image.width), image.format == "TIFF"
         with suppress(Exception):  # damaged EXIF data counts as none, as it does in a viewer
             # Not image.getexif(): a PNG's own method decodes every pixel to look behind them.
-            orientation = int(Image.getexif(image)[ORIENTATION_TAG])
+            orientation = int(Image.getexif(image).get(ORIENTATION_TAG, UPRIGHT))
             self.orientation = orientation if 1 <= orientation <= 8 else self.orientation
         if self.tiff:  # Pillow turns a TIFF as it loads, and only some versions say so beforehand
             self.stored_size = Size(height=image.tag_v2[257], width=image.tag_v2[256])
-            self.stored_size, self.orientation = self.size, Raster.orientation
+            self.stored_size, self.orientation = self.size, UPRIGHT
         grey = image.mode.startswith(("1", "L", "I", "F")) and image.mode != "LAB"
         self.alpha = image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
         self.dtype = np.dtype(np.uint8)
         if image.mode.startswith(("I", "F")):
             self.dtype, self.alpha = np.dtype(np.float32 if image.mode == "F" else np.uint16), False
-        elif image.format == "PNG" and (bands := DEEP_PNG_BANDS.get(_bytes_at(image, 24, 2))):
+        elif image.format == "PNG" and (bands := DEEP_PNG_BANDS.get(_bytes_at(file, 24, 2))):
             self.dtype, grey, self.alpha = np.dtype(np.uint16), bands == 2, bands != 3
         self.bands = 1 if grey else 3
         self.lossy = image.format in ("JPEG", "MPO")  # phones append further pictures to a JPEG
@@ -87,8 +87,8 @@ class Picture(Raster):
     def decoded(self) -> Any:
         """A Pillow image, or an array for what Pillow would cut to 8 bits."""
         if self._decoded is None:  # cached_property would let only one thread decode at a time
-            with self._opened() as image:
-                self._decoded = self._decode(image)
+            with reading(self.path), open(self.path, "rb") as file:
+                self._decoded = self._decode(self._open(file))
         return self._decoded
 
     def _decode(self, image: Any) -> Any:
@@ -107,47 +107,45 @@ class Picture(Raster):
         pixels = np.asarray(image if box == (0, 0, *image.size) else image.crop(box))
         return np.atleast_3d(pixels).astype(self.dtype, copy=False)
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _open(self, file: BinaryIO) -> Any:
+        """Given a name, Pillow would map raw files, and one that shrinks would kill the process."""
         from PIL import Image, UnidentifiedImageError
 
-        # Given a name, Pillow maps raw files, and one that shrinks would kill the process.
-        with reading(self.path), open(self.path, "rb") as file:
-            try:
-                image = Image.open(file, formats=FORMATS)
-            except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-                raise DataError(f"{self.path} is too large: {PIXEL_LIMIT}") from error
-            except UnidentifiedImageError as error:
-                raise DataError(
-                    f"{self.path} is not an image in a format that minnet reads ({FORMATS_TEXT}), "
-                    "or its start is missing. Convert, replace or remove it"
-                ) from error
-            if self._page:
-                image.seek(self._page)
-            self.clear = image.info.get("transparency")
-            if self._labels:
-                image.info.pop("transparency", None)
-            check_pixels(self.path, Size(image.height, image.width))
-            yield image
+        try:
+            image = Image.open(file, formats=FORMATS)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise DataError(f"{self.path} is too large: {PIXEL_LIMIT}") from error
+        except UnidentifiedImageError as error:
+            raise DataError(
+                f"{self.path} is not an image in a format that minnet reads ({FORMATS_TEXT}), "
+                "or its start is missing. Convert, replace or remove it"
+            ) from error
+        if self._page:
+            image.seek(self._page)
+        self.clear = image.info.get("transparency")
+        if self._labels:
+            image.info.pop("transparency", None)
+        check_pixels(self.path, Size(image.height, image.width))
+        return image
 
 
-def _ends_properly(image: Any) -> bool:
+def _ends_properly(kind: str, file: BinaryIO) -> bool:
     """Whether the file is as long as its header says, or ends with its format's end marker."""
-    length = image.fp.seek(0, os.SEEK_END)
-    if image.format in LENGTH_AT:
-        return 0 < int.from_bytes(_bytes_at(image, LENGTH_AT[image.format], 4), "little") <= length
-    return _bytes_at(image, max(length - 8, 0), 8).endswith(END_MARKERS.get(image.format, ()))
+    length = file.seek(0, os.SEEK_END)
+    if kind in LENGTH_AT:
+        return 0 < int.from_bytes(_bytes_at(file, LENGTH_AT[kind], 4), "little") <= length
+    return _bytes_at(file, max(length - 8, 0), 8).endswith(END_MARKERS.get(kind, ()))
 
 
-def _appended_mask(path: PathLike, image: Any) -> Raster | None:
+def _appended_mask(path: PathLike, file: BinaryIO, size: Size) -> Raster | None:
     """GDAL follows a JPEG with a compressed bit for each pixel, and then the JPEG's length."""
-    length, pixels = image.fp.seek(0, os.SEEK_END), image.height * image.width
-    end = int.from_bytes(_bytes_at(image, length - 4, 4), "little")
-    if not 2 < end < length or _bytes_at(image, end - 2, 3) != END_MARKERS["JPEG"] + b"x":
+    length = file.seek(0, os.SEEK_END)
+    end = int.from_bytes(_bytes_at(file, length - 4, 4), "little")
+    if not 2 < end < length or _bytes_at(file, end - 2, 3) != END_MARKERS["JPEG"] + b"x":
         return None
-    packed = zlib.decompressobj().decompress(_bytes_at(image, end, length), pixels // 8 + 1)
+    packed = zlib.decompressobj().decompress(_bytes_at(file, end, length), size.pixels // 8 + 1)
     bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")
-    return ArrayRaster(path, bits[:pixels].reshape(image.height, image.width, 1))
+    return ArrayRaster(path, bits[: size.pixels].reshape(*size, 1))
 
 
 def _is_deep(image: Any) -> bool:
@@ -158,6 +156,6 @@ def _is_deep(image: Any) -> bool:
     return bool(image.format == "TIFF" and max(image.tag_v2.get(258, (1,))) > 8)
 
 
-def _bytes_at(image: Any, offset: int, count: int) -> bytes:
-    image.fp.seek(offset)
-    return bytes(image.fp.read(count))
+def _bytes_at(file: BinaryIO, offset: int, count: int) -> bytes:
+    file.seek(offset)
+    return file.read(count)

@@ -1,18 +1,24 @@
 """Where on Earth an image lies, and what else map programs keep in files beside it."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
+from minnet.data.dataset import Array
 from minnet.data.images.files import PathLike
 from minnet.errors import DataError
 
 Tag = tuple[int, int, int, Any]  # of a TIFF: code, type, count, value
 
 # GeoTIFF's scale, control points, matrix and coordinate system; a satellite camera's polynomials.
-PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
+SCALE, POINTS, MATRIX = 33550, 33922, 34264
+PLACE_TAGS = (SCALE, POINTS, MATRIX, 34735, 34736, 34737, 50844)
 PLACE_ENDINGS = (".prj", ".tab", ".rpb", "_rpc.txt")  # in place of the image's extension
 PLACE_ELEMENTS = ("SRS", "GeoTransform", "GCPList")  # of GDAL's .aux.xml
 PLACE_DOMAINS = ("RPC", "GEOLOCATION", "xml:ESRI")  # of its Metadata elements
@@ -21,7 +27,7 @@ WORLD, AUXILIARY = "world file", ".aux.xml"
 
 @dataclass(frozen=True)
 class Position:
-    """It holds for any image of the same size, so it is copied and never interpreted."""
+    """It holds for any image of the same size, so it is copied as it stands."""
 
     image: Path
     tags: tuple[Tag, ...]
@@ -32,7 +38,7 @@ class Position:
 
     def beside(self, other: Path) -> dict[Path, bytes]:
         """The files that put an `other` image in this place, less any that the two share."""
-        special = {WORLD: _world_endings(other.suffix)[0], AUXILIARY: other.suffix + AUXILIARY}
+        special = {WORLD: _world_endings(other)[0], AUXILIARY: other.suffix + AUXILIARY}
         shared = other.resolve().with_suffix("") == self.image.resolve().with_suffix("")
         old, new = (b'"%b"' % os.fsencode(file.name) for file in (self.image, other))  # in a .tab
         return {
@@ -43,13 +49,8 @@ class Position:
 
 
 def find_position(path: PathLike, tags: tuple[Tag, ...]) -> Position:
-    stem, extension = os.path.splitext(path)
-    spellings = {WORLD: _world_endings(extension)} | {end: [end] for end in PLACE_ENDINGS}
-    sidecars = {}
-    for kind, endings in spellings.items():
-        names = (stem + case(ending) for ending in endings for case in (str.lower, str.upper))
-        if found := next(filter(os.path.isfile, names), None):
-            sidecars[kind] = Path(found).read_bytes()
+    spellings = {end: [end] for end in PLACE_ENDINGS} | {WORLD: _world_endings(path)}
+    sidecars = {kind: text for kind, ends in spellings.items() if (text := _beside(path, ends))}
     auxiliary = _auxiliary(path)  # its statistics and no-data value are not those of a mask
     auxiliary[:] = [
         one for one in auxiliary if one.tag in PLACE_ELEMENTS or one.get("domain") in PLACE_DOMAINS
@@ -59,19 +60,46 @@ def find_position(path: PathLike, tags: tuple[Tag, ...]) -> Position:
     return Position(Path(path), tags, sidecars)
 
 
+def find_grid(path: PathLike, tags: tuple[Tag, ...]) -> Array | None:
+    """The (2, 3) matrix from a pixel's (column, row, 1) to the map's x and y, if one is stored.
+
+    The formats disagree by half a pixel, on whether that is the pixel's corner or its centre.
+    """
+    values, grid = {code: value for code, _, _, value in tags}, None
+    with suppress(ValueError):  # what cannot be understood says nothing
+        if text := _auxiliary(path).findtext("GeoTransform"):
+            grid = np.array(text.split(","), float).reshape(2, 3)[:, [1, 2, 0]]
+        elif MATRIX in values:
+            grid = np.reshape(values[MATRIX], (4, 4))[:2, [0, 1, 3]]
+        elif SCALE in values and POINTS in values:
+            (across, down, *_), (column, row, _, x, y, _) = values[SCALE], values[POINTS]
+            grid = np.array([[across, 0, x - column * across], [0, -down, y + row * down]])
+        elif world := _beside(path, _world_endings(path)):
+            grid = np.array(world.split(), float).reshape(3, 2).T
+    return None if grid is None or (abs(grid) == np.eye(2, 3)).all() else grid  # that means none
+
+
 def declared_no_data(path: PathLike) -> list[str]:
     """The no-data values in an image's .aux.xml, which take the place of its own."""
     return [element.text or "" for element in _auxiliary(path).iter("NoDataValue")]
 
 
-def _world_endings(extension: str) -> list[str]:
+def _world_endings(path: PathLike) -> list[str]:
     """For .png: .pgw, .pngw and .wld."""
+    extension = os.path.splitext(path)[1]
     return [f".{extension[1:2]}{extension[-1:]}w", extension + "w", ".wld"]
+
+
+def _beside(path: PathLike, endings: Iterable[str]) -> bytes | None:
+    """The contents of a file that has one of these endings in place of the image's extension."""
+    stem = os.path.splitext(path)[0]
+    names = (stem + case(ending) for ending in endings for case in (str.lower, str.upper))
+    return next((Path(name).read_bytes() for name in names if os.access(name, os.R_OK)), None)
 
 
 def _auxiliary(path: PathLike) -> ElementTree.Element:
     file = os.fspath(path) + AUXILIARY
-    if not os.path.isfile(file):
+    if not os.access(file, os.F_OK):
         return ElementTree.Element("PAMDataset")
     try:
         return ElementTree.parse(file).getroot()

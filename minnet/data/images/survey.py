@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +11,7 @@ import numpy as np
 
 from minnet.advice import advice, joined
 from minnet.data.dataset import Array
-from minnet.data.images.catalog import Catalog, Reading, list_images, open_image
+from minnet.data.images.catalog import Catalog, Reading, open_images
 from minnet.data.images.files import Paths, scanning
 from minnet.data.images.options import OWN, ImageOptions
 from minnet.data.images.pages import FIRST_PAGE, Pages
@@ -38,52 +38,55 @@ class Survey:
     def __init__(self, files: Paths, options: ImageOptions) -> None:
         self.options, self.pages = options, options.pages or "auto"
         how = Reading(no_data=options.no_data, clear_is_gap=True, former=options.former)
-        self.kinds: dict[tuple[object, ...], Raster] = {}  # the first of each type and bands
-        self.counts: Counter[object] = Counter()  # of each kind, and of what the summary tells
-        self.marks: Counter[float] = Counter()  # the images that have each no-data value
-        self.transparent: list[int] = []  # the images that have alpha
-        self.deep: list[int] = []  # and 16 bits
-        self.gapped: list[int] = []  # and perhaps pixels without data
-        self.large: list[int] = []  # and many pixels, in a format that is decoded whole
+        self.kinds: dict[object, Raster] = {}  # the first of each type and bands
+        self.having: dict[object, list[int]] = defaultdict(list)  # the images of a kind or trait
+        self.marks: Counter[float] = Counter()  # how many images have each no-data value
+        self.spare_pages = 0
         self.images_in: list[int] = []  # for each file
         self.held_bytes = 0  # of the most demanding image
         self.lengths = ""  # a running digest of the files' lengths
         names, sizes, places = list[str](), list[Size](), dict[int, Pages]()
         for position, file in enumerate(scanning(files)):
-            images, spare = list_images(file, self.pages)
+            images, spare = open_images(file, self.pages, how)
             lengths = f"{self.lengths}{os.path.getsize(file)}"
             self.lengths = hashlib.sha256(lengths.encode()).hexdigest()
             self.images_in.append(len(images))
-            self.counts.update(spare=spare, stacks=len(images) > 1)
-            for pages in images:
+            self.spare_pages += spare
+            for pages, raster in images.items():
                 if pages != FIRST_PAGE:
                     places[len(names)] = pages
-                sizes.append(self._add(len(names), open_image(file, pages, how)))
+                self._add(len(names), raster)
+                sizes.append(raster.size)
                 names.append(files.name(position))
         self.sizes = Counter(sizes)
-        self.catalog = Catalog(Paths(files.root, names), np.array(sizes, np.int32), places, how)
+        paths, gapped = Paths(files.root, names), frozenset(self.having["gaps"])
+        self.catalog = Catalog(paths, np.array(sizes, np.int32), places, how, gapped)
         self.pixels = self._choose_format()
         for raster in self.kinds.values():
             self.pixels.check(raster)
         self._check_depths()
 
-    def _add(self, index: int, raster: Raster) -> Size:
+    def _add(self, index: int, raster: Raster) -> None:
         raster.check()
         self.kinds.setdefault(kind := (raster.bands, raster.alpha, raster.dtype), raster)
-        self.counts[kind] += 1
-        self.counts["turned"] += raster.orientation != UPRIGHT
-        self.counts["animated"] += raster.animated
-        self.counts["cut"] += raster.cut
-        self.counts["clear"] += raster.mask_band and raster.alpha
         masked = raster.coverage or (raster.mask_band and not raster.alpha)
-        self.counts["gaps"] += bool(raster.no_data or masked)
-        self.marks.update(() if raster.indexed else raster.no_data)
-        self.transparent += [index] * raster.alpha
-        self.gapped += [index] * raster.has_gaps
-        self.large += [index] * (not raster.tiff and raster.size.pixels > LARGE)
-        self.deep += [index] * (raster.bits == 16)
+        traits = {
+            kind: True,
+            "turned": raster.orientation != UPRIGHT,
+            "animated": raster.animated,
+            "cut": raster.cut,
+            "alpha": raster.alpha,
+            "16 bits": raster.bits == 16,
+            "large": not raster.tiff and raster.size.pixels > LARGE,  # and decoded whole
+            "gaps": raster.has_gaps,  # perhaps; the next two say what declares them
+            "gaps by alpha": raster.mask_band and raster.alpha,
+            "gaps by marks": raster.no_data or masked,
+        }
+        for trait in filter(traits.get, traits):
+            self.having[trait].append(index)
+        if raster.no_data and not raster.indexed:
+            self.marks.update(raster.no_data)
         self.held_bytes = max(self.held_bytes, raster.held_bytes)
-        return raster.size
 
     def _choose_format(self) -> PixelFormat:
         options = self.options
@@ -91,7 +94,7 @@ class Survey:
         if options.for_model and options.bits is None and bits == 16:
             bits = 8  # a model of float arrays gets pictures from 0 to 255
         settled = options.background and options.channels
-        windows = () if settled else (raster.middle() for raster in self._some(self.transparent))
+        windows = () if settled else (raster.middle() for raster in self._some("alpha"))
         thinned = (x[:: -(-len(x) // 256), :: -(-x.shape[1] // 256)] for x in windows)
         looks = [x / np.float32(np.iinfo(x.dtype).max) for x in thinned]  # from 0 to 1
         channels, bands = options.channels, options.bands
@@ -110,11 +113,10 @@ class Survey:
         clear_is_gap = channels in (1, 3) and not bands and background != "none"
         no_data = None if options.no_data is None else () if options.former else tuple(marks)
         how = Reading(no_data=no_data, clear_is_gap=clear_is_gap, eager=True, former=options.former)
-        gapped = range(everywhere) if no_data else () if options.former else self.gapped
+        gapped = range(everywhere) if no_data else () if options.former else self.having["gaps"]
         self.catalog = replace(self.catalog, how=how, gapped=frozenset(gapped))
-        gaps = bool(self.counts["gaps"] or (clear_is_gap and self.counts["clear"]))
-        gaps = gaps and not options.former
-        white = options.white or 65_535
+        declared = self.having["gaps by marks"] or (clear_is_gap and self.having["gaps by alpha"])
+        gaps, white = bool(declared) and not options.former, options.white or 65_535
         size = self._choose_size()
         return PixelFormat(size, channels, bits, background, bands, gaps, white, options.former)
 
@@ -147,14 +149,15 @@ class Survey:
             )
         return most, True
 
-    def _some(self, indices: list[int]) -> Iterator[Raster]:
+    def _some(self, trait: str) -> Iterator[Raster]:
+        indices = self.having[trait]
         return map(self.catalog.open, indices[:: -(-len(indices) // LOOKED_AT) or 1])
 
     @cached_property
     def peak(self) -> float:
         """The brightest value in some of the 16-bit images, looked for until one is not dim."""
         peak = 0
-        for raster in self._some(self.deep):
+        for raster in self._some("16 bits"):
             for block in raster.size.blocks():
                 values, missing = raster.read(*block)
                 known = True if missing is None else ~missing
@@ -185,7 +188,7 @@ class Survey:
         bands = max(target.channels, 3, *(raster.stored_bands for raster in kinds))
         # A window is copied up to four times: as bytes, or as floats if it needs arithmetic.
         value = max(target.dtype.itemsize, *(raster.bits // 8 for raster in kinds))
-        per_pixel = 4 * bands * (max(value, 4) if value > 1 or self.transparent else 1)
+        per_pixel = 4 * bands * (max(value, 4) if value > 1 or self.having["alpha"] else 1)
         fixed = DECODER_STATE_BYTES + self.held_bytes
         if target.size is not None and set(self.sizes) != {target.size}:
             block = max(size.block.pixels for size in self.sizes)
@@ -202,22 +205,21 @@ class Survey:
             changes.append(f"resized from {len(sizes):,} sizes; " + other)
         elif target.size not in (None, sizes[0]):
             changes.append(f"resized from {sizes[0]}")
-        if stacks := self.counts["stacks"]:
+        if stacks := sum(images > 1 for images in self.images_in):
             other = advice("pages", "channels") + " would join them"
             changes.append(f"the pages of {counted(stacks, 'file')} are samples; " + other)
         elif any(len(pages) > 1 for pages in self.catalog.pages.values()):
             changes.append("pages are channels; " + advice("pages", "samples") + " would part them")
         color = "colour" if target.channels >= 3 else "grey"
-        done = Counter({"turned upright": self.counts["turned"]})
+        done = Counter({"turned upright": len(self.having["turned"])})
         for kind, raster in self.kinds.items():
             if not target.bands and (raster.bands >= 3) != (target.channels >= 3):
-                done[f"made {color}"] += self.counts[kind]
+                done[f"made {color}"] += len(self.having[kind])
             if raster.bits != target.bits <= 16:
-                done[f"rescaled to {target.bits} bits"] += self.counts[kind]
+                done[f"rescaled to {target.bits} bits"] += len(self.having[kind])
         changes += [f"{number:,} {change}" for change, number in done.items() if number]
-        shape = f"as {target.size}" if target.size else f"at their own size, {sizes[0]},"
-        if target.size is None and len(sizes) > 1:
-            shape = f"at their own sizes, {sizes[0]} to {sizes[-1]},"
+        extremes = " to ".join(dict.fromkeys(map(str, (sizes[0], sizes[-1]))))
+        shape = f"as {target.size}" if target.size else f"at their own size, {extremes},"
         depth = f"{target.bits}-bit" if target.bits <= 16 else target.dtype.name
         color = f"in {target.channels} bands" if target.bands else color
         text = f"{counted(self.sizes.total(), 'image')} {shape} {depth} {color}"
@@ -230,24 +232,25 @@ class Survey:
         if target.gaps:
             marks = some([f"{mark:g}" for mark in self.marks]) or "the files"
             losses.append(f"no data, marked by {marks}, left out; see " + advice("no_data"))
-        if self.transparent and target.channels in (1, 3) and not self.counts["clear"]:
+        alpha = len(self.having["alpha"]) - len(self.having["gaps by alpha"])
+        if alpha and target.channels in (1, 3):
             done = "dropped" if target.background == "none" else f"laid on {target.background}"
-            kept = "" if self.options.for_model else "; " + advice("channels", target.channels + 1)
-            kept = kept and kept + " keeps it"
-            losses.append(f"{len(self.transparent):,} with transparency {done}" + kept)
+            losses.append(f"{alpha:,} with transparency {done}")
+            if not self.options.for_model:
+                losses.append(advice("channels", target.channels + 1) + " keeps it")
         read = target.channels if target.bands else 3
         for raster in self.kinds.values():
             if raster.bands > read or (raster.bands == 2 and not target.bands):
                 first = f"{counted(read if raster.bands > read else 1, 'band')} of {raster.bands}"
                 losses.append(f"only the first {first} in files such as {raster.path}")
-        if (spare := self.counts["spare"]) and self.pages == "first":
+        if (spare := self.spare_pages) and self.pages == "first":
             further = counted(spare, "further page")
             losses.append(f"{further} left out, which " + advice("pages", "samples") + " reads")
         elif spare:
             losses.append(f"{counted(spare, 'page')} left out as smaller copies")
-        if animated := self.counts["animated"]:
+        if animated := len(self.having["animated"]):
             losses.append(f"only the first frame of {counted(animated, 'animation')}")
-        if cut := self.counts["cut"]:
+        if cut := len(self.having["cut"]):
             losses.append(f"{cut:,} cut to 8 bits, which an RGB TIFF or a PNG would not be")
         return losses
 

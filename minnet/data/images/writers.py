@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 from minnet.data.dataset import IGNORED, Array, Label
-from minnet.data.images.catalog import Reading, is_tiff, list_images, open_image
+from minnet.data.images.catalog import Reading, is_tiff, open_image
 from minnet.data.images.colors import class_colors, palette_entries
 from minnet.data.images.files import JPEG_EXTENSIONS, TIFF_EXTENSIONS, PathLike
 from minnet.data.images.options import ImageOptions
@@ -115,7 +115,7 @@ def _page(
         raise UsageError(f"this would replace the photo {photo}. Write it elsewhere")
     no_data = ImageOptions().changed(no_data=details.get("no_data_values")).no_data
     how = Reading(no_data=no_data, clear_is_gap=not details.get("bands"))
-    raster = open_image(photo, list_images(photo, details.get("pages", "auto"))[0][0], how)
+    raster = open_image(photo, details.get("pages", "auto"), how)
     if size is not None and parse_size(size) != raster.size:
         raise UsageError(f"to lie over {photo}, a mask must be {raster.size}. Leave out its size")
     return Prediction(read, own, raster.size, lambda: raster)
