@@ -13,7 +13,7 @@ from minnet.data.rows import ArrayRows, Rows
 from minnet.data.targets import Coding, choose_coding, plain_targets
 from minnet.data.windows import OpenImage, Size
 from minnet.errors import DataError
-from minnet.notices import counted, warn
+from minnet.notices import counted
 
 MOST_USUAL_CHANNELS = 4  # red, green, blue and one more
 
@@ -184,13 +184,15 @@ def input_rows(x: Array, owned: bool = False) -> ArrayRows:
 
 
 def check_axes(shape: tuple[int, ...]) -> None:
-    """Warn of images that seem to be (channels, height, width), as PyTorch holds them."""
+    """Refuse images that seem to be (channels, height, width), as PyTorch holds them."""
     if len(shape) != 3 or min(shape[1:]) <= max(shape[0], MOST_USUAL_CHANNELS):
         return
-    if shape[0] <= MOST_USUAL_CHANNELS or shape[1] == shape[2]:
-        warn(
-            f"images of shape {shape} are read as (height, width, channels). If the channels "
-            "come first in yours, move them with np.moveaxis(x, -3, -1)."
+    signal = shape[0] == 1 and shape[1] > 4 * shape[2]  # one long row, of many channels
+    if (shape[0] <= MOST_USUAL_CHANNELS or shape[1] == shape[2]) and not signal:
+        raise DataError(
+            f"images of shape {shape} seem to have their channels first. Move them last, with "
+            f"np.moveaxis(x, -3, -1). If they do have {shape[2]} channels, pass the arrays through "
+            "minnet.data.as_dataset((x, y), channels_last=True)."
         )
 
 

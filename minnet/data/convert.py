@@ -26,8 +26,11 @@ from minnet.errors import DataError
 from minnet.notices import announce, counted, listing
 
 
-def as_dataset(data: Any, task: str | None = None) -> Dataset:
-    """Data to train on: (x, y), an object with len(d) and d[i] -> (x, y), or a Dataset."""
+def as_dataset(data: Any, task: str | None = None, *, channels_last: bool = False) -> Dataset:
+    """Data to train on: (x, y), an object with len(d) and d[i] -> (x, y), or a Dataset.
+
+    Images that seem to have their channels first are refused, unless `channels_last` says not.
+    """
     dataset = labelled(data, check_task(task))
     coding = getattr(dataset, "coding", None)
     if dataset.classes is not None and len(dataset.classes) < 2:
@@ -37,10 +40,10 @@ def as_dataset(data: Any, task: str | None = None) -> Dataset:
             + advice("task", "regression")
             + "."
         )
+    if dataset is not data and not channels_last:
+        check_axes(dataset.input_shape)
     if dataset is not data and task is None and coding is not None:
         announce(f"{counted(len(dataset), 'sample')}; " + coding.describe_guess() + ".")
-    if dataset is not data:
-        check_axes(dataset.input_shape)
     return dataset
 
 

@@ -97,6 +97,10 @@ class Dataset(ABC):
         """One image's height and width. Nothing is read."""
         return Size(*self.input_shape[:2])
 
+    def sizes(self) -> set[Size]:
+        """Every size that `size` gives."""
+        return set(map(self.size, range(len(self) if self.own_sizes else 1)))
+
     def target_size(self, size: Size) -> Size:
         """The size of the mask, or image to predict, that goes with an image of that `size`."""
         sides = (self.target_shape or ())[:2]
@@ -104,10 +108,14 @@ class Dataset(ABC):
 
     def open(self, index: int) -> OpenImage:
         """One image, to read by windows. Override it where a part costs less than the whole."""
-        image, target = self.sample(index)
-        if image.shape != self.input_shape:
-            raise DataError(f"sample {index} is {image.shape}, not {self.input_shape}")
-        return OpenImage.of(image, target)
+        return OpenImage.of(*self.checked_sample(index))
+
+    def checked_sample(self, index: int) -> tuple[Array, Any]:
+        """A user's subclass may give an input of another shape than it declared."""
+        x, y = self.sample(index)
+        if x.shape != self.input_shape:
+            raise DataError(f"sample {index} is {x.shape}, not {self.input_shape}")
+        return x, y
 
     def target_blocks(self, index: int) -> Iterator[Array]:
         """One sample's target; a mask comes a few rows at a time."""

@@ -69,7 +69,8 @@ def fit_schema(train: Dataset, *, scale: str | None = "auto", dtype: Any = "floa
 def pixel_peak(images: Dataset, most: int = PEAK_IMAGES) -> float:
     """The largest magnitude in at `most` so many evenly spaced images."""
     indices = range(0, len(images), math.ceil(len(images) / most))
-    return max(max(float(x.max()), -float(x.min())) for x in _blocks(images, indices))
+    blocks = (np.abs(x).ravel() for x in _blocks(images, indices))
+    return max(float(np.fmax.reduce(x, initial=0)) for x in blocks)  # fmax passes over NaN
 
 
 def _blocks(images: Dataset, indices: range, targets: bool = False) -> Iterator[Array]:

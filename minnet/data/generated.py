@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,7 @@ _COLOUR, _STRIPE, _NOISE = 192, 32, 31  # their shares of a pixel's range, 255
 _SHAPES = 3  # on each mask's background
 
 
-@dataclass(frozen=True)
-class _Box:
+class _Box(NamedTuple):
     """A rectangle of one class."""
 
     label: int
@@ -26,10 +24,8 @@ class _Box:
 
     def within(self, rows: slice, columns: slice) -> tuple[slice, slice]:
         """Where it lies in that window."""
-        return (
-            overlap(self.rows, rows.start, rows.stop),
-            overlap(self.columns, columns.start, columns.stop),
-        )
+        down = overlap(self.rows, rows.start, rows.stop)
+        return down, overlap(self.columns, columns.start, columns.stop)
 
 
 class Synthetic(Dataset):
@@ -48,8 +44,7 @@ class Synthetic(Dataset):
         return self.samples
 
     def sample(self, index: int) -> tuple[Array, Any]:
-        image = self.open(index)
-        return image.pixels(*image.size.whole), image.target(*image.size.whole)
+        return self.open(index).whole()
 
     def open(self, index: int) -> OpenImage:
         generator = np.random.PCG64((self.seed, index))
@@ -98,10 +93,9 @@ class Synthetic(Dataset):
 
     def _look(self, box: _Box, rows: slice, columns: slice) -> Array:
         """The part of a box that lies in a window, (height, width, channels)."""
-        label = box.label
+        label, channels = box.label, self.input_shape[2]
         down = overlap(rows, box.rows.start, box.rows.stop)
         across = overlap(columns, box.columns.start, box.columns.stop)
-        channels = self.input_shape[2]
         # The colour is the label written in base `levels`, one digit to a channel.
         digits = min(channels, max(1, (self.class_count - 1).bit_length()), 3)
         levels = max(2, math.ceil(self.class_count ** (1 / digits) - 1e-9))
@@ -142,12 +136,8 @@ def synthetic(
         raise UsageError(f"samples must be a whole number, 1 or more, not {samples!r}")
     if not _is_count(classes) or not 2 <= classes <= MAX_CLASSES:
         raise UsageError(f"classes must be a number from 2 to {MAX_CLASSES:,}, not {classes!r}")
-    shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
-    if (
-        not isinstance(shape, Sequence)
-        or len(shape) not in (2, 3)
-        or not all(map(_is_count, shape))
-    ):
+    sides = list(shape) if isinstance(shape, Sequence | np.ndarray) else []
+    if len(sides) not in (2, 3) or not all(map(_is_count, sides)):
         raise UsageError(f"shape is (height, width) or (height, width, channels), not {shape!r}")
     full_shape = (*map(int, shape), 1)[:3]
     return Synthetic(int(samples), full_shape, int(classes), bool(masks), int(seed))

@@ -13,6 +13,7 @@ from minnet.data.fitting import pixel_peak
 from minnet.data.images import Augment, read_photos
 from minnet.data.images import read_like as read_folder_like
 from minnet.data.images.again import matched
+from minnet.data.images.survey import DIM
 from minnet.data.objects import ObjectDataset
 from minnet.data.scaling import Scaling
 from minnet.data.schema import Schema
@@ -27,7 +28,6 @@ from minnet.notices import listing, plural, warn
 from minnet.shapes import shape_text
 
 BRIGHTER = 32  # images this many times brighter than others are on another scale
-DIM = 2**14  # 16-bit images that stay below this hold 12 or 14 bits, or fewer
 
 
 def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: int) -> Source:
@@ -43,6 +43,7 @@ def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: in
     positions = _match_targets(schema, dataset) if targets else None
     if augment is not None:
         augment = _check_augment(schema, dataset, augment)
+    _check_full_range(schema, dataset)
     inputs = _input_scaling(schema, dataset)
     return Source(schema, dataset, inputs, positions, targets, augment, seed)
 
@@ -157,6 +158,25 @@ def _input_scaling(schema: Schema, dataset: Dataset) -> Scaling:
         )
     ratio = np.iinfo(trained).max / np.iinfo(given).max
     return Scaling(schema.inputs.shift / ratio, schema.inputs.scale * ratio)
+
+
+def _check_full_range(schema: Schema, dataset: Dataset) -> None:
+    """Refuse images that fill 16 bits, where training had a camera of 12 or 14."""
+    trained = schema.details.get("pixel_peak")
+    deep = schema.input_dtype == "uint16" or schema.details.get("bits") == 16
+    if not (deep and isinstance(trained, float) and trained < DIM):
+        return
+    if whole_of(dataset)[0].details().get("white") == 65_535:  # the user said so, with `bits`
+        return
+    # One bright image among dim ones shows nothing, so the first and the last must both be.
+    ends = (Subset(dataset, np.array([index])) for index in (0, len(dataset) - 1))
+    if all(pixel_peak(image) > max(DIM, 4 * trained) for image in ends):
+        raise DataError(
+            f"the model was trained on 16-bit images that reach only {trained:,.0f}, and these "
+            f"reach {pixel_peak(dataset):,.0f}. Rescale them to the training camera's range; or "
+            "if they are on its scale, and only brighter, read them from files with "
+            + advice("bits", 16)
+        )
 
 
 def _check_brightness(schema: Schema, dataset: Dataset) -> None:

@@ -42,13 +42,14 @@ class Scaler:
         fill: Array | None = None,
         markers: Array | None = None,
     ) -> None:
-        largest = max(scaling.largest, 0 if fill is None else np.abs(fill).max())
+        largest = np.abs([scaling.shift, scaling.scale]).max(initial=0)
+        largest = largest if fill is None else max(largest, np.abs(fill).max())
         single = np.result_type(given, out) == np.float32 and largest <= ROOMY
         self.dtype = dtype = np.dtype(np.float32 if single else np.float64)
         self.fill = None if fill is None else fill.astype(dtype)
         self.markers = () if markers is None else markers.astype(dtype)
-        self.shift = scaling.shift.astype(dtype) if scaling.shifts else None
-        self.scale = scaling.scale.astype(dtype) if scaling.scales else None
+        self.shift = scaling.shift.astype(dtype) if scaling.shift.any() else None
+        self.scale = scaling.scale.astype(dtype) if (scaling.scale != 1).any() else None
         self.copies = fill is None and not scaling.changes_values
 
     def read(self, rows: Rows, indices: Indices, out: Array, scratch: Scratch) -> None:

@@ -29,21 +29,8 @@ class Scaling:
         return Scaling(np.zeros(width), np.full(width, scale))
 
     @cached_property
-    def shifts(self) -> bool:
-        return bool(self.shift.any())
-
-    @cached_property
-    def scales(self) -> bool:
-        return bool((self.scale != 1).any())
-
-    @cached_property
-    def largest(self) -> float:
-        """The greatest magnitude in either vector."""
-        return float(np.abs([self.shift, self.scale]).max(initial=0))
-
-    @property
     def changes_values(self) -> bool:
-        return self.shifts or self.scales
+        return bool(self.shift.any() or (self.scale != 1).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from minnet.data.scaling import Scaling
 from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
 from minnet.data.windows import OpenImage, Size
-from minnet.errors import DataError
 
 _SCRATCH = 16_384  # float64 values, or one row of a table if that is wider
 _READERS = 4  # threads that can use scratch at once; any more wait their turn
@@ -50,12 +49,12 @@ class Source:
         self._crop = None if augment is None or augment.crop is None else Size(*augment.crop)
         self.own_sizes = dataset.own_sizes and self._crop is None  # x_shape is then the largest
         if self._crop is not None:
-            smallest = np.min(list(_sizes(dataset)), axis=0).tolist()
+            smallest = np.min(list(dataset.sizes()), axis=0).tolist()
             self.x_shape = tuple(augment.shape((*smallest, self.x_shape[-1])))
         self.x_dtype, self.x_scale = schema.dtype, 1.0
         table = len(self.x_shape) == 1
         whole_pixels = not table and dataset.input_dtype.kind == "u"
-        if whole_pixels and not inputs.shifts and (inputs.scale == inputs.scale[0]).all():
+        if whole_pixels and not inputs.shift.any() and (inputs.scale == inputs.scale[0]).all():
             self.x_dtype, self.x_scale = dataset.input_dtype, float(inputs.scale[0])
             inputs = Scaling.uniform(self.x_shape[-1])
         markers = schema.markers_as(dataset.input_dtype)
@@ -99,7 +98,7 @@ class Source:
 
     def sizes(self) -> set[Size]:
         """Every size that `size` gives."""
-        return {self._crop} if self._crop else _sizes(self.dataset)
+        return {self._crop} if self._crop else self.dataset.sizes()
 
     def target_size(self, size: tuple[int, int]) -> Size:
         """That of the mask, or image to predict, that goes with an image of this size."""
@@ -188,13 +187,9 @@ class Source:
 
     def _read_sample(self, index: int, x: Array, y: Array | None, epoch: int) -> None:
         if len(self.x_shape) == 3:
-            image = self._open(index, epoch)
-            self._read_window(image, slice(None), slice(None), x, y)
-            return
-        given, target = self.dataset.sample(index)
-        if given.shape != self.dataset.input_shape:
-            raise DataError(f"sample {index} is {given.shape}, not {self.dataset.input_shape}")
-        self._write(given, target, x, y)
+            self._read_window(self._open(index, epoch), slice(None), slice(None), x, y)
+        else:
+            self._write(*self.dataset.checked_sample(index), x, y)
 
     def _open(self, index: int, epoch: int) -> OpenImage:
         image = self.dataset.open(index % len(self.dataset))
@@ -224,7 +219,3 @@ class Source:
                 self._targets.write(target, y, scratch)
         finally:
             self._scratch.put(scratch)
-
-
-def _sizes(dataset: Dataset) -> set[Size]:
-    return {dataset.size(index) for index in range(len(dataset) if dataset.own_sizes else 1)}

@@ -9,8 +9,29 @@ from minnet.data.dataset import Array, ClassCounts, Dataset, Indices, Task, dige
 from minnet.data.windows import OpenImage, Size
 from minnet.errors import UsageError
 
+_TRAITS = (
+    *("name", "classes", "input_shape", "input_dtype", "target_shape", "target_form", "slow"),
+    *("input_names", "target_names", "indicators", "parallel", "own_sizes", "measured"),
+)
 
-class Subset(Dataset):
+
+class View(Dataset):
+    """Another data set, seen differently. It begins with all the fields of that `whole`."""
+
+    def __init__(self, whole: Dataset) -> None:
+        self.whole = whole
+        vars(self).update({name: getattr(whole, name) for name in _TRAITS})
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def _set_size(self, size: Sequence[int]) -> None:
+        """Of the images, and of their masks."""
+        self.input_shape = (*size, self.input_shape[2])
+        self.target_shape = tuple(size) if self.masks else self.target_shape
+
+
+class Subset(View):
     """The samples of `whole` at `indices`. Nothing is copied.
 
     `keys`, one for each of these samples, replace the `groups` of the whole.
@@ -27,19 +48,10 @@ class Subset(Dataset):
                 self.keys = whole.keys[indices]
             indices = whole.indices[indices]
             whole = whole.whole
-        self.whole: Dataset = whole
+        super().__init__(whole)
         self.indices: Indices = np.ascontiguousarray(indices, np.intp)
-        self.name, self.classes = whole.name, whole.classes
-        self.input_shape, self.input_dtype = whole.input_shape, whole.input_dtype
-        self.target_shape, self.target_form = whole.target_shape, whole.target_form
-        self.input_names, self.target_names = whole.input_names, whole.target_names
-        self.indicators, self.of_tokens = whole.indicators, whole.of_tokens
-        self.slow, self.parallel = whole.slow, whole.parallel
-        self.own_sizes, self.measured = whole.own_sizes, whole.measured
         if self.own_sizes and len(self):
-            largest = np.max([self.size(index) for index in range(len(self))], axis=0).tolist()
-            self.input_shape = (*largest, whole.input_shape[2])
-            self.target_shape = tuple(largest) if whole.masks else whole.target_shape
+            self._set_size(np.max(list(self.sizes()), axis=0).tolist())
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -92,19 +104,13 @@ class Subset(Dataset):
         return digest(self.whole.fingerprint(), self.indices.astype("<i8", copy=False))
 
 
-class Middles(Dataset):
+class Middles(View):
     """The middle of each image of `whole`, at most `side` pixels each way, and of its mask."""
 
     def __init__(self, whole: Dataset, side: int) -> None:
-        self.whole = whole
-        sides = np.min([whole.size(index) for index in range(len(whole))], axis=0).clip(max=side)
-        self.classes, self.input_dtype = whole.classes, whole.input_dtype
-        self.input_shape = (*sides.tolist(), whole.input_shape[2])
-        self.target_shape = self.input_shape[:2] if whole.masks else whole.target_shape
-        self.target_form, self.measured = whole.target_form, whole.measured
-
-    def __len__(self) -> int:
-        return len(self.whole)
+        super().__init__(whole)
+        self._set_size(np.min(list(whole.sizes()), axis=0).clip(max=side).tolist())
+        self.own_sizes = False
 
     def sample(self, index: int) -> tuple[Array, Any]:
         image = self.whole.open(index)

@@ -59,6 +59,10 @@ class OpenImage:
     target: Callable[[slice, slice], Any]  # that window of a mask or image; any other whole
     blank: float = 0  # stands for pixels beyond the edges
 
+    def whole(self) -> tuple[NDArray[Any], Any]:
+        """All its pixels, and its target."""
+        return self.pixels(*self.size.whole), self.target(*self.size.whole)
+
     @staticmethod
     def of(image: NDArray[Any], target: Any) -> "OpenImage":
         """For a sample that is in memory already."""

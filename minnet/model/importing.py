@@ -117,8 +117,7 @@ def _reordered(
 def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Array | None) -> None:
     """Weights suit only the scaling, and the marks for gaps, that they were trained with."""
     schema = model.schema
-    dtypes = np.dtype(schema.input_dtype), np.dtype(origin.input_dtype)
-    same_units = dtypes[0] == dtypes[1] or dtypes[0].kind == dtypes[1].kind == "f"
+    same_units = _units(schema) & _units(origin)
     if not same_units or schema.input_shape[-1] != origin.input_shape[-1]:
         announce("These weights were trained on inputs of another kind, so scaling is fitted anew.")
         return
@@ -135,7 +134,21 @@ def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Arr
         table = schema.details.get("table", theirs)  # arrays have the origin's columns
         table = table | {"missing": list(dict.fromkeys(table["missing"] + theirs["missing"]))}
         schema = replace(schema, details=schema.details | {"table": table})
+    if marks := origin.details.get("no_data_values"):
+        marks = list(dict.fromkeys([*marks, *schema.details.get("no_data_values", ())]))
+        gaps = {
+            "no_data_values": marks,
+            "bits": origin.details["bits"],
+            "dtype": origin.input_dtype,
+        }
+        schema = replace(schema, input_dtype=origin.input_dtype, details=schema.details | gaps)
     model.schema = schema
+
+
+def _units(schema: Schema) -> set[str]:
+    """Whole-number pixels of which some have no data come as floats, and so count as both."""
+    decoded = "float" if "float" in schema.input_dtype else schema.input_dtype
+    return {decoded, f"uint{schema.details['bits']}" if "bits" in schema.details else decoded}
 
 
 def _without_other_outputs(model: Model, state: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from minnet.data import as_dataset, fit_schema, split, synthetic
-from minnet.errors import DataError, MinnetWarning, UsageError
+from minnet.errors import DataError, UsageError
 
 X = np.arange(240.0).reshape(120, 2)
 IMAGES = np.zeros((4, 6, 5), np.uint8)
@@ -101,9 +101,12 @@ def test_arrays_the_wrong_way_round(x, y):
         as_dataset((np.zeros(x, np.uint8), np.zeros(y)))
 
 
-def test_channels_first_gets_a_warning():
-    with pytest.warns(MinnetWarning, match="moveaxis"):
-        as_dataset((np.zeros((2, 3, 16, 16)), [0, 1]))
+def test_channels_first_is_refused_unless_they_are_said_to_be_last():
+    data = np.zeros((2, 3, 16, 16)), [0, 1]
+    with pytest.raises(DataError, match=r"moveaxis.*channels_last=True"):
+        as_dataset(data)
+    assert as_dataset(as_dataset(data, channels_last=True)).input_shape == (3, 16, 16)
+    assert as_dataset((np.zeros((2, 1, 100, 12)), [0, 1])).input_shape == (1, 100, 12)
 
 
 def test_an_object_with_classes_is_not_scanned_but_each_sample_is_checked():

@@ -205,6 +205,42 @@ def test_images_of_another_depth_are_converted_or_refused():
         np.testing.assert_allclose(model.forward(given), model.forward(trained), atol=1e-5)
 
 
+def test_a_model_of_12_bit_images_refuses_those_that_fill_16_bits(tmp_path):
+    twelve, labels = RANDOM.integers(0, 4096, (2, 6, 6), np.uint16), [0, 1]
+    for folder, images in (("twelve", twelve), ("sixteen", twelve * 16)):
+        for label, image in enumerate(images):
+            (tmp_path / folder / str(label)).mkdir(parents=True)
+            Image.fromarray(image).save(tmp_path / folder / str(label) / "a.png")
+    for data in ((twelve, labels), minnet.read_images(tmp_path / "twelve")):
+        model = minnet.build(minnet.feedforward(2), data)
+        for given in (twelve * 16, tmp_path / "sixteen", minnet.read_images(tmp_path / "sixteen")):
+            with pytest.raises(DataError, match="bits=16"):
+                model.predict(given)
+        brighter = minnet.read_images(tmp_path / "sixteen", bits=16)
+        assert len(model.predict(brighter)) == len(model.predict(tmp_path / "twelve")) == 2
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [(np.uint16, 65535), (np.float32, -9999)])
+def test_no_data_values_come_with_weights_and_hold_for_files_that_omit_them(dtype, mark, tmp_path):
+    raw, net = RANDOM.integers(0, 200, (2, 6, 6, 1)).astype(dtype), minnet.feedforward(4)
+    raw[:, :2] = mark
+    for folder, tags in (("tagged", [(42113, "s", 0, str(mark))]), ("bare", [])):
+        for label, image in enumerate(raw):
+            (tmp_path / folder / str(label)).mkdir(parents=True)
+            tifffile.imwrite(
+                tmp_path / folder / str(label) / "a.tif", image[..., 0], extratags=tags
+            )
+    first = minnet.build(net, minnet.read_images(tmp_path / "tagged"))
+    wanted, bare = first.predict_proba(tmp_path / "tagged"), minnet.read_images(tmp_path / "bare")
+    for data in (bare, (raw, ["0", "1"])):
+        second = minnet.load(minnet.build(net, data, weights=first).save(tmp_path / "second"))
+        for given in (raw, bare, tmp_path / "bare"):
+            np.testing.assert_allclose(second.predict_proba(given), wanted, atol=1e-6)
+        trained = minnet.train(second, data, epochs=1, validation=0)
+        again = minnet.train(first, data, epochs=1, validation=0)
+        assert trained.history["loss"] == pytest.approx(again.history["loss"])
+
+
 def test_one_large_image_is_never_copied_whole():
     x = RANDOM.random((1, 2000, 1000, 1), np.float32)
     masks = (x[..., 0] > 0.5).astype(np.float32)

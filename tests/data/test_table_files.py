@@ -52,11 +52,11 @@ def cures(message):
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4, 13])
-def test_channels_that_come_first_are_pointed_out(channels, tmp_path):
+def test_channels_that_come_first_are_refused(channels, tmp_path):
     x = np.zeros((6, channels, 32, 32), np.uint8)
     np.savez(tmp_path / "a.npz", x=x, y=LABELS)
     for read in (lambda: as_dataset((x, LABELS)), lambda: read_table(tmp_path / "a.npz")):
-        with pytest.warns(MinnetWarning, match=r"np\.moveaxis\(x, -3, -1\)"):
+        with pytest.raises(DataError, match=r"np\.moveaxis\(x, -3, -1\)"):
             read()
     with warnings.catch_warnings(action="error"):
         assert as_dataset((np.moveaxis(x, -3, -1), LABELS)).input_shape == (32, 32, channels)

@@ -10,24 +10,26 @@ import numpy as np
 from minnet.advice import advice
 from minnet.data.dataset import IGNORED, Array, Dataset
 from minnet.data.images.catalog import possible
-from minnet.data.images.labelling import MaskOptions, known_codes
-from minnet.data.images.options import ImageOptions
+from minnet.data.images.options import ImageOptions, MaskOptions
 from minnet.data.images.photos import Photos
 from minnet.data.images.pixels import PixelFormat, nearest
-from minnet.data.images.raster import ArrayRaster, Raster
+from minnet.data.images.raster import Raster, bits_of
+from minnet.data.images.readers import read_like
 from minnet.data.images.segmentation import Segmentation
-from minnet.data.subset import Middles
+from minnet.data.images.translation import KnownCodes
+from minnet.data.subset import View
 from minnet.data.windows import OpenImage, Size
 from minnet.errors import DataError
-from minnet.notices import announce
+from minnet.notices import announce, quietly
 
 
 def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
     """`data` as the model's files were read: `like` is that model's `image_details`."""
-    if isinstance(data, Segmentation):
-        return _with_known_codes(data, like)
-    prepared = isinstance(data, Photos | Prepared | Middles)
-    if prepared or "reader" not in like or len(data.input_shape) != 3:
+    marks = like.get("no_data_values") or []
+    if isinstance(data, Photos):
+        data = _with_marks(data, marks)
+        return _with_known_codes(data, like) if isinstance(data, Segmentation) else data
+    if isinstance(data, View) or len(data.input_shape) != 3 or not (marks or "reader" in like):
         return data
     options = ImageOptions.like(like)
     depth = 8 * data.input_dtype.itemsize if data.input_dtype.kind == "u" else None
@@ -36,20 +38,29 @@ def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
             f"the model was trained on {options.bits}-bit images, and these are {depth}-bit. "
             "Convert them; or give files, and " + advice("bits")
         )
-    size = options.size if isinstance(options.size, Size) else None
-    size = None if size == data.input_shape[:2] and not data.own_sizes else size
-    marks = possible(options.no_data or (), data.input_dtype)
+    size = options.size if isinstance(options.size, Size) and "reader" in like else None
+    size = None if data.sizes() == {size} else size
+    marks = possible(marks, data.input_dtype)
     if size and like["reader"] == Segmentation.reader:
         announce(f"The images are resized to {size}, as in training, and so are their masks.")
     has_nan = data.measured and data.input_dtype.kind == "f"
     return Prepared(data, size, marks) if size or marks or has_nan else data
 
 
+def _with_marks(data: Photos, marks: list[float]) -> Photos:
+    """Files may hold the model's no-data values without declaring them."""
+    own = data.catalog.how.no_data
+    if own is None or set(marks) <= set(own) or not data.arguments:
+        return data
+    with quietly():
+        return read_like(data.details(), **{**data.arguments, "no_data": [*marks, *own]})
+
+
 def _with_known_codes(data: Segmentation, like: Mapping[str, Any]) -> Segmentation:
     """Masks may hold a model's labels in another form."""
     if data.plain_codes is None or like.get("palette") in (None, data.details()["palette"]):
         return data
-    known, (totals, index_colors) = known_codes(like), data.plain_codes
+    known, (totals, index_colors) = KnownCodes(like), data.plain_codes
     translation = known.translate(totals)
     by_palette = index_colors and (known.by_color or translation.explained < 1)
     if not (translation.codes or by_palette or known.contradicts(index_colors)):
@@ -59,23 +70,18 @@ def _with_known_codes(data: Segmentation, like: Mapping[str, Any]) -> Segmentati
     return other
 
 
-class Prepared(Dataset):
+class Prepared(View):
     """Images in memory, with their no-data values and size treated as those of files are."""
 
     def __init__(self, whole: Dataset, size: Size | None, marks: tuple[float, ...]) -> None:
-        self.whole, self._marks, channels = whole, marks, whole.input_shape[2]
-        bits = ArrayRaster("", np.empty((0, 0, 0), whole.input_dtype)).bits
+        super().__init__(whole)
+        bits, channels = bits_of(whole.input_dtype), whole.input_shape[2]
         self._pixels = PixelFormat(size, channels, bits, bands=True, gaps=bool(marks), former=False)
-        self.input_shape = (*(size or whole.input_shape[:2]), channels)
-        self.input_dtype = self._pixels.dtype
-        self.measured = whole.measured or bool(marks)
-        self.classes, self.target_names = whole.classes, whole.target_names
-        self.target_shape = self.input_shape[:2] if whole.masks else whole.target_shape
-        self.target_form, self.parallel = whole.target_form, whole.parallel
-        self.own_sizes = whole.own_sizes and size is None
-
-    def __len__(self) -> int:
-        return len(self.whole)
+        self._marks, self.input_dtype, self.slow = marks, self._pixels.dtype, True
+        self.measured |= bool(marks)
+        if size:
+            self._set_size(size)
+            self.own_sizes = False
 
     def size(self, index: int) -> Size:
         return self._pixels.size or self.whole.size(index)
@@ -96,8 +102,7 @@ class Prepared(Dataset):
         return OpenImage(size, self._pixels.reader(raster), mask if self.masks else image.target)
 
     def sample(self, index: int) -> tuple[Array, Any]:
-        image = self.open(index)
-        return image.pixels(*image.size.whole), image.target(*image.size.whole)
+        return self.open(index).whole()
 
     def labels(self) -> Array | None:
         return self.whole.labels()

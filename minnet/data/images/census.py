@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -23,6 +24,7 @@ from minnet.notices import long_work
 
 MAX_MASK_CLASSES = 4096  # different values or colours, over all the masks of a set
 MISPLACED = 0.75  # pixels, which is more than half of one along both axes
+PLACES_SOUGHT = 16  # if so many masks have no position, no file of one is sought beside the rest
 SPECK = 16  # pixels of one code in one mask, up to which they may be slips of the brush
 
 
@@ -37,25 +39,21 @@ class Census:
         self.solid: set[int] = set()  # the codes that are more than specks in some mask
         self.renamed: dict[int, int] = {}  # see `rename`
         self.index_colors: dict[int, int] = {}  # the colour code of each palette index in use
-        self.kinds: set[str] = set()  # of the files: "palette" or "plain"
-        self.has_palettes = False
-        self.recolored_file: str | None = None  # the first to give an index another colour
         self._index_and_color: set[tuple[int, int]] = set()  # every combination in use
-        self.palettes_tell_apart = True  # no file shows two of its indices in one colour
-        self.one_meets_255 = False
-        self.black_on_clear: str | None = None  # a file with both opaque black and transparency
-        self.animated: str | None = None  # a file with further frames
-        self.doubted: str | None = None  # a file that declares 0 as no data
-        self.marks: set[float] = set()  # the other values that files declare so
+        self.first: dict[str, str] = {}  # the first file with each of the traits in `_note`
+        self.marks: set[float] = set()  # the values other than 0 that files declare as no data
         self.held_bytes = 0
         self.busiest, self.busiest_codes = 0, 0  # the mask with the most codes, and how many
-        self.counts_up = True  # each mask's values are 1, 2, 3, ... with no gap
         # A sparse table of pixels at `size`: mask i owns entries starts[i] to starts[i + 1].
         self.codes, self.pixels, self.starts = array("i"), array("q"), array("q", [0])
         for index, file in enumerate(scanning(masks.paths)):
             raster = decoder.open(masks, index)
             self._check(index, raster)
             self._add(index, raster, file)
+
+    def again(self, **changes: Any) -> "Census":
+        """The same masks, read with those changes to the decoder."""
+        return Census(replace(self.decoder, **changes), self.masks, self.images, self.size)
 
     def _check(self, index: int, raster: Raster) -> None:
         size, expected = raster.size, self.images.size(index)
@@ -81,8 +79,11 @@ class Census:
 
     def _shift(self, index: int, mask: Raster) -> float:
         """How many pixels a mask's corners lie from its image's, if both have a position."""
-        if self.masks.drawings or (grid := find_grid(mask.path, mask.place_tags)) is None:
+        sought = index < PLACES_SOUGHT or "placed" in self.first or mask.place_tags
+        grid = find_grid(mask.path, mask.place_tags) if sought else None
+        if grid is None or self.masks.drawings:
             return 0
+        self.first.setdefault("placed", str(mask.path))
         image = open_image(*self.images.place(index))
         if (wanted := find_grid(image.path, image.place_tags)) is None or not wanted[:, :2].any():
             return 0
@@ -107,12 +108,10 @@ class Census:
             counts.update(in_block)
             if self.size is None or self.size == raster.size:
                 at_size.update(in_block)
-            elif parts := [
-                part for _, part in resized_rows(values, rows.start, raster.size, self.size)
-            ]:
-                at_size.update(_count(np.concatenate(parts), file))
+            elif parts := dict(resized_rows(values, rows.start, raster.size, self.size)):
+                at_size.update(_count(np.concatenate(list(parts.values())), file))
             if raster.alpha and _has_black_on_clear(raster.read(rows, columns)[0]):
-                self.black_on_clear = self.black_on_clear or file
+                self.first.setdefault("black on clear", file)
         for code, pixels in counts.items():
             self.totals[code] = self.totals.get(code, 0) + pixels
             self.first_file.setdefault(code, file)
@@ -120,19 +119,9 @@ class Census:
             raise _too_many(f"the masks up to {file} have")
         if len(counts) > self.busiest_codes:
             self.busiest, self.busiest_codes = index, len(counts)
-        self.counts_up &= len(counts.keys() - {0, IGNORED}) == max(counts)
-        self.one_meets_255 |= 1 in counts and 255 in counts
         self.held_bytes = max(self.held_bytes, raster.held_bytes)
-        self.animated = file if raster.animated else self.animated
-        self.doubted = file if raster.doubted else self.doubted
         self.marks.update(raster.no_data)
-        self.has_palettes |= raster.palette is not None
-        by_index = not self.decoder.palette_colors and self.decoder.threshold is None
-        if raster.palette is not None and by_index:
-            self.kinds.add("palette")
-            self._add_palette(raster.palette, counts.keys() - {IGNORED, 255}, file)
-        else:
-            self.kinds.add("plain")
+        self._note(raster, counts.keys() - {IGNORED}, file)
         self.codes.extend(at_size)
         self.pixels.extend(at_size.values())
         self.starts.append(len(self.codes))
@@ -143,14 +132,24 @@ class Census:
             codes = codes_of(values)
             self.solid.update(np.unique(codes[:-1, :-1][in_patches(codes)]).tolist())
 
-    def _add_palette(self, palette: Array, indices: set[int], file: str) -> None:
-        """255 is not among the `indices`: it is void, which each tool paints its own way."""
-        colors = {index: color_code(palette[index].tolist()) for index in sorted(indices)}
-        self.palettes_tell_apart &= len(set(colors.values())) == len(colors)
-        self._index_and_color.update(colors.items())
-        for index, color in colors.items():
-            if self.index_colors.setdefault(index, color) != color:
-                self.recolored_file = self.recolored_file or file
+    def _note(self, raster: Raster, codes: set[int], file: str) -> None:
+        palette, colors = raster.palette, dict[int, int]()
+        by_index = not self.decoder.palette_colors and self.decoder.threshold is None
+        if palette is not None and by_index:  # 255 is void, which each tool paints its own way
+            colors = {index: color_code(palette[index].tolist()) for index in codes - {255}}
+            self._index_and_color.update(colors.items())
+            self.index_colors = colors | self.index_colors
+        traits = {
+            "palette": palette is not None,
+            "indices" if palette is not None and by_index else "plain": True,
+            "two alike": len(set(colors.values())) < len(colors),  # of its indices, in colour
+            "recolored": not colors.items() <= self.index_colors.items(),
+            "skips a number": len(codes - {0}) != max(codes, default=IGNORED),
+            "1 and 255": {1, 255} <= codes,
+            "declares 0": raster.doubted,
+            "animated": raster.animated,
+        }
+        self.first = dict.fromkeys(filter(traits.get, traits), file) | self.first
 
     def rename(self, codes: Mapping[int, int]) -> None:
         """From now on, speak of some of the files' codes as others, or as IGNORED."""
@@ -172,15 +171,15 @@ class Census:
 
         Image optimisers cause this: they give each file the smallest palette that holds it.
         """
-        if "palette" not in self.kinds or not self.palettes_tell_apart:
+        if "indices" not in self.first or "two alike" in self.first:
             return False
         colors = {color for _, color in self._index_and_color}
         moved = len(colors) < len(self._index_and_color)  # one colour under two indices
         # A palette of well-spread greys beside plain files stands for those greys.
         greys = self.index_colors.values()
-        shrunk = len(self.kinds) > 1 and all(grey < COLOR for grey in greys)
+        shrunk = "plain" in self.first and all(grey < COLOR for grey in greys)
         shrunk = shrunk and any(grey != index for index, grey in self.index_colors.items())
-        return (moved and self.recolored_file is not None) or self.colored or shrunk
+        return (moved and "recolored" in self.first) or self.colored or shrunk
 
 
 def _has_black_on_clear(window: Array) -> bool:

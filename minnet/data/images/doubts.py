@@ -80,13 +80,9 @@ def check_edges(census: Census) -> None:
     text = (
         f"the mask {raster.path} has {census.busiest_codes} different values, and {thin_codes} of "
         "them only in specks and along edges, as after smoothing or JPEG compression. Export the "
-        "masks again without either; or, "
-        + census.threshold_advice()
-        + ". If they are all classes, list them with "
-        + advice("names")
-        + " or "
-        + advice("colors")
+        "masks again without either; or, " + census.threshold_advice()
     )
+    text += ". If all are classes, list them with " + advice("names") + " or " + advice("colors")
     if codes.max() >= 255:
         raise DataError(text)
     warn(text)
@@ -96,13 +92,12 @@ def check_objects(census: Census, classes: int) -> None:
     """Warn of masks that give each object a number, as instance segmentation does."""
     codes = min(census.busiest_codes, classes)
     fewest = int(np.diff(census.starts).min())
-    counted_up = census.counts_up and codes > MANY_OBJECTS and fewest < codes
+    counted_up = "skips a number" not in census.first and codes > MANY_OBJECTS and fewest < codes
     if codes > MANY_CLASSES or counted_up:
         warn(
             f"the mask {census.masks.paths.file(census.busiest)} has {census.busiest_codes} "
-            "different values, and each is read as a class. If they number its objects, pass "
-            + advice("threshold", 1)
-            + " to make all objects one class"
+            "different values, and each is read as a class. If they number its objects, make "
+            "those one class with " + advice("threshold", 1)
         )
 
 
@@ -110,14 +105,9 @@ def check_classes_left(legend: Legend, counts: Array, masks: object, for_model: 
     """`counts` are the pixels of each class, once the masks are resized."""
     census, (present,) = legend.census, counts.nonzero()
     if len(present) == 0:
-        raise DataError(
-            f"every pixel of the masks in {masks} is void, so there is nothing to learn or score ("
-            + legend.summary()
-            + "). Check the masks, "
-            + advice("ignore")
-            + " and "
-            + advice("groups")
-        )
+        problem = f"every pixel of the masks in {masks} is void, so there is nothing to learn ("
+        cure = "Check the masks, " + advice("ignore") + " and " + advice("groups")
+        raise DataError(problem + legend.summary() + "). " + cure)
     seen = [code for code, pixels in census.totals.items() if pixels]
     if len(present) > 1 or not (len(seen) == 1 or (len(legend.classes) > 1 and not for_model)):
         return

@@ -1,67 +1,71 @@
 """Deciding which class each mask code stands for: naming, ignoring and grouping."""
 
-import operator
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from minnet.advice import advice, joined
 from minnet.data.dataset import IGNORED, Label
 from minnet.data.images.census import MAX_MASK_CLASSES, Census
 from minnet.data.images.colors import COLOR, code_color, color_name, parse_color
+from minnet.data.images.options import MaskOptions
 from minnet.errors import DataError, UsageError
 from minnet.notices import counted, some, warn
 
 VOID = 255  # what Pascal VOC, Cityscapes and many after them give to unlabelled pixels
 STRAY_SHARE = 0.01  # unlisted codes on at most this share of the pixels are slips of the brush
+TO_KEEP = advice("ignore", False) + " would make it a class"
 
 
-@dataclass
 class Legend:
-    """The classes of a set of masks."""
+    """The classes of a set of masks, once the user's `ignore` and `groups` are applied.
 
-    census: Census
-    table: dict[int, str] | None  # the user's names, by code
-    by_color: bool  # codes are colours, the greys among them too
-    label_of: dict[int, Label] = field(init=False)  # leaves out the codes that are ignored
-    classes: list[Label] = field(init=False)
-    ignored: list[int] = field(default_factory=list)  # the codes that `ignore` came to
-    grouped: dict[int, str] = field(default_factory=dict)  # the group of each code that has one
-    notes: list[str] = field(default_factory=list)
+    `table` has the user's names by code. With `by_color`, codes are colours, the greys too.
+    """
 
-    def __post_init__(self) -> None:
-        if self.table is not None:
-            self.label_of = dict(self.table)
-        else:
-            codes = sorted(set(self.census.totals) - {IGNORED})
-            self.label_of = {code: self._show(code) for code in codes}
-
-    def settle(self, ignore: Any, groups: dict[str, list[Any]] | None) -> "Legend":
-        """Apply the user's `ignore` and `groups`, and list the classes."""
-        grouped = self._group_codes(groups or {})
-        if marks := [f"{mark:g}" for mark in sorted(self.census.marks)]:
-            declared = f"{some(marks)} is declared as no data ("
-            self.notes.append(declared + advice("ignore", False) + " would make it a class)")
-        if ignore is None:
-            self._guess_void(grouped)
-        else:
-            self._ignore(ignore, grouped)
-        if self.table is not None:
-            self._check_unlisted(self.table)
+    def __init__(
+        self, census: Census, table: dict[int, str] | None, by_color: bool, options: MaskOptions
+    ) -> None:
+        self.census, self.table, self.by_color, self.options = census, table, by_color, options
+        found = {code: self._show(code) for code in sorted(census.totals.keys() - {IGNORED})}
+        self.label_of: dict[int, Label] = found if table is None else {**table}
+        self.grouped = self._group_codes(options.groups or {})  # the group of each code in one
+        self.notes: list[str] = []
+        if marks := [f"{mark:g}" for mark in sorted(census.marks)]:
+            self.notes.append(f"{some(marks)} is declared as no data (" + TO_KEEP + ")")
+        self.ignored = self._guess_void() if options.ignore is None else self._ignore()
+        if table is not None:
+            self._check_unlisted(table)
+        if options.groups is not None:
+            left = self.label_of.keys() - {*self.grouped, *self.ignored}
+            if labels := list(dict.fromkeys(self.label_of[code] for code in sorted(left))):
+                self.notes.append(f"in no group, so ignored: {some(labels)}")
+            self.label_of = {**self.grouped}
         for code in self.ignored:
             self.label_of.pop(code, None)
-        if groups is not None:
-            left = [label for code, label in self.label_of.items() if code not in grouped]
-            if left:
-                self.notes.append(f"in no group, so ignored: {some(list(dict.fromkeys(left)))}")
-            self.label_of = {code: grouped[code] for code in grouped if code not in self.ignored}
         self.classes = list(dict.fromkeys(self.label_of.values()))
-        if len(self.classes) > MAX_MASK_CLASSES:
-            raise DataError(
-                f"there are {len(self.classes):,} classes, and the limit for masks is "
-                f"{MAX_MASK_CLASSES:,}"
-            )
-        return self
+        if (count := len(self.classes)) > MAX_MASK_CLASSES:
+            raise DataError(f"there are {count:,} classes; masks may have {MAX_MASK_CLASSES:,}")
+
+    def remembered(self) -> dict[str, Any]:
+        """Options, as JSON, under which other masks get the same labels with nothing guessed."""
+        decoder, groups = self.census.decoder, dict[str, list[Label]]()
+        for code, name in self.grouped.items():
+            groups.setdefault(name, []).append(self._show(code))
+        # Lists of pairs rather than mappings, whose order a JSON writer may change.
+        entries = [[self._show(code), name] for code, name in (self.table or {}).items()]
+        return {
+            "ignore": list(map(self._show, self.ignored)),
+            "palette": "colors" if self.by_color or decoder.palette_colors else "indices",
+            "groups": [[name, codes] for name, codes in groups.items()] or None,
+            "colors" if self.by_color else "names": entries or None,
+            "threshold": decoder.threshold,
+            "mask_suffix": self.options.mask_suffix,
+            "skip_unpaired": self.options.skip_unpaired,
+            "black_drawn": decoder.black_drawn,
+            "keeps_no_data": decoder.keeps_no_data,
+        } | ({"literal": True} if self.options.literal else {})
 
     def class_indices(self) -> dict[int, int]:
         """The class index, or IGNORED, of every code that is known."""
@@ -79,7 +83,7 @@ class Legend:
                 continue
             color = code if self.by_color else self.census.index_colors.get(code)
             # A palette that only repeats its index as a grey would paint everything black.
-            painted = color != code and self.census.palettes_tell_apart
+            painted = color != code and "two alike" not in self.census.first
             visible = color is not None and (self.by_color or painted)
             entries[label] = {
                 "label": label,
@@ -113,12 +117,9 @@ class Legend:
                 f"{option} names {item!r}, which is none of the classes ({some(known, 40)})"
                 + ("" if self.table else ". Classes get names from " + sources)
             )
-        try:
-            return [operator.index(item)]
-        except TypeError:
-            raise UsageError(
-                f"{option} takes mask values, class names or colours, not {item!r}"
-            ) from None
+        if not isinstance(item, int | np.integer) or item is True:
+            raise UsageError(f"{option} takes mask values, class names or colours, not {item!r}")
+        return [int(item)]
 
     def _group_codes(self, groups: dict[str, list[Any]]) -> dict[int, str]:
         grouped: dict[int, str] = {}
@@ -128,51 +129,45 @@ class Legend:
                 for code in self._find(member, "groups"):
                     if grouped.setdefault(code, name) != name:
                         raise DataError(f"groups puts {member} in {grouped[code]} and in {name}")
-        self.grouped = grouped
         return grouped
 
-    def _ignore(self, ignore: Any, grouped: dict[int, str]) -> None:
-        if ignore is True:
-            raise UsageError("ignore takes a mask value, a class name or a colour, not True")
+    def _ignore(self) -> list[int]:
+        ignore, codes = self.options.ignore, list[int]()
         one_color = self.by_color and parse_color(ignore) is not None
         several = isinstance(ignore, Iterable) and not isinstance(ignore, str) and not one_color
-        items = [] if ignore is False else list(ignore) if several else [ignore]
-        for item in items:
-            members = [code for code, name in grouped.items() if name == str(item)]
-            is_group = members and isinstance(item, str)
-            self.ignored += members if is_group else self._find(item, "ignore")
-        self.ignored = [code for code in self.ignored if 0 <= code < 2 * COLOR]
-        if self.ignored:
-            shown = [self.label_of.get(code, self._show(code)) for code in self.ignored]
-            absent = not any(code in self.census.totals for code in self.ignored)
+        for item in [] if ignore is False else ignore if several else [ignore]:
+            named = isinstance(item, str)
+            members = [code for code, name in self.grouped.items() if named and name == item]
+            codes += members or self._find(item, "ignore")
+        if codes := [code for code in codes if 0 <= code < 2 * COLOR]:
+            shown = [self.label_of.get(code, self._show(code)) for code in codes]
+            absent = self.census.totals.keys().isdisjoint(codes)
             self.notes.append(f"{some(shown)} ignored{' (no mask has any)' if absent else ''}")
+        return codes
 
-    def _guess_void(self, grouped: dict[int, str]) -> None:
+    def _guess_void(self) -> list[int]:
         """255 is void beside class numbers, and a class beside 0 alone or other shades of grey."""
-        others = set(self.census.totals) - {VOID, IGNORED}
-        if self.by_color or VOID in grouped or VOID in (self.table or ()):
-            return
+        if self.by_color or VOID in self.grouped or VOID in (self.table or ()):
+            return []
+        census, others = self.census, self.census.totals.keys() - {VOID, IGNORED}
         highest = max(others, default=0)
-        numbered = self.table is not None or 0 < highest < max(48, 4 * len(others))
-        numbered = numbered or not others or (highest > 0 and "palette" in self.census.kinds)
-        if not numbered or highest > VOID:
-            if VOID in self.census.totals:
-                self.notes.append(
-                    f"{VOID} is a class (" + advice("ignore", VOID) + " would make it void)"
+        numbered = 0 < highest < max(48, 4 * len(others)) or (highest and "indices" in census.first)
+        void = highest <= VOID and (numbered or not others or self.table is not None)
+        to_void = advice("ignore", VOID) + " makes 255 void"
+        if VOID in census.totals:
+            note = "is taken for void (" + TO_KEEP if void else "is a class (" + to_void
+            self.notes.append(f"{VOID} " + note + ")")
+            if others == {0, 1} and "1 and 255" not in census.first:
+                file, same = (
+                    census.first_file[VOID],
+                    advice("threshold", 1) + " reads both as one class; ",
                 )
-            return
-        self.ignored = [VOID]
-        if VOID in self.census.totals:
-            cure = advice("ignore", False)
-            self.notes.append(f"{VOID} is taken for void (" + cure + " would make it a class)")
-            if others == {0, 1} and not self.census.one_meets_255:
                 warn(
-                    f"some masks hold 0 and 1, and others 0 and {VOID}, such as "
-                    f"{self.census.first_file[VOID]}. If both mark the same thing, pass "
-                    + advice("threshold", 1)
-                    + f"; if {VOID} is void, pass "
-                    + advice("ignore", VOID)
+                    f"some masks hold 0 and 1, and others 0 and 255, as {file} does. "
+                    + same
+                    + to_void
                 )
+        return [VOID] if void else []
 
     def _check_unlisted(self, table: dict[int, str]) -> None:
         totals = self.census.totals

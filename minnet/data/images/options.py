@@ -1,4 +1,4 @@
-"""The options for reading images: as the user gives them, and as a model remembers them."""
+"""The options for images and masks: as the user gives them, and as a model remembers them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from minnet.advice import advice
+from minnet.data.images.colors import read_colors, read_groups, read_names
+from minnet.data.images.masks import MID_GREY
 from minnet.data.images.pixels import BACKGROUNDS, parse_size
 from minnet.data.windows import Size
 from minnet.errors import DataError, UsageError
@@ -20,6 +22,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "background": tuple(BACKGROUNDS),
 }
 FIRST_DEFAULTS = {"pages": "first", "background": "none"}  # all that minnet 0.1 could do
+TABLE_OPTIONS = ("colors", "names", "groups")  # remembered as lists of pairs, never as paths
 IMAGE_OPTIONS = ("size", "channels", "no_data", *CHOICES)
 
 
@@ -48,10 +51,7 @@ class ImageOptions:
                 raise UsageError(advice(name) + f" is one of {listed}; not {given[name]!r}")
         if "channels" in given:
             if not isinstance(channels := given["channels"], int | np.integer) or channels < 1:
-                raise UsageError(
-                    advice("channels")
-                    + f" is 1 for grey, 3 for colour, or how many bands to read; not {channels!r}"
-                )
+                raise UsageError(advice("channels") + f" is 1 or more, not {channels!r}")
             given |= {"channels": int(channels), "bands": None}
         if "size" in given:
             given["size"] = OWN if str(given["size"]).lower() == OWN else parse_size(given["size"])
@@ -110,3 +110,58 @@ def _parse_no_data(marks: Any) -> tuple[float, ...] | None:
         raise UsageError(
             advice("no_data") + f" is a pixel value, several of them, or none; not {marks!r}"
         ) from None
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    """As `read_segmentation` describes them."""
+
+    ignore: Any = None
+    colors: Any = None
+    groups: Any = None
+    names: Any = None
+    threshold: Any = None
+    palette: str | None = None
+    mask_suffix: str | None = None
+    skip_unpaired: bool = False
+    black_drawn: bool | None = None  # see MaskDecoder
+    keeps_no_data: bool = False
+    literal: bool | None = None  # as in minnet 0.1: specks are classes, and black is always 0
+
+    def checked(self) -> "MaskOptions":
+        """With the threshold as a grey level, and the three tables read."""
+        threshold = self.threshold
+        by_value = self.names is not None or threshold or self.palette == "indices"
+        if self.colors is not None and by_value:
+            raise UsageError(
+                advice("colors") + " reads masks by colour, and names, a threshold or a palette's "
+                "indices read them by value. Give one or the other"
+            )
+        if self.palette not in (None, "indices", "colors"):
+            raise UsageError(f'palette is "indices" or "colors", not {self.palette!r}')
+        if threshold is None or isinstance(threshold, bool):
+            threshold = MID_GREY if threshold else None
+        elif not isinstance(threshold, int | np.integer) or not 1 <= threshold <= 65_535:
+            raise UsageError(f"threshold is the lowest white level, such as 128, not {threshold!r}")
+        if not isinstance(self.mask_suffix, str | None):
+            raise UsageError(f'mask_suffix is text such as "_L", not {self.mask_suffix!r}')
+        return replace(
+            self,
+            threshold=None if threshold is None else int(threshold),
+            names=None if self.names is None else read_names(self.names),
+            colors=None if self.colors is None else read_colors(self.colors),
+            groups=None if self.groups is None else read_groups(self.groups),
+        )
+
+    @staticmethod
+    def like(details: Mapping[str, Any]) -> "MaskOptions":
+        """The reverse of `Legend.remembered`, from a data set's `details()`."""
+        try:
+            saved = dict(details.get("options", {}))
+            plain = vars(MaskOptions()).keys() - TABLE_OPTIONS
+            options: dict[str, Any] = {name: saved[name] for name in plain if name in saved}
+            options["literal"] = saved.get("literal", bool(saved) and "black_drawn" not in saved)
+            options |= {name: dict(saved[name]) for name in TABLE_OPTIONS if saved.get(name)}
+        except (TypeError, ValueError) as error:
+            raise DataError("the model's record of how its masks were read is damaged") from error
+        return MaskOptions(**options)

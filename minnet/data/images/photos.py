@@ -92,8 +92,8 @@ class Photos(Dataset):
         return lambda rows, columns: self.target(index)
 
     def sample(self, index: int) -> tuple[Array, Any]:
-        image, whole = self.open(index), self.size(index).whole
-        return np.require(image.pixels(*whole), requirements=["C", "W"]), image.target(*whole)
+        x, y = self.open(index).whole()
+        return np.require(x, requirements=["C", "W"]), y
 
     def target(self, index: int) -> Any:
         return None

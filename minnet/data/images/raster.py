@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -58,10 +58,7 @@ class Raster(ABC):
 
     @property
     def bits(self) -> int:
-        """8 or 16 for unsigned pixels; for others, the bits of a float that holds them exactly."""
-        if self.dtype in (np.uint8, np.uint16):
-            return 8 * self.dtype.itemsize
-        return 32 if np.can_cast(self.dtype, np.float32) else 64
+        return bits_of(self.dtype)
 
     @property
     def has_gaps(self) -> bool:
@@ -147,6 +144,14 @@ class ArrayRaster(Raster):
 
     def stored(self, rows: slice, columns: slice) -> Array:
         return self.pixels[rows, columns]
+
+
+@cache
+def bits_of(dtype: np.dtype[Any]) -> int:
+    """8 or 16 for unsigned pixels; for others, the bits of a float that holds them exactly."""
+    if dtype in (np.uint8, np.uint16):
+        return 8 * dtype.itemsize
+    return 32 if np.can_cast(dtype, np.float32) else 64
 
 
 def check_pixels(path: PathLike, size: Size) -> None:

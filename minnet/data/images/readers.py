@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from minnet.advice import advice, joined, phrase
 from minnet.data.dataset import Dataset, Task
@@ -10,10 +10,9 @@ from minnet.data.images.classes import LabelledPhotos
 from minnet.data.images.doubts import check_classes_left, check_not_swapped
 from minnet.data.images.files import PathLike, Paths, absolute, find_images, find_photos
 from minnet.data.images.folders import classified_names
-from minnet.data.images.labelling import MaskOptions, known_codes
 from minnet.data.images.labels import read_labels
 from minnet.data.images.masklist import guess_pages, list_masks
-from minnet.data.images.options import IMAGE_OPTIONS, OWN, ImageOptions
+from minnet.data.images.options import IMAGE_OPTIONS, OWN, ImageOptions, MaskOptions
 from minnet.data.images.pairing import Affix, pair_files
 from minnet.data.images.photos import Photos
 from minnet.data.images.pixels import SizeLike
@@ -51,10 +50,10 @@ def read_images(
         columns of 0 and 1. The name may lack its folder, extension and leading zeros.
     sheet, separator, encoding: for that table, as in `read_table`.
     """
-    given = _given(locals())
     if target is not None and labels is None:
         raise UsageError(advice("target") + " names a column of the table in " + advice("labels"))
-    return _classify(folder, *_image_options(ImageOptions(), given), given)
+    given = dict(locals())
+    return cast(LabelledPhotos, _read({"images": given.pop("folder"), **given}, ImageOptions(), {}))
 
 
 def read_segmentation(
@@ -91,9 +90,8 @@ def read_segmentation(
     palette: whether the "indices" or the "colors" of palette masks are the labels.
     mask_suffix, skip_unpaired: how the masks' names end; leave out files with no partner.
     """
-    given = _given(locals())
-    options, rest = _image_options(ImageOptions(), given)
-    return _segment(images, masks, options, MaskOptions(**rest), None, given)
+    absolute(masks)  # which refuses None
+    return cast(Segmentation, _read(locals(), ImageOptions(), {}))
 
 
 def read_photos(
@@ -122,8 +120,7 @@ def read_like(
 
     `changes` are reader options that take the place of the remembered ones.
     """
-    given = _given({"images": images, "masks": masks, **changes})
-    return _read_with(like, ImageOptions.like(like), given, images, masks)
+    return _read({"images": images, "masks": masks, **changes}, ImageOptions.like(like), like)
 
 
 def as_recorded(data: Dataset, details: Mapping[str, Any]) -> Dataset:
@@ -134,56 +131,32 @@ def as_recorded(data: Dataset, details: Mapping[str, Any]) -> Dataset:
     if not (options.former and given):
         return data
     size = None if details.get("size") is None else options.size
-    options = replace(options, size=size, white=65_535, for_model=False)
-    return _read_with(details, options, given, given["images"], given.get("masks"))
+    return _read(given, replace(options, size=size, white=65_535, for_model=False), details)
 
 
-def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A reader's arguments, without those that were left to it."""
+def _read(arguments: Mapping[str, Any], options: ImageOptions, like: Mapping[str, Any]) -> Photos:
+    """A reader's `arguments`, unless None, take the place of what is remembered in the others."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    given.pop("folder", None)
-    given["images"] = absolute(arguments["folder" if "folder" in arguments else "images"])
-    return given | {name: absolute(given[name]) for name in ("masks", "labels") if name in given}
-
-
-def _image_options(
-    options: ImageOptions, given: Mapping[str, Any]
-) -> tuple[ImageOptions, dict[str, Any]]:
-    """The options with what was given for the images, and what was given for their labels."""
+    given |= {name: absolute(given[name]) for name in given.keys() & {"masks", "labels"}}
+    given["images"] = absolute(images := arguments["images"])
+    options = options.changed(**{name: given.get(name) for name in IMAGE_OPTIONS})
     rest = {key: given[key] for key in given.keys() - {"images", "masks", *IMAGE_OPTIONS}}
-    return options.changed(**{name: given.get(name) for name in IMAGE_OPTIONS}), rest
-
-
-def _read_with(
-    like: Mapping[str, Any],
-    options: ImageOptions,
-    given: Mapping[str, Any],
-    images: PathLike,
-    masks: PathLike | None,
-) -> Photos:
-    options, changes = _image_options(options, given)
-    if masks is None and like.get("reader") == Segmentation.reader:
+    data: Photos
+    if "masks" in given:
+        data = _segment(images, arguments["masks"], options, like, rest)
+    elif like.get("reader") == Segmentation.reader:
         where = phrase("", " (--masks)")
         raise UsageError(f"this model labels pixels, so {images} needs its masks" + where)
-    if masks is None:
-        remembered = {"target": like.get("target"), "task": like.get("task")}
-        return _classify(images, options, remembered | changes, given)
-    remembered_masks = MaskOptions.like(like)
-    if changes.get("colors"):
-        remembered_masks = replace(remembered_masks, names=None, palette=None, threshold=None)
-    if changes.get("names") or changes.get("threshold"):
-        remembered_masks = replace(remembered_masks, colors=None)
-    # Whoever says what these masks' codes mean is not second-guessed.
-    told = any(changes.get(name) for name in ("colors", "names", "groups", "palette"))
-    known = known_codes(like) if "palette" in like and not told else None
-    return _segment(images, masks, options, replace(remembered_masks, **changes), known, given)
+    else:
+        data = _classify(images, options, like.get("task"), {"target": like.get("target")} | rest)
+    data.arguments, data.name = given, str(images)
+    return data
 
 
 def _classify(
-    folder: PathLike, options: ImageOptions, table: dict[str, Any], given: Mapping[str, Any]
+    folder: PathLike, options: ImageOptions, task: Task | None, table: dict[str, Any]
 ) -> LabelledPhotos:
-    root, column = absolute(folder), None
-    task: Task | None = table.pop("task", None)
+    root, column, task = absolute(folder), None, table.pop("task", task)
     if labels := table.pop("labels", None):
         label_of, column = read_labels(labels, find_images(root), task, **table)
     else:
@@ -192,7 +165,6 @@ def _classify(
     names = map(survey.catalog.paths.name, range(len(survey.catalog.paths)))
     data = LabelledPhotos(survey, [label_of[name] for name in names], column)
     data = data if task in (None, data.task) else data.with_task(task)
-    data.arguments, data.name = given, str(folder)
     if data.classes is not None:
         targets = f"{counted(len(data.classes), 'class')}: {some(data.classes, 12)}"
     elif data.target_names:
@@ -204,22 +176,25 @@ def _classify(
 
 
 def _segment(
-    images: PathLike,
-    masks: PathLike,
-    image_options: ImageOptions,
-    options: MaskOptions,
-    known: KnownCodes | None,
-    given: Mapping[str, Any],
+    images: PathLike, masks: PathLike, image_options: ImageOptions, like: Any, changes: Any
 ) -> Segmentation:
-    options = options.checked()
-    pairs = pair_files(given["images"], given["masks"], options.mask_suffix, options.skip_unpaired)
+    options = MaskOptions.like(like)
+    if changes.get("colors"):
+        options = replace(options, names=None, palette=None, threshold=None)
+    if changes.get("names") or changes.get("threshold"):
+        options = replace(options, colors=None)
+    options = replace(options, **changes).checked()
+    # Whoever says what these masks' codes mean is not second-guessed.
+    told = any(changes.get(name) for name in ("colors", "names", "groups", "palette"))
+    known = KnownCodes(like) if "palette" in like and not told else None
+    folders = absolute(images), absolute(masks)
+    pairs = pair_files(*folders, options.mask_suffix, options.skip_unpaired)
     pages = image_options.pages or guess_pages(pairs)
     survey = Survey(pairs.images, replace(image_options, pages=pages))
     catalog, names = list_masks(pairs, survey, options.names)
     check_not_swapped(survey.catalog, catalog)
     naming = {"images": str(pairs.image_affix), "masks": str(pairs.mask_affix)}
     data = Segmentation(survey, catalog, naming)
-    data.arguments, data.name = given, str(images)
     legend = data.label(replace(options, names=names), known)
     check_classes_left(legend, data.class_counts().counts, masks, for_model=known is not None)
     named = "" if pairs.mask_affix == Affix() else f" named {pairs.mask_affix}"

@@ -11,9 +11,10 @@ import numpy as np
 from minnet.data.dataset import IGNORED, Array, ClassCounts, Indices, digest
 from minnet.data.images.catalog import Catalog
 from minnet.data.images.colors import class_colors
-from minnet.data.images.labelling import MaskOptions, find_classes
+from minnet.data.images.labelling import find_classes
 from minnet.data.images.legend import Legend
 from minnet.data.images.masks import SCANNED_PIXELS, codes_of
+from minnet.data.images.options import MaskOptions
 from minnet.data.images.photos import Photos
 from minnet.data.images.raster import Raster
 from minnet.data.images.survey import Survey
@@ -47,7 +48,7 @@ class Segmentation(Photos):
         # What `again.matched` needs, unless the user or a model has said what the codes mean.
         plain = not (known or legend.table or options.groups or options.threshold)
         self.plain_codes = (census.totals, census.index_colors) if plain else None
-        self._options, self._palette = options.remembered(legend), legend.palette()
+        self._options, self._palette = legend.remembered(), legend.palette()
         self._decoder, self._mask_bytes = census.decoder, census.held_bytes
 
         index_of = legend.class_indices()

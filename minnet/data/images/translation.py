@@ -5,43 +5,71 @@ and the colour of each class, and the way of matching that explains the most pix
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from minnet.data.dataset import IGNORED
+from minnet.data.images.census import Census
 from minnet.data.images.colors import (
     COLOR,
     code_color,
     color_code,
+    color_name,
     palette_entries,
+    parse_color,
     standard_color,
 )
 from minnet.data.images.legend import VOID
+from minnet.data.images.options import MaskOptions
 from minnet.data.images.pixels import LUMA
+from minnet.notices import announce, some
 
 ENOUGH = 0.9  # of the pixels must be explained; a set may have a class that the model lacks
 
 
-@dataclass(frozen=True)
-class Translation:
+class Translation(NamedTuple):
     codes: dict[int, int]  # the model's code for each of the masks' that is not the same
     how: str
     explained: float  # the share of the pixels that then has a code known to the model
 
 
 class KnownCodes:
-    """The codes of a model's masks. `others` are those that its options ignore, name or group."""
+    """The codes of a model's masks, from its `details`."""
 
-    def __init__(self, details: Mapping[str, Any], others: set[int]) -> None:
+    def __init__(self, details: Mapping[str, Any]) -> None:
         entries = list(palette_entries(details).values())
         colors = [color_code(entry["color"] or (0, 0, 0)) for entry in entries]
         self.by_color = any(entry.get("value") is None for entry in entries)
         self.classes = colors if self.by_color else [entry["value"] for entry in entries]
-        self.all = {*self.classes, *others, IGNORED}
+        options = MaskOptions.like(details)  # they may ignore, name or group further codes
+        ignored = options.ignore if isinstance(options.ignore, list) else []
+        named = chain(
+            ignored, *(options.groups or {}).values(), options.names or options.colors or ()
+        )
+        others = (item if isinstance(item, int) else parse_color(item) for item in named)
+        self.all = {*self.classes, *(code for code in others if code is not None), IGNORED}
         self.by_look = dict(zip(colors, self.classes, strict=True))
         # Classes whose masks had no colours were given the standard ones, in order.
         standard = [color_code(standard_color(number)) for number in range(len(colors))]
         self._painted = colors != standard or self.classes == list(range(len(colors)))
+
+    def match(self, census: Census) -> Census:
+        """The census with the model's codes, if its masks held these labels in another form."""
+        best, readable = self.translate(census.totals), "two alike" not in census.first
+        moved = self.contradicts(census.index_colors)
+        if "palette" in census.first and readable and (moved or best.explained < 1):
+            other = census.again(palette_colors=not census.decoder.palette_colors)
+            translation = self.translate(other.totals)
+            if moved or translation.explained > best.explained:
+                census, best = other, translation
+        if best.codes:
+            pairs = [" as ".join(map(_shown, pair)) for pair in sorted(best.codes.items())]
+            announce(
+                f"{census.masks.paths.root}: these masks are saved unlike the model's, and are "
+                f"read {best.how}: {some(pairs)}."
+            )
+            census.rename(best.codes)
+        return census
 
     def contradicts(self, index_colors: Mapping[int, int]) -> bool:
         """Whether a palette shows the model's colours, but under other indices."""
@@ -59,15 +87,9 @@ class KnownCodes:
                 known = 0  # it would make two labels one
             return Translation(codes, how, known / sum(totals.values()))
 
-        best = max(
-            (tried(*way) for way in self._ways(totals.keys() - {IGNORED})),
-            key=lambda way: way.explained,
-        )
+        ways = (tried(*way) for way in self._ways(totals.keys() - {IGNORED}))
+        best = max(ways, key=lambda way: way.explained)
         return best if best.explained >= ENOUGH else tried("", {})
-
-    def by_colors(self) -> dict[int, int]:
-        void = color_code(standard_color(VOID))
-        return {void: VOID if VOID in self.all else IGNORED} | self.by_look
 
     def _ways(self, found: set[int]) -> Iterator[tuple[str, dict[int, int]]]:
         mark = max(found, default=0)
@@ -77,7 +99,8 @@ class KnownCodes:
                 yield "as one class on a background", {mark: self.classes[1]}
         yield "", {}
         if mark >= COLOR or self._painted:
-            yield "by the classes' colours", self.by_colors()
+            void = {color_code(standard_color(VOID)): VOID if VOID in self.all else IGNORED}
+            yield "by the classes' colours", void | self.by_look
         greys = {_grey(color): code for color, code in self.by_look.items()}
         if mark < COLOR and self._painted and len(greys) == len(self.by_look):
             yield "as the greys of the classes' colours", greys
@@ -87,3 +110,7 @@ class KnownCodes:
 
 def _grey(color: int) -> int:
     return round(sum(share * part for share, part in zip(LUMA, code_color(color), strict=True)))
+
+
+def _shown(code: int) -> str:
+    return color_name(code) if code >= COLOR else "void" if code < 0 else str(code)

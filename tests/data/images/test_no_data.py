@@ -9,7 +9,7 @@ from support import extra
 
 from minnet.data import fit_schema
 from minnet.data.images import read_like, read_photos, read_segmentation
-from minnet.errors import MinnetWarning
+from minnet.errors import DataError, MinnetWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -143,3 +143,26 @@ def test_what_a_shift_brings_into_view_has_no_data(read):
     fit_schema(data).source(data, augment="shift:2,repeat:8").read(np.arange(8), x, y)
     assert (y < 0).any()
     np.testing.assert_array_equal(x[..., 0], np.where(y < 0, 0, 2 * y - 1))
+
+
+@pytest.mark.parametrize("form", ["tags", "matrix", "world file", "auxiliary"])
+def test_a_mask_must_lie_where_its_image_does(form, read, tmp_path):
+    def tags(x):
+        return [(33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, x, 900, 0))]
+
+    def with_mask_at(x):
+        matrix = [(34264, "d", 16, (2, 0, 0, x, 0, -2, 0, 900, *[0] * 7, 1))]
+        own = {"tags": tags(x), "matrix": matrix}.get(form, [])
+        tifffile.imwrite(tmp_path / "y/a.tif", HALVES, extratags=own)
+        if form == "world file":  # which gives the first pixel's centre
+            (tmp_path / "y/a.tfw").write_text(f"2\n0\n0\n-2\n{x + 1}\n899\n")
+        if form == "auxiliary":
+            text = f"<PAMDataset><GeoTransform>{x}, 2, 0, 900, 0, -2</GeoTransform></PAMDataset>"
+            (tmp_path / "y/a.tif.aux.xml").write_text(text)
+        return read_segmentation(tmp_path / "x", tmp_path / "y")
+
+    assert read(HALVES, tiff={"description": "no position"}).classes == [0, 1]
+    tifffile.imwrite(tmp_path / "x/a.tif", HALVES, extratags=tags(500))
+    assert with_mask_at(500).classes == [0, 1]
+    with pytest.raises(DataError, match=r"a\.tif lies up to 3\.\d pixels from its image"):
+        with_mask_at(506)
