@@ -1,7 +1,6 @@
 """The only code that knows NumPy from CuPy."""
 
 from minnet.backend.base import Array, Backend, Shape, Slab
-from minnet.backend.fusing import fusible, is_fused
 from minnet.backend.names import default_backend, get_backend, present_backends, simulate, using
 from minnet.backend.profiles import Profile
 
@@ -12,9 +11,7 @@ __all__ = [
     "Shape",
     "Slab",
     "default_backend",
-    "fusible",
     "get_backend",
-    "is_fused",
     "present_backends",
     "simulate",
     "using",

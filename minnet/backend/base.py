@@ -1,7 +1,7 @@
 """What a kernel may ask of an array library. No operation here allocates: all write to `out`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -41,7 +41,6 @@ class Backend(ABC):
     name: str
     tuning: str  # the package of minnet.tuned that holds its table
     alignment: int  # of every buffer, in bytes
-    on_device: bool  # arrays live apart from the host's memory, and one thread drives them
     grain_bytes: int  # a grain's widest tensor is about this large
     chunk_bytes: int  # and a chunk's at most this large
     block_bytes: int  # a kernel works through its grain in blocks of about this size
@@ -51,7 +50,6 @@ class Backend(ABC):
     threaded = True  # several of the host's threads can share its work
     staging_bytes = 0  # the most host memory through which samples pass on their way in
     spills_to = "disk"  # or "host memory"
-    fused: Mapping[str, Callable[..., Any]] = {}  # its own forms of operations; see fusing.py
 
     def __init__(self, library: Any) -> None:
         self.library = library
@@ -88,11 +86,15 @@ class Backend(ABC):
         """Copy a contiguous array out to NumPy, once all work on it is done."""
 
     def stash(self, array: Array, host: Array) -> None:
-        """Copy out to memory from `allocate_host`, without waiting. Only `unstash` may read it."""
+        """Copy out to memory from `allocate_host`, without waiting. See `mark`."""
         self.download(array, host)
 
     def unstash(self, host: Array, out: Array) -> None:
         self.upload(host, out)
+
+    def mark(self) -> Callable[[], None]:
+        """A function that waits for the work queued so far. The host may then read its stashes."""
+        return lambda: None
 
     def check_size(self, name: str, elements: int) -> None:
         """Refuse, while planning, an array that is too large for one call."""
@@ -131,7 +133,7 @@ class Backend(ABC):
     def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], None]:
         """One call that does all these in order, and will be made many times.
 
-        They use fixed addresses and move nothing to or from the host, so a GPU may make a graph.
+        They use fixed addresses and numbers, and never wait, so a GPU makes a graph of them.
         """
 
         def replay() -> None:
@@ -152,8 +154,8 @@ class Backend(ABC):
         return True
 
     @contextmanager
-    def in_thread(self) -> Iterator[None]:
-        """Settings that each computing thread needs for itself."""
+    def in_thread(self, tf32: bool = False) -> Iterator[None]:
+        """Settings that each computing thread needs for itself. Only a GPU heeds `tf32`."""
         with np.errstate(all="ignore"):  # the loop looks for divergence itself
             np.setbufsize(1024)  # bounds NumPy's cast buffers, and fixes how sums are cut
             yield
@@ -180,15 +182,6 @@ class Backend(ABC):
     def shifted(self, array: Array, nbytes: int) -> Array:
         """A view like `array`, `nbytes` further on, for `Buffer.shift`."""
         raise NotImplementedError
-
-    def run_fused(
-        self,
-        name: str,
-        composed: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        arrays: dict[str, Any],
-    ) -> Any:
-        return self.fused[name](self, *arguments, **arrays)
 
     def column_sums(self, a: Array, ones: Array, out: Array) -> None:
         """a (rows, columns), out (columns,). A product is far quicker than `sum` down columns."""

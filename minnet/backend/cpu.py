@@ -27,7 +27,6 @@ class NumpyBackend(Backend):
     name = "numpy"
     tuning = "cpu"
     alignment = 64
-    on_device = False
     grain_bytes = 1 * MIB
     chunk_bytes = 16 * MIB
     block_bytes = 512 * KIB  # near a core's own cache; much less, and threads queue for the GIL
@@ -76,7 +75,7 @@ class NumpyBackend(Backend):
         return operations >= 2 * UNSHARED_PRODUCT or not blas_kernel().startswith("openblas")
 
     @contextmanager
-    def in_thread(self) -> Iterator[None]:
+    def in_thread(self, tf32: bool = False) -> Iterator[None]:
         if getattr(_this_thread, "is_set", False):  # an optimizer's epoch runs many programs
             yield
             return

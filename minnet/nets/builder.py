@@ -83,11 +83,13 @@ class Table:
     `chains` are tried first and in order, each on every pair of layers in which the second is the
     only reader of the first. It returns the nodes that replace the two. Then `layers` gives each
     node its form. `loss` writes one of the steps of `scoring.add_loss`, and says whether it did.
+    `update` takes a function of training/updating.py and the optimizer, and returns a quicker one.
     """
 
     chains: Mapping[tuple[type, type], Rewrite]
     layers: Mapping[type, Choice]
     loss: Callable[..., bool] | None = None
+    update: Callable[..., Callable[..., None] | None] | None = None
 
 
 class Builder:
@@ -111,6 +113,7 @@ class Builder:
         self.block: int = xp.block_bytes // self.dtype.itemsize  # elements that fit in the cache
         self.steps: list[Step] = []
         self.going_back = False
+        self.tf32 = False  # products round their operands to 10 bits of fraction
         self.banded = False  # the input comes in bands of rows
         self.context = 0  # in generation: the tokens that the layers' caches hold
         self.guesses: Tensor | None = None  # of the classes, if the loss has made them
@@ -159,9 +162,10 @@ class Builder:
             )
         return self.tables[name]
 
-    def ones(self, length: int) -> Tensor:
+    def ones(self, length: int, dtype: DTypeLike | None = None) -> Tensor:
         """Multiplying a matrix by these sums its columns."""
-        return self._series("ones", np.ones, self.dtype, length)
+        dtype = np.dtype(dtype or self.dtype)
+        return self._series("ones" if dtype == self.dtype else "exact ones", np.ones, dtype, length)
 
     def counting(self, length: int) -> Tensor:
         """0, 1, 2, ..."""

@@ -54,7 +54,7 @@ def add_loss(
         name: str, reads: dict[str, Tensor], sums: dict[str, Tensor], dy: Tensor | None
     ) -> None:
         if not (graph.tuning.loss and graph.tuning.loss(graph, name, loss, reads, sums, dy)):
-            _add_plain(graph, name, loss, reads, sums, dy)
+            add_plain_loss(graph, name, loss, reads, sums, dy)
 
     if not (rows and dy):
         add("loss", reads, sums, dy)
@@ -84,7 +84,7 @@ def _keep(xp: Backend, job: Job, own: Array, totals: Array, kept: Array, weight:
     xp.copyto(weight, totals[1:2])
 
 
-def _add_plain(
+def add_plain_loss(
     graph: Builder,
     name: str,
     loss: Loss,
@@ -99,7 +99,7 @@ def _add_plain(
     working = {(type(term), method): _working_arrays(term, method) for term, method in methods}
     spares = max(working.values())
     spares += len(loss.terms) > 1  # for a second term's gradient
-    spares = max(spares, 2 * loss.yes_no, of_classes)  # for counting
+    spares = max(spares, 2 * loss.yes_no, int(of_classes))  # for counting
 
     def scratch(shape: Shape) -> Arrays:
         arrays: dict[str, Shape | Typed] = {"spares": (spares, *shape)} if spares else {}

@@ -12,17 +12,18 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minnet.backend import Array, Backend, fusible
+from minnet.backend import Array, Backend
 from minnet.engine import Job, Scratch, Step
 from minnet.losses.totals import LOSS, Totals
 from minnet.nets import Network
 from minnet.optim import Descent
 from minnet.planning.workload import Workload
 from minnet.shapes import ceil_div, even_step
+from minnet.tuned import table_for
 
 UPDATE_COST = 200  # operations per weight, for the planner
 SPILLED_PIECES = 16  # at least, so that spilling saves most of the memory, however small the net
@@ -68,6 +69,11 @@ def add_update(workload: Workload, optimizer: Descent, clip: float | None) -> No
     squares = workload.vector("squares", "scratch", ceil_div(size, measured) + 2)
     weights, gradient = residents["weights"], residents["gradients"]
 
+    plain, tuned = (judge, move_statistics, partial(descend, optimizer=optimizer)), []
+    if stand_in := table_for(workload.xp).update:
+        tuned = [launch for function in plain if (launch := stand_in(function, optimizer))]
+    judging, moving_statistics, move = tuned or plain
+
     # A spilled vector has only the room for a piece. The batch's statistics stay in the arena.
     whole = {} if spilled else {"g": gradient.view((size,))}
     rooms = {"g": Scratch(short, dtype)} if spilled else {}
@@ -77,22 +83,23 @@ def add_update(workload: Workload, optimizer: Descent, clip: float | None) -> No
     if count := network.statistics:
         reads["seen"] = gradient.view((count,), gradient.size - count)
         writes["running"] = weights.view((count,), weights.size - count)
-    kernel = partial(_check, size=size, piece=measured, clip=clip, decay=optimizer.weight_decay)
-    kernel = partial(kernel, momenta=_momenta(network))
-    check = Step("check the gradient", kernel, reads, writes, scratch=rooms, transfer=spilled)
+    judging = partial(judging, clip=clip or math.inf, decay=optimizer.weight_decay)
+    momenta = [(length, partial(moving_statistics, own=own)) for length, own in _momenta(network)]
+    kernel = partial(_check, size=size, piece=measured, judge=judging, momenta=momenta)
+    how: dict[str, Any] = {"transfer": spilled, "replay": bool(tuned)}  # the plain ones wait
+    check = Step("check the gradient", kernel, reads, writes, scratch=rooms, **how)
 
     if spilled:
         piece, rooms, state = short, rooms | dict.fromkeys(state, rooms["g"]), {}
-    kind = type(optimizer).__name__
     update = Step(
-        f"{kind} update",
-        partial(_update, move=partial(fusible(kind)(descend), optimizer=optimizer), piece=piece),
+        f"{type(optimizer).__name__} update",
+        partial(_update, move=move, piece=piece),
         reads=whole | {"controls": controls},
         writes={"w": weights.view((size,)), **state},
         scratch=rooms | {"work": Scratch(piece, dtype)},
         blocks=None if spilled else lambda *_: ceil_div(own, piece),
         cost=UPDATE_COST * own,
-        transfer=spilled,
+        **how,
     )
     workload.add_program("update", [check, update])
 
@@ -110,9 +117,8 @@ def _check(
     job: Job,
     size: int,
     piece: int,
-    clip: float | None,
-    decay: float,
-    momenta: list[tuple[int, float]],
+    judge: Callable[..., None],
+    momenta: list[tuple[int, Callable[..., None]]],
     g: Array,
     totals: Array,
     controls: Array,
@@ -127,11 +133,9 @@ def _check(
     for place, x in enumerate(chain([w, seen], pieces)):
         if x is not None:
             xp.column_sums(x[:, None], x, out=squares[place : place + 1])
-    judge(xp, clip=clip or math.inf, decay=decay, squares=squares, totals=totals, controls=controls)
-    for length, own in momenta:
-        move_statistics(
-            xp, own=own, controls=controls, seen=seen[:length], running=running[:length]
-        )
+    judge(xp, squares=squares, totals=totals, controls=controls)
+    for length, move in momenta:
+        move(xp, controls=controls, seen=seen[:length], running=running[:length])
         seen, running = seen[length:], running[length:]
 
 
@@ -145,7 +149,6 @@ def _gradient_pieces(job: Job, g: Array, starts: range) -> Iterator[Array]:
         yield g[: end - start] if stored else g[start:end]
 
 
-@fusible("judge")
 def judge(
     xp: Backend, clip: float, decay: float, squares: Array, totals: Array, controls: Array
 ) -> None:
@@ -163,7 +166,6 @@ def judge(
     xp.upload(np.array([length, clipped / batch.weight, go]), controls[-3:])
 
 
-@fusible("move statistics")
 def move_statistics(xp: Backend, own: float, controls: Array, seen: Array, running: Array) -> None:
     """running = (1 - momentum) running + momentum seen."""
     now = Controls(*xp.on_host(controls).tolist())

@@ -14,15 +14,22 @@ from support import extra
 import minnet
 from minnet import Arena, BackendError, OutOfMemoryError, UsageError
 from minnet.backend import Profile, devices, get_backend, names, simulate, system
-from minnet.backend.cuda import hardware, uploads
-from minnet.backend.sim import Card, stand_in
+from minnet.backend.cuda import hardware, products
+from minnet.backend.sim import Card, Cublas, stand_in
 from minnet.testing.operations import check_operations
 
 MIB, GIB = 2**20, 2**30
 
 
+@pytest.fixture(autouse=True)
+def fake_cublas(monkeypatch):
+    """`open_gpu` then finds the cuBLAS of the latest fake CuPy."""
+    monkeypatch.setattr(products, "load_cublas", lambda: fake_cupy.cublas)
+
+
 def fake_cupy(**runtime):
-    cupy = stand_in(Card(Profile("fake", GIB)))
+    card = Card(Profile("fake", GIB))
+    cupy, fake_cupy.cublas = stand_in(card), Cublas(card)
     vars(cupy.cuda.runtime).update(runtime)
     return cupy
 
@@ -53,10 +60,11 @@ def test_products_are_right_on_a_real_column_major_blas():
         for at in range(0, 8 * count, 8):
             inputs = a + at * sa, lda, b + at * sb, ldb
             dgemm(handle, ta, tb, m, n, k, alpha, *inputs, beta, c + at * sc, ldc)
+        return 0
 
     cupy = fake_cupy()
-    vars(cupy.cuda.cublas).update(dgemm=dgemm, dgemmStridedBatched=stacked)
-    assert "agree" in check_operations(hardware.GpuBackend("cupy", cupy))
+    fake_cupy.cublas.cublasDgemmStridedBatched = stacked
+    assert "agree" in check_operations(hardware.GpuBackend("cupy", cupy, fake_cupy.cublas))
 
 
 def test_a_stack_longer_than_one_launch(sim, device):
@@ -100,7 +108,7 @@ def test_cub_is_left_as_it_was_found(sim, device):
 
 
 def test_uploads_from_reused_memory_do_not_drain_the_device(sim):
-    host = np.empty(uploads.HALF // 16, "float32")
+    host = np.empty(MIB, "float32")
     with Arena(20 * host.nbytes, sim) as arena:
         rows, waits = arena.alloc((20, len(host))), sim.card.counts.waits
         for number, row in enumerate(rows):
@@ -165,7 +173,7 @@ def test_another_user_of_the_card_is_noticed():
 
 
 def test_backends_are_made_once_and_pickle_to_themselves(monkeypatch):
-    card = hardware.GpuBackend("cupy:1", fake_cupy())
+    card = hardware.GpuBackend("cupy:1", fake_cupy(), fake_cupy.cublas)
     monkeypatch.setitem(names._opened, "cupy:1", card)
     mine = simulate(Profile("mine", GIB, free=MIB))
     assert get_backend("sim:mine") is mine
@@ -229,10 +237,10 @@ def test_opening_a_gpu_tries_it_first(monkeypatch):
     assert hardware.open_gpu(cupy, 0).name == "cupy"
     with pytest.raises(BackendError, match="no GPU 1; this machine has cupy:0"):
         hardware.open_gpu(cupy, 1)
-    cupy.cuda.cublas.sgemm = lambda *arguments: None
+    fake_cupy.cublas.cublasSgemmStridedBatched = lambda *arguments: 0
     with pytest.raises(BackendError, match="product wrong"):
         hardware.open_gpu(cupy, 0)
-    del cupy.cuda.cublas
+    del fake_cupy.cublas
     with pytest.raises(BackendError, match=r"cupy-cuda13x\[ctk\]"):
         hardware.open_gpu(cupy, 0)
 
@@ -252,7 +260,7 @@ def test_nvml_readings_are_listed_and_recorded_each_epoch(monkeypatch):
 
     monkeypatch.setattr(nvml, "nvmlDeviceGetPowerUsage", no_meter)
     data, xp = minnet.synthetic(8, (4, 4, 1), 2), hardware.open_gpu(cupy, 0)
-    xp.fused = {}  # only SimBackend gives these their values
+    xp.tuning = "cpu"  # only SimBackend gives the CUDA kernels their values
     run = minnet.train(minnet.feedforward(2), data, optimizer="sgd", epochs=2, backend=xp)
     assert [usage.device for usage in run.usage] == [{"utilisation": 0.4}] * 2
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +19,7 @@ from minnet.backend.cuda.products import Operand
 from minnet.backend.cuda.selection import Selection
 from minnet.backend.cuda.slabs import DeviceSlab
 from minnet.backend.sim import Card, SimBackend, stand_in
-from minnet.backend.sim.module import Device, Event
+from minnet.backend.sim.module import Device, Event, Stream
 from minnet.testing import self_test, selftest
 
 STAND_IN = stand_in(Card(Profile("twin", 2**30)))
@@ -43,7 +42,7 @@ def members(namespace, path=()):
     for name, value in vars(namespace).items():
         if not isinstance(value, SimpleNamespace):
             yield (*path, name), value
-        elif name != "cublas":
+        else:
             yield from members(value, (*path, name))
 
 
@@ -68,24 +67,12 @@ def test_every_name_and_keyword_of_the_stand_in_is_cupys():
             assert theirs.nin == getattr(np, name).nin
         elif name not in ("CUDARuntimeError", "ndarray"):
             assert_same_call(ours, theirs)
-    for ours, theirs in [(Device, cupy.cuda.Device), (Event, cupy.cuda.Event)]:
+    for ours in (Device, Event, Stream):
+        theirs = getattr(cupy.cuda, ours.__name__)
         assert {name for name in vars(ours) if name[0] != "_"} <= set(dir(theirs))
     assert {name for name in vars(STAND_IN.ndarray) if name[0] != "_"} <= set(dir(cupy.ndarray))
     for name in ("set", "get", "fill", "swapaxes", "view", "sum", "max", "min", "argmax"):
         assert_same_call(getattr(STAND_IN.ndarray, name), getattr(cupy.ndarray, name))
-
-
-@pytest.mark.parametrize("name", vars(STAND_IN.cuda.cublas))
-def test_the_cublas_calls_are_cupys(name):
-    """The binding cannot be imported without cuBLAS, but its file holds the signatures."""
-    folder = Path(extra("cupy_backends.cuda.libs").__file__).parent
-    binding = next(path for path in folder.glob("cublas.*") if path.suffix in (".so", ".pyd"))
-    ours = getattr(STAND_IN.cuda.cublas, name)
-    if callable(ours):
-        signature = re.search(rb"\b%s\(intptr_t[^)]*\)" % name.encode(), binding.read_bytes())
-        assert parameters(ours) == declared(signature[0].decode())
-    else:
-        assert f"cublas.{name}" in (Path(extra("cupy").__file__).parent / "cublas.py").read_text()
 
 
 def test_cupy_switches_cub_as_the_backend_expects():
@@ -178,7 +165,7 @@ def test_cupy_computes_each_call_of_the_kernels_in_the_same_type_as_numpy():
     """CuPy picks a ufunc's loop by rules of its own, and can be asked without a device."""
     cupy, slab = extra("cupy"), slab_pair(256)[1]
     xp, calls = SimBackend(Profile("recording", 2**28)), {}
-    xp.fused = {}
+    xp.tuning = "cpu"  # whose kernels are made of such calls
 
     def record(name, function, *inputs, out):
         kinds = tuple(getattr(value, "dtype", type(value)) for value in inputs)

@@ -1,56 +1,89 @@
-"""The fused kernels, as CUDA C, against their composed forms on NumPy."""
+"""Every CUDA kernel, run as C, against the plain layers, losses and optimizers on NumPy."""
+
+import gc
+from functools import partial
 
 import numpy as np
 import pytest
-from nets_under_test import resized
+from nets_under_test import EXAMPLES, IMAGE, check_plain, random_case, resized
+from oracle import assert_close
 
 import minnet
-from minnet.backend import get_backend
-from minnet.engine import Batch, Job
-from minnet.kernels import elementwise, pool
-from minnet.layers import BatchNorm, Conv2d, Dense, MaxPool, MaxUnpool, ReLU, Sigmoid, Tanh
+from minnet.backend.cuda.kernel import Kernel
+from minnet.layers import BatchNorm, Conv2d, Dense, MaxPool, MaxUnpool, ReLU, Residual
 from minnet.testing.comparison import relative_errors
+from minnet.tuned.cuda import TABLE
 
+RANDOM = np.random.default_rng(0)
 OPTIMIZERS = [
     minnet.SGD(0.01),
     minnet.SGD(0.01, momentum=0.9, weight_decay=0.1),
     minnet.Adam(0.01, eps=1e-3, weight_decay=0.1),
     minnet.AdamW(0.01, eps=1e-3, weight_decay=1.0),
 ]
+CLASSES = RANDOM.normal(size=(5, 6, 7, 3)), RANDOM.integers(-1, 4, (5, 6, 7))
+VALUES = RANDOM.normal(size=(50, 3)), RANDOM.normal(size=(50, 4)) * 2
+LOSSES = {
+    "cross_entropy+focal+dice": (Conv2d(None, 1), CLASSES, {"class_weights": [1, 2, 0.5, 3]}),
+    "cross_entropy": (Conv2d(None, 1), CLASSES, {}),
+    **dict.fromkeys(("mse", "mae", "huber"), (Dense(), VALUES, {})),
+    "binary": (Dense(), (VALUES[0], (VALUES[1] > 0) * 1.0), {}),
+}
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-4), ("float64", 1e-10)])
-def test_a_net_that_uses_every_one_trains_and_predicts_as_on_numpy(dtype, rtol):
+def small_card():
+    return resized("cupy", block_bytes=2**13, grain_bytes=2**14)
+
+
+def check_layers():
+    examples = [layers for kind in TABLE.layers for layers in EXAMPLES.get(kind, ())]
+    chained = [Conv2d(16), ReLU(), Residual(Conv2d(16, 5), BatchNorm()), ReLU()]
+    for layers in (*examples, chained):
+        check_plain(random_case(layers, IMAGE), backend=small_card())
+
+
+def check_losses():
+    """Their gradients, and every sum and count that a run reports."""
+    for loss, (layer, data, options) in LOSSES.items():
+        options = options | {"loss": loss, "validation": data, "epochs": 2, "dtype": "float64"}
+        train = partial(minnet.train, minnet.Sequential(layer), data, optimizer="sgd", **options)
+        found, wanted = train(backend=small_card()), train(backend="numpy", reference=True)
+        assert_close(found.model.state_dict(), wanted.model.state_dict(), 1e-10)
+        for name, values in wanted.history.items():
+            assert found.history[name] == pytest.approx(values, rel=1e-10), (loss, name)
+
+
+def check_optimizers(dtype="float64", rtol=1e-10):
     """Pixels of four levels are full of ties, and odd sizes cut the last windows and tiles."""
-    random, gpu, used = np.random.default_rng(0), get_backend("cupy"), set()
-    data = random.integers(0, 4, (5, 13, 15, 8), np.uint8) * 80, np.arange(5) % 3
-    net = minnet.Sequential(
-        *(
-            MaxPool(),
-            Conv2d(8, 1),
-            Tanh(),
-            MaxUnpool(),
-            Conv2d(16, bias=False),
-            BatchNorm(),
-            ReLU(),
-        ),
-        *(Conv2d(16, 5), Sigmoid(), ReLU(), MaxPool(), Dense()),
-    )
-
-    def run_fused(name, *arguments):
-        used.add(name)
-        return gpu.run_fused(name, *arguments)
-
-    def results(optimizer, backend):
-        recipe = {"optimizer": optimizer, "epochs": 2, "batch_size": 5, "dtype": dtype}
-        model = minnet.train(net, data, backend=backend, **recipe).model
-        return model.state_dict() | {"outputs": model.forward(data[0])}
-
-    xp = resized(gpu, block_bytes=2**14, grain_bytes=2**14, run_fused=run_fused)
+    data = RANDOM.integers(0, 4, (5, 13, 15, 8), np.uint8) * 80, np.arange(5) % 3
+    layers = MaxPool(), Conv2d(8, 1), MaxUnpool(), Conv2d(16, bias=False), BatchNorm(), ReLU()
+    train = partial(minnet.train, minnet.Sequential(*layers, Dense()), data, dtype=dtype, epochs=3)
     for optimizer in OPTIMIZERS:
-        errors = relative_errors(results(optimizer, xp), results(optimizer, "numpy"))
+        found, wanted = (
+            train(optimizer=optimizer, batch_size=5, **where).model.state_dict()
+            for where in ({"backend": small_card()}, {"backend": "numpy", "reference": True})
+        )
+        errors = relative_errors(found, wanted)
         assert max(errors.values()) < rtol, (optimizer, errors)
-    assert used == set(gpu.fused)
+
+
+def test_every_kernel_computes_what_the_plain_forms_do(monkeypatch):
+    launched, launch = set(), Kernel.__call__
+
+    def watched(kernel, *arguments, **given):
+        launched.add(kernel)
+        launch(kernel, *arguments, **given)
+
+    monkeypatch.setattr(Kernel, "__call__", watched)
+    for check in (check_layers, check_losses, check_optimizers):
+        check()
+    every = [one for one in gc.get_objects() if type(one) is Kernel]
+    assert len(every) > 20
+    assert [kernel.name for kernel in every if kernel not in launched] == []
+
+
+def test_they_do_so_in_float32_too():
+    check_optimizers("float32", 1e-4)
 
 
 def test_batch_norm_keeps_a_small_spread_about_a_large_mean():
@@ -63,12 +96,13 @@ def test_batch_norm_keeps_a_small_spread_about_a_large_mean():
 
 @pytest.mark.parametrize("place", range(4))
 def test_relu_and_pooling_do_not_hide_a_nan(place):
-    xp, job = get_backend("cupy"), Job(Batch(1, 1), 0)
-    values = np.array([1, -2, 3, 4], np.float32)
-    values[place] = np.nan
-    with minnet.Arena("1KiB", xp) as arena:
-        x, y, largest = (arena.alloc((1, n, n, 1)) for n in (2, 2, 1))
-        xp.upload(values.reshape(x.shape), x)
-        elementwise.relu(xp, job, x=x, y=y)
-        pool.pool(xp, job, x=y, y=largest)
-        assert np.isnan(xp.to_host(largest)).all()
+    """The NaN is made inside the net, as inf - inf, at one pixel of the window."""
+    x = np.zeros((1, 2, 2, 2), np.float32)
+    x[0, place // 2, place % 2] = 3e38
+    net = minnet.Sequential(Conv2d(2, 1), Conv2d(1, 1), ReLU(), MaxPool())
+    data = x, np.zeros((1, 1, 1, 1), np.float32)
+    weights = minnet.build(net, data, scale=None).state_dict()
+    weights["0.weight"].fill(2)
+    weights["1.weight"].flat = 1, -1
+    model = minnet.build(net, data, scale=None, weights=weights, backend="cupy")
+    assert np.isnan(minnet.gradients(model, data)[0])

@@ -1,21 +1,23 @@
 """The backend for one CUDA device. All work goes in order down the calling thread's stream."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from minnet.backend import system
 from minnet.backend.base import ELEMENTWISE, Array, Backend, Shape, Slab
-from minnet.backend.cuda import products, uploads
-from minnet.backend.cuda.fused import FUSED
+from minnet.backend.cuda.products import Products
 from minnet.backend.cuda.selection import Selection
 from minnet.backend.cuda.slabs import DeviceSlab, PinnedSlab
+from minnet.backend.cuda.uploads import TO_DEVICE, TO_HOST, UploadRing
 from minnet.errors import BackendError
 
 MIB = 2**20
-MARGIN = 128 * MIB  # left free for cuBLAS's workspace and for kernels as they are loaded
+# The margin is left free on the card. A quarter of it is cuBLAS's workspace, which is as much as
+# cuBLAS asks for on any card, a quarter is the ring for uploads, and the rest holds loaded code.
+MARGIN = 128 * MIB
 # Without CUB, each output of a reduction gets one block of threads. So a few long rows are first
 # reduced in pieces, into a workspace of 64 KiB.
 FEW_ROWS, LONG_ROW, PIECES = 8, 2**16, 1023
@@ -23,15 +25,22 @@ FEW_ROWS, LONG_ROW, PIECES = 8, 2**16, 1023
 _accelerators = system.fork_safe_lock()
 
 
+class _Own(threading.local):
+    """What each thread has for itself. The parts are made when they are first needed."""
+
+    ring: UploadRing | None = None
+    products: Products | None = None
+    pieces: Slab | None = None
+    tf32 = False
+
+
 class CupyBackend(Backend):
     tuning = "cuda"
     alignment = 256
     operand_alignment = 16  # cuBLAS chooses between kernels by how wide a load it can use
-    on_device = True
     host_arrays = threaded = False
-    staging_bytes = 4 * MIB
+    staging_bytes = 16 * MIB
     spills_to = "host memory"
-    fused = FUSED
     largest_call = 2**31 - 1
     # These decide the rounding and the plan, so they are the same for every card. A sweep through
     # a block should take several times as long as the launch of its kernel.
@@ -39,10 +48,10 @@ class CupyBackend(Backend):
     chunk_bytes = 128 * MIB
     block_bytes = 16 * MIB
 
-    def __init__(self, name: str, cupy: Any, index: int = 0) -> None:
+    def __init__(self, name: str, cupy: Any, cublas: Any, index: int = 0) -> None:
         super().__init__(cupy)
         self.name, self.device = name, Selection(cupy, index)
-        self._own = threading.local()  # a thread's upload ring and workspace
+        self.cublas, self._own = cublas, _Own()
         for function in ELEMENTWISE - {"copyto"}:
             setattr(self, function, partial(self._elementwise, getattr(cupy, function)))
 
@@ -58,21 +67,32 @@ class CupyBackend(Backend):
         if host.shape != out.shape or not out.flags.c_contiguous:
             raise BackendError(f"upload needs a contiguous array of shape {host.shape} to fill")
         with self.device:
-            if not hasattr(self._own, "ring"):
-                self._own.ring = uploads.UploadRing(self.library, self.device)
-            self._own.ring.upload(host.reshape(-1), out.reshape(-1))
+            own = self._own
+            own.ring = own.ring or UploadRing(self.library, self.device, self._quarter() // 2)
+            own.ring.upload(host.reshape(-1), out.reshape(-1))
 
     def download(self, array: Array, out: Array) -> None:
         with self.device:
             array.get(out=out)
 
     def stash(self, array: Array, host: Array) -> None:
-        with self.device:
-            array.get(out=host, blocking=False)
+        self._copy(host.ctypes.data, array.data.ptr, array.nbytes, TO_HOST)
 
     def unstash(self, host: Array, out: Array) -> None:
+        self._copy(out.data.ptr, host.ctypes.data, out.nbytes, TO_DEVICE)
+
+    def _copy(self, to: int, source: int, nbytes: int, kind: int) -> None:
+        """By address, since CuPy's `get` and `set` refuse while a graph is being captured."""
+        cuda = self.library.cuda
         with self.device:
-            out.set(host)
+            cuda.runtime.memcpyAsync(to, source, nbytes, kind, cuda.get_current_stream().ptr)
+
+    def mark(self) -> Callable[[], None]:
+        with self.device:
+            event = self.library.cuda.Event(disable_timing=True)
+            event.record()
+        wait: Callable[[], None] = event.synchronize
+        return wait
 
     def memory(self) -> tuple[int, int]:
         """The card's free and total bytes, with every process on it counted."""
@@ -81,16 +101,40 @@ class CupyBackend(Backend):
         return int(free), int(total)
 
     def available(self, threads: int) -> tuple[int, str]:
-        return max(0, self.memory()[0] - self._margin()), f"the free memory of {self.name}"
+        return max(0, self.memory()[0] - 4 * self._quarter()), f"the free memory of {self.name}"
 
     def outside(self, threads: int) -> dict[str, int]:
+        quarter = self._quarter()
         return {
-            "cuBLAS and loaded kernels, on the device": self._margin(),
-            "uploads under way": 2 * uploads.HALF,
+            "cuBLAS's workspace, on the device": quarter,
+            "uploads under way, on the device": quarter,
+            "loaded kernels and graphs, on the device": 2 * quarter,
+            "uploads under way": quarter,
         }
 
-    def _margin(self) -> int:
-        return min(MARGIN, self.memory()[1] // 16)
+    def _quarter(self) -> int:
+        """Of the margin, which on a small card is a sixteenth of its memory."""
+        return min(MARGIN, self.memory()[1] // 16) // 4096 * 1024
+
+    def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """The first time, the calls are made, which loads their kernels, and then captured."""
+        make_calls, graphs = super().capture(calls), []
+
+        def replay() -> None:
+            with self.device:
+                if graphs:
+                    graphs[0].launch()
+                    return
+                make_calls()
+                with self.library.cuda.Stream(non_blocking=True) as stream:
+                    stream.begin_capture()
+                    try:
+                        make_calls()
+                    finally:
+                        graph = stream.end_capture()
+                graphs.append(graph)
+
+        return replay
 
     # Settings
 
@@ -100,9 +144,13 @@ class CupyBackend(Backend):
             yield
 
     @contextmanager
-    def in_thread(self) -> Iterator[None]:
-        with self.device, super().in_thread():
-            yield
+    def in_thread(self, tf32: bool = False) -> Iterator[None]:
+        before, self._own.tf32 = self._own.tf32, tf32
+        try:
+            with self.device, super().in_thread():
+                yield
+        finally:
+            self._own.tf32 = before
 
     @contextmanager
     def device_allocations(self) -> Iterator[list[int]]:
@@ -133,24 +181,22 @@ class CupyBackend(Backend):
             and array.data.ptr == out.data.ptr
         )
 
-    def run_fused(
-        self,
-        name: str,
-        composed: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        arrays: dict[str, Any],
-    ) -> Any:
-        with self.device:
-            return super().run_fused(name, composed, arguments, arrays)
+    def simulate(self, plain: Callable[..., None], /, **given: Any) -> None:
+        """Says what the kernels just launched have computed. Only the simulator needs telling."""
 
     def copyto(self, out: Array, source: Any, **options: Any) -> None:
         if not self._same_view(source, out):
             with self.device:
                 self.library.copyto(out, source, **options)
 
-    def matmul(self, a: Array, b: Array, out: Array) -> None:
+    def matmul(self, a: Array, b: Array, out: Array, add: bool = False) -> None:
+        """With `add`, the product is added to `out`."""
         with self.device:
-            products.multiply(self.library, self.device.card.cublas_handle, a, b, out)
+            own, cupy = self._own, self.library
+            own.products = own.products or Products(
+                cupy, self.cublas, DeviceSlab(cupy, self.device, self._quarter())
+            )
+            own.products.multiply(a, b, out, add, own.tf32)
 
     def transform(self, matrix: Array, x: Array, out: Array) -> None:
         self.matmul(matrix, x, out)
@@ -183,9 +229,9 @@ class CupyBackend(Backend):
 
     def _in_pieces(self, method: str, a: Array) -> Array:
         """(rows, many) to (rows, PIECES + 1). The last piece is the rest, and is never empty."""
-        if not hasattr(self._own, "workspace"):
-            self._own.workspace = self.allocate(FEW_ROWS * (PIECES + 1) * 8)
-        pieces = self._own.workspace.view(0, (len(a), PIECES + 1), a.dtype)
+        own = self._own
+        own.pieces = own.pieces or self.allocate(FEW_ROWS * (PIECES + 1) * 8)
+        pieces = own.pieces.view(0, (len(a), PIECES + 1), a.dtype)
         whole = (a.shape[1] - 1) // PIECES * PIECES
         getattr(a[:, :whole].reshape(len(a), PIECES, -1), method)(axis=2, out=pieces[:, :PIECES])
         getattr(a[:, whole:], method)(axis=1, out=pieces[:, PIECES])

@@ -9,6 +9,7 @@ import numpy as np
 
 from minnet.advice import advice
 from minnet.backend.base import Backend
+from minnet.backend.cuda import products
 from minnet.backend.cuda.backend import CupyBackend
 from minnet.errors import BackendError, MinnetError, MissingExtraError
 
@@ -134,8 +135,9 @@ def open_gpu(cupy: Any, index: int) -> GpuBackend:
     if index >= count:
         names = ", ".join(f"cupy:{number}" for number in range(count))
         raise BackendError(f"there is no GPU {index}; this machine has {names}")
-    backend = GpuBackend(f"cupy:{index}" if index else "cupy", cupy, index)
     try:
+        name = f"cupy:{index}" if index else "cupy"
+        backend = GpuBackend(name, cupy, products.load_cublas(), index)
         with backend.running():
             _warm_up(backend)
     except MinnetError:

@@ -1,20 +1,43 @@
 """Matrix products, straight through cuBLAS.
 
 `cupy.matmul` copies a stack that is transposed, any operand that is sliced, and the terms of a 1x1
-result. cuBLAS itself takes all of those where they lie, and is given nowhere to put a copy.
+result. cuBLAS itself takes all of those where they lie, and is given nowhere to put a copy. It is
+called through ctypes, since CuPy's binding refuses while a graph is being captured.
 """
 
+import ctypes
+import weakref
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from minnet.backend.base import Array, check_matrix
+from minnet.backend.cuda.slabs import DeviceSlab
 from minnet.errors import BackendError
 
 LONGEST_STACK = 65_535  # a launch's grid has no more blocks along its last axis
-_ONE_AND_ZERO: dict[str, Array] = {"s": np.array([1, 0], "f4"), "d": np.array([1, 0], "f8")}
-_LETTERS = {np.dtype(np.float32): "s", np.dtype(np.float64): "d"}
+AS_IT_IS, TRANSPOSED = 0, 1  # cublasOperation_t
+EXACT_MATH, TF32_MATH = 0, 3  # cublasMath_t
+_LETTERS = {np.dtype(np.float32): "S", np.dtype(np.float64): "D"}
+_ZERO_AND_ONE = {letter: np.array([0, 1], dtype) for dtype, letter in _LETTERS.items()}
+
+
+@cache
+def load_cublas() -> Any:
+    """The library that CuPy itself would use."""
+    from cuda import pathfinder
+
+    library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+    address, number = ctypes.c_void_p, ctypes.c_int
+    operand = [address, number, ctypes.c_longlong]
+    product = [address, *[number] * 5, address, *operand, *operand, address, *operand, number]
+    library.cublasSgemmStridedBatched.argtypes = product
+    library.cublasDgemmStridedBatched.argtypes = product
+    library.cublasSetStream_v2.argtypes = [address, address]
+    library.cublasSetWorkspace_v2.argtypes = [address, address, ctypes.c_size_t]
+    return library
 
 
 @dataclass(slots=True)
@@ -40,34 +63,56 @@ class Operand:
         return cls(array.data.ptr, True, across if columns > 1 else rows, stride)
 
 
-def multiply(cupy: Any, handle: int, a: Array, b: Array, out: Array) -> None:
-    """out = a @ b. Beside a stack, either input may be a single matrix."""
-    letter = _checked(cupy, a, b, out)
-    if not (a.size and b.size):
-        out.fill(0)
-        return
-    left, right, result = Operand.of(a), Operand.of(b), Operand.of(out)
-    if result.by_columns:
-        multiply(cupy, handle, b.swapaxes(-1, -2), a.swapaxes(-1, -2), out.swapaxes(-1, -2))
-        return
-    # cuBLAS reads by columns, and so sees each matrix transposed: ask it for outᵀ = bᵀ aᵀ.
-    cublas = cupy.cuda.cublas
-    turns = [cublas.CUBLAS_OP_T if x.by_columns else cublas.CUBLAS_OP_N for x in (right, left)]
-    rows, columns = out.shape[-2:]
-    one = _ONE_AND_ZERO[letter].ctypes.data
-    zero = one + out.itemsize
-    stack = len(out) if out.ndim == 3 else 1
-    for start in range(0, stack, LONGEST_STACK):
-        first, second, third = (
-            [x.address + start * x.stride * out.itemsize, x.leading, *[x.stride] * (stack > 1)]
-            for x in (right, left, result)
-        )
-        arguments = [handle, *turns, columns, rows, a.shape[-1], one, *first, *second, zero, *third]
-        if stack == 1:
-            getattr(cublas, f"{letter}gemm")(*arguments)
-        else:
+class Products:
+    """One thread's handle to cuBLAS. With a workspace of its own, cuBLAS allocates nothing."""
+
+    def __init__(self, cupy: Any, cublas: Any, workspace: DeviceSlab) -> None:
+        self._cupy, self._cublas, self._handle = cupy, cublas, ctypes.c_void_p()
+        self._workspace = workspace.view(0, (workspace.nbytes,), np.uint8)
+        self._settings: tuple[int, bool] | None = None  # the handle's stream, and `tf32`
+        _check_status(cublas.cublasCreate_v2(ctypes.byref(self._handle)))
+        weakref.finalize(self, cublas.cublasDestroy_v2, self._handle).atexit = False
+
+    def multiply(self, a: Array, b: Array, out: Array, add: bool, tf32: bool) -> None:
+        """out = a @ b, or with `add`, out += a @ b. Beside a stack, either may be one matrix."""
+        letter = _checked(self._cupy, a, b, out)
+        if not (a.size and b.size):
+            if not add:
+                out.fill(0)
+            return
+        left, right, result = Operand.of(a), Operand.of(b), Operand.of(out)
+        if result.by_columns:
+            self.multiply(b.swapaxes(-1, -2), a.swapaxes(-1, -2), out.swapaxes(-1, -2), add, tf32)
+            return
+        self._set(self._cupy.cuda.get_current_stream().ptr, tf32)
+        # cuBLAS reads by columns, and so sees each matrix transposed: ask it for outᵀ = bᵀ aᵀ.
+        gemm = getattr(self._cublas, f"cublas{letter}gemmStridedBatched")
+        turns = [TRANSPOSED if x.by_columns else AS_IT_IS for x in (right, left)]
+        sizes = out.shape[-1], out.shape[-2], a.shape[-1]
+        zero = _ZERO_AND_ONE[letter].ctypes.data
+        one, stack = zero + out.itemsize, len(out) if out.ndim == 3 else 1
+        for start in range(0, stack, LONGEST_STACK):
+            first, second, third = (
+                (x.address + start * x.stride * out.itemsize, x.leading, x.stride)
+                for x in (right, left, result)
+            )
+            terms = one, *first, *second, one if add else zero, *third
             count = min(LONGEST_STACK, stack - start)
-            getattr(cublas, f"{letter}gemmStridedBatched")(*arguments, count)
+            _check_status(gemm(self._handle, *turns, *sizes, *terms, count))
+
+    def _set(self, stream: int, tf32: bool) -> None:
+        """Setting the stream makes cuBLAS forget its workspace, so that comes after."""
+        if self._settings != (stream, tf32):
+            cublas, handle, room = self._cublas, self._handle, self._workspace
+            _check_status(cublas.cublasSetStream_v2(handle, stream))
+            _check_status(cublas.cublasSetWorkspace_v2(handle, room.data.ptr, room.nbytes))
+            _check_status(cublas.cublasSetMathMode(handle, TF32_MATH if tf32 else EXACT_MATH))
+            self._settings = stream, tf32
+
+
+def _check_status(status: int) -> None:
+    if status:
+        raise BackendError(f"cuBLAS failed with status {status}")
 
 
 def _checked(cupy: Any, a: Array, b: Array, out: Array) -> str:

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from minnet.backend.cpu import NUMPY
 from minnet.backend.cuda.backend import CupyBackend
 from minnet.backend.profiles import Profile
 from minnet.backend.sim.arrays import DeviceArray, live
 from minnet.backend.sim.card import Card, Counts
+from minnet.backend.sim.cublas import Cublas
 from minnet.backend.sim.module import stand_in
 
-__all__ = ["Card", "Counts", "SimBackend", "stand_in"]
+__all__ = ["Card", "Counts", "Cublas", "SimBackend", "stand_in"]
 
 
 class SimBackend(CupyBackend):
@@ -21,7 +21,7 @@ class SimBackend(CupyBackend):
 
     def __init__(self, profile: Profile) -> None:
         self.card = Card(profile)
-        super().__init__(profile.backend, stand_in(self.card))
+        super().__init__(profile.backend, stand_in(self.card), Cublas(self.card))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -29,25 +29,10 @@ class SimBackend(CupyBackend):
             yield
 
     @contextmanager
-    def in_thread(self) -> Iterator[None]:
-        with NUMPY.in_thread(), super().in_thread():
+    def in_thread(self, tf32: bool = False) -> Iterator[None]:
+        with NUMPY.in_thread(), super().in_thread(tf32):
             yield
 
-    def run_fused(
-        self,
-        name: str,
-        composed: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        arrays: dict[str, Any],
-    ) -> Any:
-        """The fused form is checked and counted, and the composed form gives the values."""
-        result = super().run_fused(name, composed, arguments, arrays)
-        if not self.card.dry:
-            on_host = {key: _on_host(value) for key, value in arrays.items()}
-            with np.errstate(all="ignore"):
-                composed(NUMPY, *map(_on_host, arguments), **on_host)
-        return result
-
-
-def _on_host(value: Any) -> Any:
-    return live(value) if isinstance(value, DeviceArray) else value
+    def simulate(self, plain: Callable[..., None], /, **given: Any) -> None:
+        arrays = {name: live(one) for name, one in given.items() if isinstance(one, DeviceArray)}
+        self.card.enqueue(partial(self.card.compute, partial(plain, **given | arrays)), calls=0)

@@ -6,7 +6,7 @@ this raises instead.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partialmethod
+from functools import partial, partialmethod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -128,21 +128,21 @@ class DeviceArray:
         self._check_host(arr)
         if not self.flags.forc:
             raise RuntimeError("Cannot set to non-contiguous array")
-        np.copyto(live(self), arr)
-        self._card.upload(arr)
+        self._card.enqueue(partial(self._card.upload, arr, live(self)))
 
-    def get(self, *, out: Array = None, blocking: bool = True) -> Array:
+    def get(self, *, out: Array = None) -> Array:
         out = np.empty(self.shape, self.dtype) if out is None else out
         self._check_host(out)
         if not out.flags.forc:
             raise RuntimeError("`out` cannot be specified when copying to non-contiguous ndarray")
         if not any(self.flags[order] and out.flags[order] for order in "CF"):
             self._card.would_allocate(self.nbytes, "a strided download is packed first.")
-        self._card.download(out, blocking)
-        np.copyto(out, out.dtype.type(1) if self._card.dry else live(self))
+        self._card.enqueue(partial(self._card.download, live(self), out, blocking=True))
         return out
 
     def _check_host(self, host: Array) -> None:
+        if self._card.queue.captured is not None:
+            raise RuntimeError("the current stream is capturing, so transfers are disallowed")
         if not isinstance(host, np.ndarray) or host.dtype != self.dtype:
             raise TypeError(f"a transfer needs a NumPy array of {self.dtype}")
         if host.shape != self.shape:
@@ -162,8 +162,7 @@ class DeviceArray:
     def fill(self, value: Any) -> None:
         if np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
-        if self._card.launch(self.size, self.nbytes):
-            live(self).fill(value)
+        self._card.launch(partial(live(self).fill, value), self.size, self.nbytes)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         target = self[index]
@@ -183,8 +182,8 @@ class DeviceArray:
         if np.may_share_memory(values, result):  # _reduction.pyx does not look, and would race
             raise BackendError(f"{method}'s `out` lies among the bytes that it reads")
         accumulator = self.itemsize * (1 if method == "sum" else 2)  # a value, and an index
-        if card.launch(self.size, _bytes(self, out), REDUCTION_THREADS * accumulator):
-            getattr(values, method)(axis=axis, out=result)
+        reduce = partial(getattr(values, method), axis=axis, out=result)
+        card.launch(reduce, self.size, _bytes(self, out), REDUCTION_THREADS * accumulator)
         return out  # type: ignore[no-any-return]
 
     sum = partialmethod(_reduce, "sum")
@@ -225,9 +224,8 @@ def elementwise(function: np.ufunc) -> Callable[..., DeviceArray]:
         inputs = [operand(argument, out) for argument in arguments]
         for argument in arguments:
             _refuse_overlap(function.__name__, argument, out)
-        if out._card.launch(result.size, _bytes(*arguments, out)):
-            with np.errstate(all="ignore"):  # a device raises no warnings
-                function(*inputs, out=result, **options)
+        arithmetic = partial(function, *inputs, out=result, **options)
+        out._card.launch(arithmetic, result.size, _bytes(*arguments, out))
         return out  # type: ignore[no-any-return]
 
     return call
@@ -239,9 +237,19 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
     for source in (src, where):
         _refuse_overlap("copyto", source, dst)
     mask = True if where is None else operand(where, dst)
-    if dst._card.launch(result.size, _bytes(src, where, dst)):
-        with np.errstate(all="ignore"):
-            np.copyto(result, operand(src, dst), casting, mask)
+    arithmetic = partial(np.copyto, result, operand(src, dst), casting, mask)
+    dst._card.launch(arithmetic, result.size, _bytes(src, where, dst))
+
+
+def raw_kernel(code: str, name: str) -> Callable[..., None]:
+    """It cannot run CUDA C, so it counts the launch. `SimBackend.simulate` gives the values."""
+
+    def launch(grid: Shape, block: Shape, args: tuple[Any, ...]) -> None:
+        arrays = [argument for argument in args if not isinstance(argument, np.generic)]
+        largest = max(operand(array, arrays[0], arrays_only=True).size for array in arrays)
+        arrays[0]._card.launch(lambda: None, largest, _bytes(*arrays))
+
+    return launch
 
 
 def may_share_memory(a: DeviceArray, b: DeviceArray) -> bool:

@@ -1,23 +1,28 @@
 """A simulated card: its memory, its queue of work, and a count of all that it is asked to do."""
 
+import ctypes
 import mmap
 import sys
 import threading
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from minnet.backend import system
 from minnet.backend.base import Array
+from minnet.backend.cuda.uploads import ON_DEVICE, TO_DEVICE
 from minnet.backend.profiles import MIB, Profile
 from minnet.errors import BackendError, OutOfMemoryError
 
 INDEX_LIMIT = 2**31
 SMALL = 4 * MIB  # a new allocation is filled with NaN this far, since a real one holds anything
 WATCHED = 256  # bytes at the start of a queued upload that are checked for changes
+
+Work = Callable[[], object]
 
 
 class CUDARuntimeError(RuntimeError):
@@ -28,7 +33,9 @@ class CUDARuntimeError(RuntimeError):
 
 @dataclass
 class Counts:
-    launches: int = 0
+    calls: int = 0  # by the host: a launch, a copy, an event or a whole graph
+    graphs: int = 0
+    launches: int = 0  # within graphs too
     kernel_bytes: int = 0  # of the arrays that the launches read and write, each counted once
     uploads: int = 0
     uploaded_bytes: int = 0
@@ -66,6 +73,8 @@ class _Queue(threading.local):
     def __init__(self) -> None:
         self.issued = self.finished = 0
         self.uploads: list[_Upload] = []
+        self.stream: Any = None  # the current one, unless that is the default
+        self.captured: list[Work] | None = None
         self.allocator: Callable[[int], Any] | None = None
 
 
@@ -117,8 +126,20 @@ class Card:
 
     # Work
 
-    def launch(self, elements: int, nbytes: int, shared_memory: int = 0) -> bool:
-        """Check and count a launch. Returns whether to do its arithmetic."""
+    def enqueue(self, work: Work, calls: int = 1) -> None:
+        """Do it now, or keep it for the graph that is being captured."""
+        if self.queue.captured is None:
+            self.counts.calls += calls
+            work()
+        else:
+            self.queue.captured.append(work)
+
+    def compute(self, arithmetic: Work) -> None:
+        if not self.dry:
+            with np.errstate(all="ignore"):  # a device raises no warnings
+                arithmetic()
+
+    def launch(self, arithmetic: Work, elements: int, nbytes: int, shared_memory: int = 0) -> None:
         if elements >= INDEX_LIMIT:
             raise BackendError(f"a call on {elements:,} elements passes the 32-bit limit")
         if shared_memory > self.profile.shared_memory:
@@ -126,13 +147,29 @@ class Card:
                 f"a kernel needs {shared_memory:,} bytes of shared memory for each block, and "
                 f"{self.profile.backend} has {self.profile.shared_memory:,}"
             )
+        self.enqueue(partial(self._run, arithmetic, elements, nbytes))
+
+    def _run(self, arithmetic: Work, elements: int, nbytes: int) -> None:
         self.counts.launches += 1
         self.counts.largest_call = max(self.counts.largest_call, elements)
         self.counts.kernel_bytes += nbytes
         self.queue.issued += 1
-        return not self.dry
+        self.compute(arithmetic)
 
-    def upload(self, host: Array) -> None:
+    def copy(self, dst: int, src: int, size: int, kind: int, stream: int) -> None:
+        """`memcpyAsync`."""
+        to, source = (
+            np.frombuffer((ctypes.c_char * size).from_address(at), np.uint8) for at in (dst, src)
+        )
+        if kind == ON_DEVICE:
+            self.launch(partial(np.copyto, to, source), 1, 2 * size)
+        elif kind == TO_DEVICE:
+            self.enqueue(partial(self.upload, source, to))
+        else:
+            self.enqueue(partial(self.download, source, to, blocking=False))
+
+    def upload(self, host: Array, out: Array) -> None:
+        np.copyto(out, host)
         self.counts.uploads += 1
         self.counts.uploaded_bytes += host.nbytes
         self.queue.issued += 1
@@ -142,10 +179,11 @@ class Card:
         else:
             self.wait()  # the driver may, to stage it
 
-    def download(self, host: Array, blocking: bool) -> None:
+    def download(self, values: Array, host: Array, blocking: bool) -> None:
         self.counts.downloads += 1
         self.counts.downloaded_bytes += host.nbytes
         self._finish_uploads(self.queue.issued)  # they come before it, so it may overwrite them
+        np.copyto(host, host.dtype.type(1) if self.dry else values)
         if blocking or not self._is_pinned(host):
             self.wait()
         else:

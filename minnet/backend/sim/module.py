@@ -10,16 +10,14 @@ import numpy as np
 
 from minnet.backend.base import ELEMENTWISE
 from minnet.backend.sim import arrays
-from minnet.backend.sim.card import Card, CUDARuntimeError
-from minnet.backend.sim.cublas import cublas
-from minnet.backend.sim.kernels import ElementwiseKernel
+from minnet.backend.sim.card import Card, CUDARuntimeError, Work
 
 
 def stand_in(card: Card) -> SimpleNamespace:
     """What `import cupy` would give on a machine with this one card."""
     return SimpleNamespace(
         **{name: arrays.elementwise(getattr(np, name)) for name in ELEMENTWISE - {"copyto"}},
-        ElementwiseKernel=ElementwiseKernel,
+        RawKernel=arrays.raw_kernel,
         copyto=arrays.copyto,
         may_share_memory=arrays.may_share_memory,
         ndarray=arrays.DeviceArray,
@@ -30,7 +28,8 @@ def stand_in(card: Card) -> SimpleNamespace:
             UnownedMemory=partial(_unowned_memory, card),
             get_allocator=lambda: card.queue.allocator or (lambda size: None),
             using_allocator=partial(_using_allocator, card),
-            cublas=cublas(card),
+            Stream=partial(Stream, card),
+            get_current_stream=lambda: card.queue.stream or Stream(card),
             runtime=_runtime(card),
         ),
         _core=SimpleNamespace(
@@ -47,7 +46,6 @@ def stand_in(card: Card) -> SimpleNamespace:
 
 
 class Device:
-    cublas_handle = 1
     pci_bus_id = "0000:00:00.0"
 
     def __init__(self, card: Card, device: int) -> None:
@@ -63,11 +61,43 @@ class Event:
     def __init__(self, card: Card, *, disable_timing: bool = False) -> None:
         self._card, self._after = card, 0
 
-    def record(self) -> None:
+    def record(self, stream: Any = None) -> None:
+        self._card.counts.calls += 1
         self._after = self._card.queue.issued
 
     def synchronize(self) -> None:
+        self._card.counts.calls += 1
         self._card.wait(self._after)
+
+
+class Stream:
+    """All share the one queue. A graph is the work that was captured, with its numbers frozen."""
+
+    def __init__(self, card: Card, *, non_blocking: bool = False) -> None:
+        self._card, self.ptr = card, int(non_blocking)
+
+    def __enter__(self) -> "Stream":
+        self._card.queue.stream = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._card.queue.stream = None
+
+    def wait_event(self, event: Event) -> None:
+        self._card.counts.calls += 1
+
+    def begin_capture(self) -> None:
+        self._card.queue.captured = []
+
+    def end_capture(self) -> SimpleNamespace:
+        captured, self._card.queue.captured = self._card.queue.captured or [], None
+        return SimpleNamespace(launch=partial(self._replay, captured))
+
+    def _replay(self, captured: list[Work]) -> None:
+        self._card.counts.calls += 1
+        self._card.counts.graphs += 1
+        for work in captured:
+            work()
 
 
 def _runtime(card: Card) -> SimpleNamespace:
@@ -84,6 +114,7 @@ def _runtime(card: Card) -> SimpleNamespace:
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda device: properties,
         memGetInfo=lambda: (card.free_bytes, card.profile.total),
+        memcpyAsync=card.copy,
         malloc=lambda size: card.malloc(size),
         free=lambda ptr: card.free(ptr),
         hostRegister=lambda ptr, size, flags: card.pinned.update({ptr: size}),

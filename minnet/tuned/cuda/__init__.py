@@ -1,13 +1,30 @@
-"""A GPU's table."""
+"""A GPU's table. Start with steps.py, which says how a few lines of CUDA C become a step."""
 
-from functools import partial
-
-from minnet.layers import BatchNorm, Conv2d, Dense
+from minnet import layers
 from minnet.nets.builder import Table
-from minnet.tuned import batchnorm, chains, columns, softmax
+from minnet.tuned import chains
+from minnet.tuned.cuda import batchnorm, elementwise, losses, pooling, tiled, updates
 
 TABLE = Table(
-    chains={pair: rule for pair, rule in chains.CHAINS.items() if pair[0] is not Dense},
-    layers={**chains.LAYERS, Conv2d: columns.Columns, BatchNorm: batchnorm.Affine},
-    loss=partial(softmax.add_class_loss, most_rows=2**31),
+    chains={pair: rule for pair, rule in chains.CHAINS.items() if pair[0] is not layers.Dense},
+    layers={
+        **chains.LAYERS,
+        layers.Conv2d: tiled.convolution,
+        layers.BatchNorm: batchnorm.Normalised,
+        layers.ReLU: elementwise.relu,
+        layers.Tanh: elementwise.tanh,
+        layers.Sigmoid: elementwise.sigmoid,
+        layers.LeakyReLU: elementwise.leaky_relu,
+        layers.SiLU: elementwise.silu,
+        layers.GELU: elementwise.gelu,
+        layers.Dropout: elementwise.dropout,
+        layers.Residual: elementwise.Sum,
+        layers.Skip: elementwise.skip,
+        layers.MaxPool: pooling.max_pool,
+        layers.AvgPool: pooling.average_pool,
+        layers.MaxUnpool: pooling.doubling,
+        layers.Upsample: pooling.doubling,
+    },
+    loss=losses.add_loss,
+    update=updates.stand_in,
 )

@@ -1,0 +1,102 @@
+"""Pooling, unpooling and upsampling. Three kernels serve them all, in both directions."""
+
+from functools import partial
+
+from minnet.backend import Array
+from minnet.backend.cuda.backend import CupyBackend
+from minnet.backend.cuda.kernel import Kernel
+from minnet.engine import Job
+from minnet.layers import AvgPool, MaxPool
+from minnet.layers.windows import SQUARES, Windows
+from minnet.nets.builder import Builder, Form, Node
+from minnet.tuned.cuda.steps import Fused
+from minnet.tuned.cuda.windows import FOR_A_PIXEL, FOR_A_WINDOW, GEOMETRY, geometry, rows_above
+
+LARGEST = Kernel(
+    "largest",
+    f"const T* large, T* small, unsigned char* indices, {GEOMETRY}",
+    FOR_A_WINDOW
+    + """
+    T best = 0;
+    int winner = -1;
+    for (int tap = 0; tap < size * size; ++tap) {
+        const int from = pixel(tap / size, tap % size);
+        if (from < 0) continue;
+        const T value = large[from];
+        if (winner < 0 || value > best || value != value) best = value, winner = tap;
+    }
+    small[at] = best;
+    if (indices) indices[at] = winner;
+    """,
+)
+# These two are each other's transpose. With no indices, every tap counts as the winner.
+SPREAD = Kernel(
+    "spread",
+    f"const T* small, const unsigned char* indices, T* large, T scale, {GEOMETRY}",
+    FOR_A_PIXEL
+    + """
+    T sum = 0;
+    for (int tap = 0; tap < size * size; ++tap) {
+        const int seen_by = window(tap / size, tap % size), from = seen_by * channels + channel;
+        if (seen_by >= 0 && (!indices || indices[from] == tap)) sum += small[from];
+    }
+    large[at] = sum * scale;
+    """,
+)
+COLLECT = Kernel(
+    "collect",
+    f"const T* large, const unsigned char* indices, T* small, T scale, {GEOMETRY}",
+    FOR_A_WINDOW
+    + """
+    T sum = 0;
+    for (int tap = 0; tap < size * size; ++tap) {
+        const int from = pixel(tap / size, tap % size);
+        if (from >= 0 && (!indices || indices[at] == tap)) sum += large[from];
+    }
+    small[at] = sum * scale;
+    """,
+)
+
+
+def max_pool(graph: Builder, node: Node) -> Form:
+    assert isinstance(node.site.layer, MaxPool)
+    windows = node.site.layer.windows
+    forward = partial(_launch, LARGEST, windows, "x", "y")
+    return Fused(graph, node, forward, partial(_launch, SPREAD, windows, "dx", "dy"))
+
+
+def average_pool(graph: Builder, node: Node) -> Form:
+    assert isinstance(node.site.layer, AvgPool)
+    windows = node.site.layer.windows
+    launch = partial(_launch, scale=1 / windows.size**2)
+    forward = partial(launch, COLLECT, windows, "x", "y")
+    return Fused(graph, node, forward, partial(launch, SPREAD, windows, "dx", "dy"))
+
+
+def doubling(graph: Builder, node: Node) -> Form | None:
+    """`MaxUnpool`, and `Upsample`, which has no indices."""
+    if getattr(node.site.layer, "mode", "nearest") != "nearest":
+        return None
+    forward = partial(_launch, SPREAD, SQUARES, "y", "x")
+    return Fused(graph, node, forward, partial(_launch, COLLECT, SQUARES, "dy", "dx"))
+
+
+def _launch(
+    kernel: Kernel,
+    windows: Windows,
+    large: str,
+    small: str,
+    xp: CupyBackend,
+    job: Job,
+    /,
+    scale: float = 1,
+    **arrays: Array,
+) -> None:
+    """`large` and `small` name the two images. In a band, the one that is read has the halo."""
+    given = {"large": arrays[large], "small": arrays[small], "indices": arrays.get("indices")}
+    out, top = small, rows_above(job)
+    if kernel is SPREAD:
+        out, top = large, -top * windows.stride
+    _, down, across, _ = arrays[small].shape
+    place = geometry(windows, arrays[large], down, across, top)
+    kernel(xp, arrays[out].size, scale=scale, **given, **place)
