@@ -302,8 +302,9 @@ class Resources:
     )
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Resources":
-        return cls(**checked(options, RESOURCES))
+    def of(cls, options: Mapping[str, Any], backend: Backend | None = None) -> "Resources":
+        """From the user's keywords. `backend` is the one to use unless they name another."""
+        return cls(**checked({**options, "backend": options.get("backend") or backend}, RESOURCES))
 
     @property
     def most_threads(self) -> int:
@@ -343,7 +344,8 @@ def checked(options: Mapping[str, Any], rows: Mapping[str, Option]) -> dict[str,
 
 def one_pass_resources(options: Mapping[str, Any], backend: Backend) -> Resources:
     """For prediction, evaluation and `gradients`, which run on `backend` unless told otherwise."""
-    return Resources(**{"backend": backend} | checked(options, ONE_PASS))
+    check_names(options, ONE_PASS)
+    return Resources.of(options, backend)
 
 
 def check_names(options: Iterable[str], known: Iterable[str]) -> None:

@@ -125,7 +125,8 @@ class JobFlags(Group):
         return Job(subject, data, options, flags)
 
     def _options(self, quiet: bool) -> dict[str, Any]:
-        options = self.recipe.options() | self.resources.options(quiet) | self.workers.given()
+        options: dict[str, Any] = self.recipe.options() | self.resources.options(quiet)
+        options |= self.workers.given()
         return options | {"optimizer": self.optimizer.chosen()}
 
     def _read(self, reader: Reader, path: str, stored: StoredRun | None) -> Dataset:
@@ -222,16 +223,7 @@ class JobFlags(Group):
             return None if self.net.net is None else self._net(self.net.net)
         if len(self.net.given()) > 1:
             raise UsageError("--start takes its net from the model, so leave the net's flags out")
-        model = minnet.load(self.net.start)
-        asked = self.recipe.options()
-        for name in ("task", "scale", "dtype"):
-            own = getattr(model.schema, name)
-            if asked.get(name, own) not in (own, "auto"):
-                raise UsageError(
-                    f"--start keeps its model's --{name}, {own or 'none'}. "
-                    "To change that, give its --net, and its file as --weights"
-                )
-        return model
+        return minnet.load(self.net.start)
 
     def _net(self, text: str) -> Sequential:
         return values.parse_net(text, self.net.activation, self.net.batch_norm)

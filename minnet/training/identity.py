@@ -87,7 +87,7 @@ class Identity:
 
 def _terms(recipe: dict[str, Any]) -> dict[str, Any]:
     """What of a plain recipe must stay as it is. For `epochs` and `lr`, see below."""
-    terms = recipe | recipe["optimizer"]
+    terms: dict[str, Any] = recipe | recipe["optimizer"]
     terms["optimizer"], epochs = terms.pop("name"), terms.pop("epochs")
     terms["schedule"] = terms["schedule"] and f"{terms['schedule']} over {epochs} epochs"
     terms["test"] = None if terms.get("test") == SEPARATE else terms.get("test")

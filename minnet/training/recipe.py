@@ -38,7 +38,7 @@ def request_training(subject: Sequential | Model, data: Any, options: Options) -
     given = {name: options.pop(name) for name in RECIPE if name in options}
     start = subject if isinstance(subject, Model) else None
     net = subject.net if isinstance(subject, Model) else check_net(subject)
-    resources = Resources(**({"backend": start.backend} if start else {}) | options)
+    resources = Resources.of(options, start.backend if start else None)
     chosen = tuple(name for name in RECIPE if name not in given)
 
     # A stored run keeps the defaults that it began with, whatever today's are.

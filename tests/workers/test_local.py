@@ -262,12 +262,24 @@ def test_each_worker_keeps_its_slice_of_the_state_and_any_number_resumes(tmp_pat
     alone = minnet.train(NET, (X, Y), epochs=3, **SHARED)
     first = minnet.train(NET, (X, Y), epochs=1, workers=3, checkpoint=tmp_path, **SHARED)
     assert first.plan.buffer("mean").shape == (-(-alone.model.network.trained // 3),)
+    assert "Each keeps its slice of the optimizer's state" in str(first.plan)
     spilled = {"workers": 2, "force": {"optimizer": "spill"}}
     for epochs, options in ((2, spilled), (3, {})):
         with pytest.warns(minnet.MinnetWarning, match="workers was"):
             run = minnet.train(NET, (X, Y), epochs=epochs, checkpoint=tmp_path, **SHARED, **options)
         assert len(run.usage) == 1
     np.testing.assert_allclose(run.model.vector, alone.model.vector, rtol=0, atol=1e-8)
+
+
+def test_slices_move_to_the_same_bits_as_one_update_of_the_whole():
+    start, adam = minnet.build(NET, (X, Y)), minnet.Adam(0.01)
+    weights = {key: start.state_dict()[key] for key in minnet.gradients(start, (X, Y))[1]}
+    state = {key: {name: np.zeros_like(w) for name in adam.state} for key, w in weights.items()}
+    for step in minnet.steps(start, (X, Y), workers=3, optimizer=adam, batch_size=8, epochs=1):
+        for key, gradient in step.gradients().items():
+            adam.update(np, adam.lr, step.number, weights[key], gradient, **state[key])
+            assert step.model.state_dict()[key].tobytes() == weights[key].tobytes(), key
+    assert step.number == 5
 
 
 def test_steps_come_from_workers_and_leaving_the_loop_saves(tmp_path):
