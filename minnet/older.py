@@ -5,9 +5,12 @@
 
 import importlib
 import math
+import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -82,6 +85,61 @@ def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
     if again is whole or not isinstance(data, Subset):
         return data if again is whole else again
     return Subset(again, data.indices) if len(again) == len(whole) else data
+
+
+# A table's pickle, which holds its path, its options and a fingerprint
+
+_DATE_OF_0_2 = r"(\d{1,4}|[a-z]{3,9})[-./ ]+(\d\d?|[a-z]{3,9})[-./, ]+\d{1,4}(,?[ t].+)?"
+_TIME_OF_0_2 = r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?([ap]m)?"
+
+
+def table_request(request: Any, fingerprint: str) -> Any:
+    """One that gives the `fingerprint`: 0.2 knew fewer notations, and guessed other encodings."""
+    from minnet.data.tables.dialect import CODE_PAGES
+    from minnet.data.tables.grid import Grid
+    from minnet.data.tables.table import open_table, read
+    from minnet.errors import DataError
+
+    for encoding in (request.options.encoding, *CODE_PAGES):
+        then = replace(request, options=replace(request.options, encoding=encoding), former={})
+        with suppress(DataError):
+            if not isinstance(grid := open_table(then), Grid):
+                break
+            first, missing = next(grid.blocks(None)).columns, request.options.missing
+            columns = {at: _column_of_0_2(grid, at, first[at], missing) for at in range(grid.width)}
+            then = replace(then, former={at: column for at, column in columns.items() if column})
+            if read(then, summary=False, warnings=False).fingerprint() == fingerprint:
+                return then
+            if not encoding and grid.options.get("encoding", "utf").startswith("utf"):
+                break
+    return request
+
+
+def _column_of_0_2(grid: Any, position: int, cells: Any, missing: tuple[str, ...]) -> Any:
+    """None for a column that is read today as it was: of flags, gaps, or pandas' row numbers."""
+    from minnet.data.layout import Column
+    from minnet.data.tables.cells import FLAGS, clean, is_missing, parse_number
+    from minnet.data.tables.dates import Duration
+    from minnet.data.tables.grid import Coded
+
+    name = grid.names[position]
+    texts = [text for text in map(clean, Coded.of(cells).texts) if not is_missing(text)]
+    texts = [text for text in texts if text not in missing]
+    if all(text.lower() in FLAGS for text in texts):
+        return None
+    if isinstance(texts[0], Duration) and "sheet" not in grid.options:
+        return Column(name)  # in days
+    for kind, order, form in (("date", "dmy", _DATE_OF_0_2), ("time", "", _TIME_OF_0_2)):
+        if sum(bool(re.fullmatch(form, text.lower())) for text in texts) > 0.8 * len(texts):
+            return Column(name, kind, order=order)
+    known = [text for text in texts if not re.search(r"^[A-Za-z']|\^|[a-z]{6}", text)]
+    numbers = [q for text in known if (q := parse_number(text, ".") or parse_number(text, ","))]
+    units = {number.unit for number in numbers} - {""}
+    if len(units) > 1 or len(numbers) < len(texts):
+        return Column(name, "category")
+    counts = all(after.value == one.value + 1 for one, after in pairwise(numbers))
+    is_index = counts and not position and grid.given_name(0) in ("", "Unnamed: 0")
+    return None if is_index and grid.header else Column(name, unit="".join(units))
 
 
 # Pickles, which name each class by the module that it was in

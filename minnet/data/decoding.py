@@ -25,6 +25,11 @@ MAX_LINE = 8 << 20  # characters
 MAX_EMPTY_LINES = 1 << 21  # twice the rows of a sheet, which may all be exported
 
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh.1AY&SY": bz2, b"\xfd7zXZ": lzma}
+# In cp1252, a word such as °C, µm, ±, £ or m². It belongs to no language, and misleads a detector.
+_SYMBOL = re.compile(
+    rb"(?<![a-z\x80-\xff])([\xa3\xb0\xb1\xb5][a-z]?|[ck]?m[\xb2\xb3])(?![a-z\x80-\xff])",
+    re.IGNORECASE,
+)
 
 
 class Chunk(NamedTuple):
@@ -61,9 +66,10 @@ def telling_bytes(path: Path) -> bytes:
 
 
 def guess_encoding(sample: bytes) -> str:
-    """The form of Unicode that the first bytes declare, or else chardetng's guess."""
+    """The form of Unicode that the first bytes declare, or else chardetng's guess by the words."""
     declared = json.detect_encoding(sample)
-    guess = chardetng_py.detect(sample, allow_utf8=True) if declared == "utf-8" else declared
+    words, symbols = _SYMBOL.subn(b" ", sample)
+    guess = chardetng_py.detect(words, allow_utf8=not symbols) if declared == "utf-8" else declared
     return codecs.lookup(guess).name
 
 

@@ -146,6 +146,7 @@ def test_each_piece_of_advice_cures_its_error(text, options, write):
     ("encoding", "words"),
     [
         ("cp1250", ["Warszawa", "Łódź"]),
+        ("cp1250", ["T (°C)", "Łódź"]),
         ("cp1254", ["Muğla", "İzmir"]),
         ("cp1252", ["Bern", "Genève"]),
         ("cp1252", ["crème", "lait"]),
@@ -163,9 +164,17 @@ def test_legacy_text_is_read_and_the_guess_announced(encoding, words, write, sai
     assert cures(said[0])["encoding"] in (encoding, "shift_jis")
 
 
-def test_units_in_a_legacy_header_are_read(write):
-    data = read_table(write("T (°C);p;y" + "\n1,5;2;yes\n3;4;no" * 5, encoding="cp1252"))
-    assert data.input_names == ("T (°C)", "p")
+@pytest.mark.parametrize(
+    "header", ["T (°C);p;y", "°C;µm;y", "T (°C);d (µm);y", "µg/m³;A (m²);y", "£;Größe;y"]
+)
+def test_units_in_a_legacy_header_are_read(header, write):
+    data = read_table(write(header + "\n1,5;2;yes\n3;4;no" * 5, encoding="cp1252"))
+    assert data.input_names == tuple(header.split(";")[:2])
+
+
+def test_pounds_in_legacy_text_are_money(write):
+    data = read_table(write("price,y" + "\n£5,yes\n£7,no" * 10, encoding="cp1252"))
+    assert inputs(data)[:2].tolist() == [[5], [7]]
 
 
 @pytest.mark.parametrize("trained_as", ["cp1250", "cp1252"])

@@ -13,7 +13,7 @@ from minnet.data.decoding import Chunk
 from minnet.data.tables.cells import clean, is_missing, is_value, parse_number
 from minnet.data.tables.grid import BLOCK_CELLS, Block, Coded, Needs
 from minnet.data.tables.lines import Dialect, Line, Lines
-from minnet.data.tables.options import refusal
+from minnet.data.tables.options import Hints, refusal
 from minnet.notices import counted, listing, plural
 
 _WIDEST_FOR_ARROW = 4096  # columns; it spends kilobytes on each
@@ -28,7 +28,7 @@ _STATISTIC = re.compile(r"(?:min|max)(?:imum)?|count|n|sd|std|sem?|var(?:iance)?
 
 
 class Body:
-    """`above` are the rows of the header, `sample` the first rows, and `words` a model's."""
+    """`above` are the rows of the header, and `sample` the first rows of data."""
 
     def __init__(
         self,
@@ -37,9 +37,9 @@ class Body:
         width: int,
         above: list[Line],
         sample: list[Line],
-        words: Iterable[str],
+        hints: Hints,
     ) -> None:
-        self.lines, self.start, self.width = lines, start, width
+        self.lines, self.start, self.width, self.hints = lines, start, width, hints
         self.length = max(width, len(sample[len(sample) // 2].cells))  # with a margin at the end
         self.filled = min(width, sorted(line.filled for line in sample)[len(sample) // 2])
         self.headers = [line.cells[: line.filled] for line in above]
@@ -59,10 +59,10 @@ class Body:
                 self.totals |= {_label(line)[1]} if self._sums(parts, line) else set()
         # A word such as Average is a category if it stands in a row like any other, amid the data.
         plain = [line for line in plain if not _STATISTIC.fullmatch(_label(line)[1])]
-        self.categories = {*words, *(_label(line)[1] for line in plain)}
+        self.categories = {*hints.words, *(_label(line)[1] for line in plain)}
         amid = [line for line in full if plain and line.number < plain[-1].number]
         self.categories |= {_label(line)[1] for line in amid if not self._is_subtotal(line)}
-        self.totals.difference_update(words)
+        self.totals.difference_update(hints.words)
 
     def blocks(self, needs: Needs | None) -> Iterator[Block]:
         chunks, dialect = self.lines.chunks, self.lines.dialect
@@ -140,7 +140,7 @@ class Body:
 
         def amid_the_data(rows: list[Line]) -> Iterator[Line]:
             for row in rows:
-                if not self._is_subtotal(row):
+                if self.hints.as_written or not self._is_subtotal(row):
                     yield row if len(row.cells) == self.width else self._fit(row)
                 elif len(subtotals) < _LONGEST_FOOTER:
                     subtotals.append(row)

@@ -37,7 +37,8 @@ _DIGITS = {  # thousands in threes, or in India's twos
     )
     for mark, other in (".,", ",.")
 }
-_MAGNITUDE = re.compile(r"(?<=[0-9]) ?([kKmMbBGT]|[mb]n|Mio|Mrd|thousand|[mb]illion)\b(?!/)")
+_BRACKETED = re.compile(rf"({_CURRENCY}?) *\((.+)\) ?({_CURRENCY}?|%)")  # a loss, in accounts
+_MAGNITUDE = re.compile(r"(?<=[0-9]) ?([kKmMbBGT]|[mb]n|Mio|Mrd|thousand|[mb]illion)\b\.?(?!/)")
 _POWERS = {"k": 3, "m": 6, "mn": 6, "mio": 6, "b": 9, "bn": 9, "g": 9, "mrd": 9, "t": 12}
 _POWERS |= {"thousand": 3, "million": 6, "billion": 9}
 
@@ -92,11 +93,11 @@ def parse_number(text: str, decimal: str, magnitudes: bool = False) -> Quantity 
         text = re.sub(r" ?[x×*] ?10\^", "e", text)
     if magnitudes and (magnitude := _MAGNITUDE.search(text)):
         text, power = _MAGNITUDE.sub("", text, 1), f"e{_POWERS[magnitude[1].lower()]}"
-    bracketed = text.startswith("(") and text.endswith(")")
-    match = _QUANTITY.fullmatch(text[1:-1] if bracketed else text)
+    bracketed = _BRACKETED.fullmatch(text)
+    match = _QUANTITY.fullmatch("".join(bracketed.groups()) if bracketed else text)
     if not match or not _DIGITS[decimal].fullmatch(match["digits"]):
         return None
-    signs = match["sign"] + match["inner_sign"] + match["minus"] + "-" * bracketed
+    signs = match["sign"] + match["inner_sign"] + match["minus"] + "-" * bool(bracketed)
     digits = re.sub(f"[^0-9{decimal}]", "", match["digits"]).replace(",", ".")
     if len(signs) > 1 or digits.count(".") > 1 or (power and match["exponent"]):
         return None

@@ -96,15 +96,8 @@ class ColumnReader:
                 row = int((coded.codes == parsed.index(None)).argmax())
                 raise self._unreadable(clean(coded[row]), block.lines[row])
             values = np.array(parsed, np.float64)[coded.codes]
-        if self.column.kind == "number":
-            if self.missing_values:
-                values = np.where(np.isin(values, self.missing_values), np.nan, values)
-            if np.isinf(values).any():
-                line = block.lines[int(np.isinf(values).argmax())]
-                raise refusal(
-                    f"{self.grid.place(line, self.position)} is infinite. Correct it, or pass",
-                    missing=self.options.plus("missing", "inf", "-inf"),
-                )
+        if self.missing_values and self.column.kind == "number":
+            return np.where(np.isin(values, self.missing_values), np.nan, values)
         return values
 
     def _quickly(self, cells: Cells) -> Array | None:

@@ -1,9 +1,10 @@
 """Reading every row of a grid, and deciding which columns are of use."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import compress, repeat
 
 import numpy as np
 
@@ -41,8 +42,8 @@ class Contents:
         self.roles = Roles(grid, choice, options, wanted, first)
         self.notes += self.roles.notes
         chosen = [at for at in choice.inputs if at not in self.roles.left_out]
-        detection = Detection(grid, choice.expected, options)
-        columns = detection.columns(chosen + choice.targets, first, more)
+        needed = chosen + choice.targets
+        columns = Detection(grid, choice.expected, options).columns(needed, first, more)
         empty = {position for position, column in columns.items() if column.kind == "empty"}
         for position in empty.intersection(choice.targets):
             problem = f"{grid.title}: the target, {grid.names[position]!r}, has no values."
@@ -58,13 +59,13 @@ class Contents:
         self.gaps = np.zeros(len(self.inputs), np.int64)  # missing cells of each input
         self.lowest = np.full(len(self.inputs), np.nan)
         self.new_categories: set[str] = set()  # the columns that have any that a model lacks
-        clock = find_clock(grid, choice, options, columns, first)
-        self.clock = self._reader(*clock) if clock else None
-        needs = {at: _bare_mark(columns[at], first.columns[at]) for at in columns}
-        needs = ({clock[0]: ""} if clock else {}) | needs
+        self.lines: list[Sequence[int]] = []  # each sample's number in the file, block by block
+        self.clock = find_clock(grid, choice, options, columns, first)
+        needs = {self.clock.reader.position: ""} if self.clock else {}
+        needs |= {at: _bare_mark(columns[at], first.columns[at]) for at in columns}
         rows = grid.blocks(needs) if more else [first]
         del first
-        stored, self.y, self.places = self._store(rows)
+        stored, self.y = self._store(rows)
         if options.target is None and not (wanted or grid.targets):
             self._note_other_target()
         self.labels = self._labels(len(stored))
@@ -78,37 +79,39 @@ class Contents:
             reader.ways_out = ("categorical",) if most == MAX_CLASSES else ("categorical", "drop")
         return reader
 
-    def _store(self, blocks: Iterable[Block]) -> tuple[Rows, Rows | None, Rows]:
-        """The inputs, the targets, and each row's number in the file with its date, if any."""
+    def _store(self, blocks: Iterable[Block]) -> tuple[Rows, Rows | None]:
         view = self.grid.view
         as_given = [reader.position for reader in self.inputs if reader.column.kind == "number"]
         if as_given != list(range(self.grid.width)) or self.options.missing:
             view = None
         inputs = Store(len(self.inputs), self.options.cache)
         targets = Store(len(self.targets), self.options.cache)
-        places = Store(2 if self.clock else 1, self.options.cache)
+        positions = [reader.position for reader in self.inputs]
         unlabelled, first_line = 0, 0
         try:
             for block in blocks:
                 x, y = _numbers(self.inputs, block), _numbers(self.targets, block)
-                place = self._place(block, x)
-                lacking = np.isnan(y).any(axis=1)
+                lines, lacking = block.lines, np.isnan(y).any(axis=1)
+                if self.clock:
+                    at = self.clock.reader.position
+                    dates = x[:, positions.index(at)] if at in positions else self.clock.read(block)
+                    self.clock.add(dates[~lacking])
                 if lacking.any():
-                    first_line = first_line if unlabelled else block.lines[int(lacking.argmax())]
+                    first_line = first_line if unlabelled else lines[int(lacking.argmax())]
                     unlabelled += int(lacking.sum())
-                    x, y, place = x[~lacking], y[~lacking], place[~lacking]
+                    x, y, lines = x[~lacking], y[~lacking], list(compress(lines, ~lacking))
+                self.lines += [_compact(lines)] if lines else []
                 self.gaps += np.isnan(x).sum(axis=0)
                 self.lowest = np.fmin(self.lowest, np.fmin.reduce(x, initial=np.nan))
                 targets.add(y)
-                places.add(place)
                 if view is None:
                     inputs.add(x)
                 del block  # before the next is made
             if not targets.rows:
                 raise DataError(f"{self.grid.title} has no rows with a target")
         except BaseException:
-            for store in (inputs, targets, places):
-                store.discard()
+            inputs.discard()
+            targets.discard()
             raise
         if unlabelled:
             self.warnings.append(
@@ -116,22 +119,7 @@ class Contents:
                 f"{self.grid.line_word} {first_line}." + self._on_gap_words(self.targets)
             )
         stored = inputs.finish() if view is None else ArrayRows(view)
-        return stored, targets.finish() if self.targets else None, places.finish()
-
-    def _place(self, block: Block, x: Array) -> Array:
-        lines = block.lines
-        numbers = (
-            np.arange(lines.start, lines.stop) if isinstance(lines, range) else np.array(lines)
-        )
-        if self.clock is None:
-            return numbers.astype(np.float64)[:, None]
-        positions = [reader.position for reader in self.inputs]
-        if self.clock.position in positions:
-            return np.column_stack([numbers, x[:, positions.index(self.clock.position)]])
-        try:
-            return np.column_stack([numbers, self.clock.read(block)])
-        except DataError:  # a dropped column may hold anything
-            return np.column_stack([numbers, np.full(len(numbers), np.nan)])
+        return stored, targets.finish() if self.targets else None
 
     def _on_gap_words(self, readers: list[ColumnReader]) -> str:
         """NA may be North America."""
@@ -310,7 +298,17 @@ def _numbers(readers: list[ColumnReader], block: Block) -> Array:
     numbers = np.empty((len(block.lines), len(readers)), order="F")
     for index, reader in enumerate(readers):
         numbers[:, index] = reader.read(block)
+    for index, row in np.argwhere(np.isinf(numbers).T)[:1]:
+        reader = readers[index]
+        place = reader.grid.place(block.lines[row], reader.position)
+        missing = reader.options.plus("missing", "inf", "-inf")
+        raise refusal(f"{place} is infinite. Correct it, or pass", missing=missing)
     return numbers
+
+
+def _compact(lines: Sequence[int]) -> Sequence[int]:
+    unbroken = range(lines[0], lines[-1] + 1)
+    return unbroken if len(unbroken) == len(lines) else array("I", lines)
 
 
 def _bare_mark(column: Column, cells: Cells) -> str:

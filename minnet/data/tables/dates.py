@@ -33,14 +33,16 @@ _DAY = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(\d{{1,4}}|{_WORD})(?:st|nd|rd|th)?(?:[-./年]|\.? |(?<=\d)(?=[a-z]{{3}}\d))"
     rf"(\d{{1,2}}|{_WORD})(?:st|nd|rd|th)?(?:[-./月]|[.,]? |(?<=[a-z]))(\d{{1,4}})日?"
-    r"(?:,?[ t:_] ?(?P<time>.+?) ?(?:z|utc|gmt)?(?: ?(?P<zone>[-+]\d\d):?(?P<minutes>\d\d)?)?)?"
+    r"(?:,?[ t:_] ?(?:at )?(?P<time>.+?)"
+    r" ?(?:z|utc|gmt)?(?: ?(?P<zone>[-+]\d\d):?(?P<minutes>\d\d)?)?)?"
 )
 _PERIODS = [  # months and quarters, which stand for their first day
     re.compile(pattern)
     for pattern in (
-        rf"{_YEAR}(?:[-/m](?P<m>\d\d?)|[- ]?q(?P<q>[1-4]))",
+        rf"{_YEAR}(?:(?:[-/m]|\.?(?=\d\d))(?P<m>\d\d?)|[- ]?q(?P<q>[1-4]))",
         rf"{_YEAR}[- 年](?P<m>{_WORD}|\d\d?(?=月))月?",
-        rf"(?:(?P<m>\d\d?)[-/]|q(?P<q>[1-4])[-/ ]?){_YEAR}",
+        rf"(?P<m>\d\d?)[-/.]{_YEAR}",
+        r"(?=.?q)q?(?P<q>[1-4])(?:q[-/ ']?|[-/ ']|(?=\d{4}))(?P<y>(?:19|20)?\d\d)",
         rf"(?P<m>{_WORD})\.?(?:[-/ ]|, ){_YEAR}",
         rf"(?P<m>{_WORD})-(?P<y>\d\d)",  # as Excel shows a month
     )
@@ -110,14 +112,14 @@ def parse_date(text: str, order: str) -> float | None:
         if day := _DAY.fullmatch(text):
             return _read_day(day, order)
         for period in filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)):
-            month = period["m"] or str(3 * int(period["q"]) - 2)
+            month = period.groupdict().get("m") or str(3 * int(period["q"]) - 2)
             return _midnight(period["y"], month, "1") / 86_400
     return None
 
 
 def is_date(text: str) -> bool:
     """In some order. A bare number is one only among dates."""
-    bare = _SERIAL.fullmatch(text) or text.isdecimal()
+    bare = re.fullmatch(r"\d+([.,]\d+)?", text)
     return not bare and any(parse_date(text, order) is not None for order in ("dmy", "mdy", "ymd"))
 
 

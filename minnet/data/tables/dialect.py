@@ -25,8 +25,8 @@ from minnet.errors import DataError
 _SEPARATORS = "\t;|, "  # the later, the likelier to be part of a cell
 _SAMPLE_LINES = 300
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;]*\s*', re.IGNORECASE)  # as Excel understands
-_CODE_PAGES = [f"cp{n}" for n in (*range(1250, 1259), 874, 932, 936, 949, 950)]
-_CODE_PAGES += ["latin-1", "macroman"]
+CODE_PAGES = [f"cp{n}" for n in (*range(1250, 1259), 874, 932, 936, 949, 950)]
+CODE_PAGES += ["latin-1", "macroman"]
 
 
 def text_lines(path: Path, options: Options, hints: Hints) -> Lines:
@@ -57,7 +57,7 @@ def text_lines(path: Path, options: Options, hints: Hints) -> Lines:
 def _as_known(hints: Hints, sample: bytes, guess: str) -> str:
     """The code page in which the file spells a model's names and categories as training did."""
     words = [word for word in hints.words if not word.isascii()][:500]
-    pages = (guess, *_CODE_PAGES) if words else (guess,)
+    pages = (guess, *CODE_PAGES) if words else (guess,)
     texts = {page: sample.decode(page, "replace") for page in pages}
     return max(texts, key=lambda page: sum(word in texts[page] for word in words))
 

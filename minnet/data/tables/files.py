@@ -32,7 +32,7 @@ def open_file(path: Path, options: Options, hints: Hints) -> Grid | Matrices:
     if kind == "text":
         return find_table(text_lines(path, options, hints), options, hints)
     if kind in ("xlsx", "workbook"):
-        lines = sheet_lines(path, options.sheet, kind == "xlsx", hints.merges)
+        lines = sheet_lines(path, options.sheet, kind == "xlsx", not hints.as_written)
         return find_table(lines, options, hints)
     if kind == "parquet":
         from minnet.data.tables.arrow import parquet_grid

@@ -39,6 +39,8 @@ class Coded(Sequence[str]):
         return len(self.codes)
 
     def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return Coded(self.texts, self.codes[row])
         return self.texts[int(self.codes[row])]
 
 

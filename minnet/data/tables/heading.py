@@ -8,6 +8,7 @@ import numpy as np
 
 from minnet.data.tables.body import Body
 from minnet.data.tables.cells import UNIT, is_missing, is_value, loosely, parse_number
+from minnet.data.tables.dates import is_date
 from minnet.data.tables.grid import Grid, check_width
 from minnet.data.tables.lines import Line, Lines, head_of, preamble, usual_length
 from minnet.data.tables.options import Hints, Options, refusal
@@ -54,7 +55,7 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
         word = plural(len(skipped), lines.word)
         lines.notes.append(f"Skipped {word} {listing(skipped)} (above the data).")
     labels = [line for line in head[:start] if above and top.fits(line)]
-    body = Body(lines, head[start].number, width, above + labels, data, hints.words)
+    body = Body(lines, head[start].number, width, above + labels, data, hints)
     grid = Grid(lines.title, names, width, body.blocks, lines.word, notes=lines.notes)
     grid.options = lines.options | {"header": numbers[0] - 1 if above else False}
     grid.header_rows = [line.cells for line in labels if len(labels) > 1]
@@ -191,18 +192,20 @@ class _Top:
         return None, first
 
     def _is_label(self, line: Line) -> bool:
-        """Whether it has words where the data has values, or years where the data has none."""
+        """Whether it has words where the data has values, or years or dates where it has none."""
         values, words = self._count(line)
         if not self.fits(line):
             return False
         if words > values:
             return not self._is_sample(line)
-        years = [at for at in self.valued if _YEAR.fullmatch(line.cells[at])]
+        years = [
+            at for at in self.valued if _YEAR.fullmatch(line.cells[at]) or is_date(line.cells[at])
+        ]
         below = [row.cells[at] for row in self.rows[-20:] if row is not line for at in years]
         cells = {line.cells[at] for at in years}
         if len(years) < values or len(cells) < 2 or len(below) < 4 * len(years):
             return False
-        return not any(re.match(r"[12]\W?\d{3}\b", cell) for cell in below)
+        return not any(re.match(r"[12]\W?\d{3}\b", cell) or is_date(cell) for cell in below)
 
     def _count(self, line: Line) -> tuple[int, int]:
         """How many values, and how many words, the row has in the columns of values."""
@@ -219,15 +222,13 @@ class _Top:
         return self.fits(line), len(names & known), not units, len(names), not apart
 
     def _is_sample(self, line: Line) -> bool:
-        """Whether its words are those that other rows have in the same columns."""
-        others = [row for row in self.rows if row is not line]
-        if self.valued:  # then an equal row is the header again
-            others = [row for row in others if row.cells != line.cells]
-        recurring = sum(
-            bool(line.cells[column])
-            and any(row.cells[column] == line.cells[column] for row in others)
-            for column in self.worded
-        )
+        """Whether its words are those that rows of data have in the same columns."""
+
+        def recurs(column: int) -> bool:
+            rows = (r for r in self.rows if r is not line and r.cells[column] == line.cells[column])
+            return any(values >= words for values, words in map(self._count, rows))
+
+        recurring = sum(recurs(column) for column in self.worded if line.cells[column])
         return 2 * recurring > len(self.worded) or (recurring > 0 and not self.valued)
 
     def _stands_apart(self, line: Line, column: int) -> bool:

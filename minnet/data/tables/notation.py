@@ -30,8 +30,12 @@ from minnet.data.tables.options import Options, refusal
 from minnet.errors import DataError
 
 _SAMPLE = 2000  # different cells of a column that are looked at in each block
-_DATE_NAME = re.compile(r"(?i:(^|[ _.])(date|datum)($|[ _.])|^day$)|[a-z]Date$")
-_K_OR_M_IS_A_UNIT = re.compile(r"(?i)temp|kelvin|conc|molar|^t$")
+_DATE_NAME = re.compile(
+    r"(?i:(^|[ _.])(date|datum)($|[ _.])|^(day|datetime|(year.?)?month|monat)$)|[a-z]Date$"
+)
+_K_OR_M_IS_A_UNIT = re.compile(
+    r"(?i)temperat|kelvin|concentr|molar|(?<![a-z])(temp|conc|t)(?![a-z])"
+)
 _AMOUNT = re.compile(r"[<>≤≥~≈]=? ?-?[\d.,]+|-?[\d.,]+ ?(\*+|±.*|[-–/] ?[\d.,]+)|\d+ \d/\d+")
 _LIST = re.compile(
     r"[\[({] *N([,; ]+N)+,? *[\])}]|N([,;|]? +N|[,;|]N){3,}".replace("N", r"[-+.\de]+")
@@ -81,7 +85,9 @@ class Detection:
         expected, name = self.expected.get(position), self.grid.names[position]
         if expected and expected.kind in ("category", "flag"):
             found.left = [expected]
-        elif isinstance(cells, np.ndarray) and not _DATE_NAME.search(name):
+        elif (
+            not found.left and self._holds_numbers(cells, expected) and not _DATE_NAME.search(name)
+        ):
             found.left = [replace(expected or Column(name), decimal=".")]
         else:
             counts = self._count(cells)
@@ -94,6 +100,15 @@ class Detection:
             if found.doubt and found.doubt != doubt:
                 found.line = block.lines[[*map(clean, Coded.of(cells))].index(found.doubt)]
         return found.left
+
+    def _holds_numbers(self, cells: Cells, expected: Column | None) -> bool:
+        """Whether they need no closer look: they are stored so, or bare and with the usual mark."""
+        if isinstance(cells, np.ndarray):
+            return True
+        usual = self.marks == {"."} and self.grid.separator != ";" and not self.options.missing
+        if not usual or not isinstance(cells, tuple) or (expected and expected.kind != "number"):
+            return False
+        return not is_missing(cells[0].strip()) and plain_numbers(cells, ".") is not None
 
     def _count(self, cells: Cells) -> Counter[str]:
         """How often each of the first different cells occurs, without the gaps."""
@@ -111,7 +126,9 @@ class Detection:
         """A few odd cells among values do not make a category: reading them will name them."""
         name, total = self.grid.names[position], counts.total()
         as_numbers = (read_cell(Column(name, "date"), text) for text in counts)
-        if counts and _DATE_NAME.search(name) and all(as_numbers):  # 20240131, or a sheet's 45322
+        if (
+            counts and _DATE_NAME.search(name) and all(as_numbers)
+        ):  # 20240131, 202401, a sheet's 45322
             return Column(name, "date")
         if not counts or plain_numbers(list(counts), ".") is not None:
             return Column(name)

@@ -74,7 +74,7 @@ class Hints:
     widths: frozenset[int] = frozenset()
     words: tuple[str, ...] = ()  # names, and a model's categories and classes
     trained: dict[str, Any] = field(default_factory=dict)  # the options of the model's own file
-    merges: bool = True  # whether a merged cell fills all that it covers
+    as_written: bool = False  # merged cells are not filled, nor subtotals skipped
 
 
 def advising(text: str, **cures: Any) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from minnet.data.dataset import Array
 from minnet.data.layout import Column
 from minnet.data.tables.cells import clean, is_missing, spell
 from minnet.data.tables.choice import Choice, Wanted
-from minnet.data.tables.columns import plain_numbers, read_cell
+from minnet.data.tables.columns import ColumnReader, plain_numbers, read_cell
 from minnet.data.tables.grid import Block, Coded, Grid
 from minnet.data.tables.notation import Detection
 from minnet.data.tables.options import Options, advising
@@ -101,9 +102,37 @@ class Roles:
         return len(numbers) > min(_FEW, len(self.first.lines) / 2) or bool((numbers % 1).any())
 
 
+class Clock:
+    """Follows a column of dates, and keeps only whether each row's rises (1), stays or falls."""
+
+    def __init__(self, reader: ColumnReader) -> None:
+        self.reader, self.last, self.dated = reader, np.nan, 0
+        self.steps = bytearray()
+
+    def read(self, block: Block) -> Array:
+        try:
+            return self.reader.read(block)
+        except DataError:  # a dropped column may hold anything
+            return np.full(len(block.lines), np.nan)
+
+    def add(self, dates: Array) -> None:
+        known = ~np.isnan(dates)
+        moments = np.append(self.last, dates[known])
+        steps = np.zeros(len(dates), np.int8)  # a row with no date goes with the one before
+        steps[known] = np.sign(np.nan_to_num(np.diff(moments)))
+        self.steps += steps.data
+        self.last, self.dated = moments[-1], self.dated + len(moments) - 1
+
+    def finish(self) -> Array | None:
+        """The steps, if most rows have a date and those go one way."""
+        steps = np.frombuffer(self.steps, np.int8).copy()
+        one_way = int(steps.max()) + int(steps.min()) != 0
+        return steps if one_way and 2 * self.dated >= len(steps) else None
+
+
 def find_clock(
     grid: Grid, choice: Choice, options: Options, columns: Mapping[int, Column], first: Block
-) -> tuple[int, Column] | None:
+) -> Clock | None:
     """The first column of dates, an input or not, that only rises or falls in the `first` rows."""
     for at in (at for at in range(grid.width) if at not in choice.targets):
         notations = [columns[at]] if at in columns else []
@@ -118,5 +147,5 @@ def find_clock(
                 dates = np.array([read_cell(column, clean(text)) for text in cells.texts], float)
                 steps = np.diff(dates[cells.codes][~np.isnan(dates[cells.codes])])
                 if (steps >= 0).all() or (steps <= 0).all():
-                    return at, column
+                    return Clock(ColumnReader(grid, at, column, options, most=0))
     return None

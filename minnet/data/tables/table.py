@@ -1,16 +1,19 @@
 """A table as a Dataset, and the steps from a file or DataFrame to one."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from minnet import older
 from minnet.advice import advice, joined, phrase
 from minnet.data.arrays import ArrayDataset, check_axes, input_rows, is_pandas, target_rows
 from minnet.data.dataset import Array, Label, Task
-from minnet.data.layout import Layout
+from minnet.data.layout import Column, Layout
 from minnet.data.rows import Rows
 from minnet.data.tables.cells import clean
 from minnet.data.tables.choice import Wanted, choose_as_recorded, choose_columns, choose_like
@@ -39,12 +42,14 @@ class Request:
     task: Task | None = None
     y: Rows | None = None  # targets given beside the table
     recorded: Wanted | None = None  # what a stored run made of this same table
+    former: Mapping[int, Column] | None = None  # the notations that an older pickle relies on
 
 
 class Table(ArrayDataset):
     """`input_names` and `target_names` say what each value of a sample is."""
 
-    places: Rows | None = None  # (samples, 1 or 2): each one's row in the file, and its date
+    lines: Sequence[Sequence[int]] = ()  # each sample's number in the file, block by block
+    date_steps: Array | None = None  # see `Clock`
     group_keys: Array | None = None
     identifier_columns: Sequence[int] = ()
     new_categories: Set[str] = frozenset()  # the columns with a category that the model lacks
@@ -63,7 +68,7 @@ class Table(ArrayDataset):
             self.target_names = tuple(names)
         self.incomplete = bool(contents.gaps.any() or request.wanted)  # a new category is a gap
         self.new_categories = contents.new_categories
-        self.places = contents.places
+        self.lines, self.date_steps = contents.lines, contents.clock and contents.clock.finish()
         self.identifier_columns = sorted(contents.roles.identifiers)
         if (together := contents.roles.together) is not None:
             self.group_keys = _group_keys(self._cells(grid, together), len(contents.x))
@@ -73,35 +78,28 @@ class Table(ArrayDataset):
         return self.group_keys
 
     def time_order(self) -> Array | None:
-        if self.places is None or self.places.shape[1] == 1:
+        if self.date_steps is None:
             return None
-        dates = np.concatenate([piece[:, 1] for piece in self.places.pieces()])
-        known = ~np.isnan(dates)
-        steps = np.diff(dates[known])
-        if not steps.any() or 2 * known.sum() < len(dates) or steps.min() < 0 < steps.max():
-            return None
-        changes = np.zeros(len(dates), np.int32)  # a row with no date goes with the one before
-        changes[np.flatnonzero(known)[1:]] = np.sign(steps)
-        ranks: Array = np.cumsum(changes, dtype=np.int32)
+        ranks: Array = np.cumsum(self.date_steps, dtype=np.int32)
         return ranks - int(ranks.min())
 
     def row_numbers(self) -> Array:
-        has_lines = "header" in dict(self.layout.options)  # arrays count their rows from 0
-        return self._lines() + (not has_lines)
+        return self._lines() + (not self._has_lines())  # arrays count their rows from 0
+
+    def _has_lines(self) -> bool:
+        return "header" in dict(self.layout.options)
 
     def identifiers(self) -> dict[str, Sequence[str]]:
         """They are read from the file again, so that training does not hold them."""
         if not self.identifier_columns:
             return {}
         self._require_unchanged()
-        grid = _open(self.request, _hints(self.request))
+        grid = open_table(self.request)
         assert isinstance(grid, Grid)
         return {grid.names[at]: list(self._cells(grid, at)) for at in self.identifier_columns}
 
     def _lines(self) -> Array:
-        if self.places is None:
-            return np.arange(len(self))
-        return np.concatenate([piece[:, 0] for piece in self.places.pieces()]).astype(np.int64)
+        return np.fromiter(chain(*self.lines or [range(len(self))]), np.int64)
 
     def _cells(self, grid: Grid, position: int) -> Iterator[str]:
         """Each sample's cell in a column, as it is written."""
@@ -117,8 +115,8 @@ class Table(ArrayDataset):
             return self
         layout, words = Layout.from_json(details["table"]), words_of(classes)
         ours = (self.layout.columns, self.layout.target_units, words_of(self.classes))
-        is_sheet = "sheet" in dict(self.layout.options) and not layout.options  # see `_hints`
-        if ours == (layout.columns, layout.target_units, words) and not is_sheet:
+        as_written = self._has_lines() and not layout.options  # see `_hints`
+        if ours == (layout.columns, layout.target_units, words) and not as_written:
             return self
         return self.read_again(replace(self.request, recorded=Wanted(layout, (), words)))
 
@@ -158,8 +156,8 @@ class Table(ArrayDataset):
         """What the reader has freed may stay resident, so it is allowed for too."""
         columns, file_size = len(self.column_names), self.stamp[0] if self.stamp else 0
         reader = min(READER_BYTES, 32 * file_size) + 800 * columns  # a few cells of each, as text
-        keys = 0 if self.group_keys is None else self.group_keys.nbytes
-        rows = {"row numbers": keys + (self.places.held() if self.places else 0)}
+        held = [self.group_keys, self.date_steps, *self.lines]
+        rows = {"row numbers": sum(sys.getsizeof(part) for part in held if part is not None)}
         return super().outside() | rows | {"column names": 400 * columns, "table reader": reader}
 
     def _require_unchanged(self) -> None:
@@ -190,14 +188,16 @@ class Table(ArrayDataset):
 
 
 def _reopen(request: Request, fingerprint: str) -> ArrayDataset:
+    if "former" not in vars(request):  # an earlier version pickled it
+        request = older.table_request(request, fingerprint)
     table = read(request, summary=False, warnings=False)
     if table.fingerprint() != fingerprint:
-        raise _changed(request.origin, ", or another version of minnet read it")
+        raise _changed(request.origin)
     return table
 
 
-def _changed(origin: Any, or_else: str = "") -> DataError:
-    return DataError(f"{origin} has changed since it was read{or_else}. Read it again.")
+def _changed(origin: Any) -> DataError:
+    return DataError(f"{origin} has changed since it was read. Read it again.")
 
 
 def _stamp(origin: Any) -> list[int] | None:
@@ -231,21 +231,16 @@ def _label(value: float, names: list[Label] | None) -> Label:
 def read(request: Request, summary: bool = True, warnings: bool = True) -> ArrayDataset:
     """For a model, the summary is only what had to be guessed about the file."""
     options, wanted = request.options, request.wanted
-    hints = _hints(request)
-    grid = _open(request, hints)
+    grid = open_table(request)
     if isinstance(grid, Matrices):
-        if len(grid.x.shape) > 2:
-            return _images(request, grid)
-        grid = matrix_grid(request.origin, grid)
-    elif options.labels is not None:
-        learnt = wanted.target_names if wanted else ()
-        grid = with_labels(grid, labels_grid(grid, options, hints), options, learnt)
+        return _images(request, grid)
     if wanted:
         choice = choose_like(grid, options, wanted)
     elif request.recorded:
         choice = choose_as_recorded(grid, options, request.recorded)
     else:
         choice = choose_columns(grid, options)
+    choice = replace(choice, expected={**(request.former or {}), **choice.expected})
     contents = Contents(grid, choice, options, wanted)
     table = Table(request, contents)
     if summary and not wanted:
@@ -262,30 +257,38 @@ def read(request: Request, summary: bool = True, warnings: bool = True) -> Array
 
 def _hints(request: Request) -> Hints:
     options, wanted = request.options, request.wanted or request.recorded
+    as_written = request.former is not None
     if wanted is None:
         keys = map(str, (*(options.target or ()), *options.drop, *options.categorical))
         named = tuple(key for key in keys if not key.lstrip("-").isdecimal())
-        return Hints(frozenset(named), words=named)
+        return Hints(frozenset(named), words=named, as_written=as_written)
     layout = wanted.layout
     names = [column.name for column in layout.columns] if layout.named else []
     widths = {layout.count, layout.count - len(layout.targets), len(layout.inputs)}
     cells = (word for column in layout.columns for word in (column.unit, *column.categories))
     words = (*wanted.target_names, *wanted.classes, *names, *filter(None, cells))
-    merges = bool(request.wanted or layout.options)  # a run with no options on record left them
-    trained = dict(layout.options)
-    return Hints(frozenset(names), frozenset(widths), words + layout.target_units, trained, merges)
+    as_written |= not (request.wanted or layout.options)  # an older run records no options
+    words, trained = words + layout.target_units, dict(layout.options)
+    return Hints(frozenset(names), frozenset(widths), words, trained, as_written)
 
 
-def _open(request: Request, hints: Hints) -> Grid | Matrices:
-    if is_pandas(request.origin, "DataFrame"):
-        return frame_grid(request.origin)
-    if not isinstance(request.origin, Path):
-        return array_grid(request.origin, "x")
-    options, layout = request.options, request.wanted.layout if request.wanted else None
-    unnamed = layout and not layout.named and options.header is None
-    if layout and unnamed and all(column.kind == "category" for column in layout.columns):
+def open_table(request: Request) -> Grid | Matrices:
+    """The cells of the table, with those of its labels. Only images stay `Matrices`."""
+    origin, options, wanted = request.origin, request.options, request.wanted
+    unnamed = wanted and not wanted.layout.named and options.header is None
+    if wanted and unnamed and all(column.kind == "category" for column in wanted.layout.columns):
         options = replace(options, header=False)  # a few rows of words look like a header
-    return open_file(request.origin, options, hints)
+    hints = _hints(request)
+    if isinstance(origin, Path):
+        grid = open_file(origin, options, hints)
+    else:
+        grid = frame_grid(origin) if is_pandas(origin, "DataFrame") else array_grid(origin, "x")
+    if isinstance(grid, Matrices):
+        return grid if len(grid.x.shape) > 2 else matrix_grid(origin, grid)
+    if options.labels is None:
+        return grid
+    labels = labels_grid(grid, request.options, hints)
+    return with_labels(grid, labels, options, wanted.target_names if wanted else ())
 
 
 def _images(request: Request, matrices: Matrices) -> ArrayDataset:

@@ -36,6 +36,10 @@ QUARTERS = days((2020, 1, 1), (2020, 4, 1))
         (["20.5K", "950"], [20_500, 950]),
         (["$1.5bn", "$300m", "$20k"], [1.5e9, 3e8, 2e4]),
         (["300 K", "295.5 K"], [300, 295.5]),
+        (["1,2 Mio.", "800"], [1_200_000, 800]),
+        (["$(1,200.50)", "$3.25", "($2.00)"], [-1200.5, 3.25, -2]),
+        *((cells, QUARTERS) for cells in (["1Q20", "2Q20"], ["Q1-20", "Q2-20"])),
+        (["January 2, 1970 at 6:00 PM", "January 3, 1970 at 6:00 AM"], [1.75, 2.25]),
         (["5m", "7.5m"], [5, 7.5]),
         (["1 day", "3 days"], [1, 3]),
         (["1.5 million", "2 billion"], [1.5e6, 2e9]),
@@ -73,6 +77,10 @@ def test_a_heading_tells_kelvins_from_thousands_and_dates_from_numbers(column):
     assert first_column(read_table(column(["20200101", "20200401"], "date"))) == QUARTERS
     assert first_column(read_table(column(["43831", "43922"], "Order date"))) == QUARTERS
     assert first_column(read_table(column(["20200101", "20200401"], "cost")))[0] == 20200101
+    assert first_column(read_table(column(["1.5K", "2K"], "attempts"))) == [1500, 2000]
+    for cells in (["202001", "202004"], ["01.2020", "04.2020"], ["2020.01", "2020.04"]):
+        assert first_column(read_table(column(cells, "month"))) == QUARTERS
+        assert first_column(read_table(column(cells, "cost"))) == [float(cell) for cell in cells]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Identifiers, groups and date order; and runs that were stored before any were known."""
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from support import extra
 
@@ -96,6 +97,12 @@ def test_a_recorded_layout_settles_each_columns_kind(write):
     details = {"table": Layout(columns, True, 3, (0, 1), (2,), ()).to_json()}
     table = read_table(path).as_recorded(details, ["a", "b"])
     assert [x.tolist() for x, _ in table] == [[1, 0, 20.5], [0, 1, 950]]
+
+
+def test_a_parquet_column_may_be_a_dictionary(tmp_path):
+    kinds = pyarrow.array(list("abab")).dictionary_encode()
+    pyarrow.parquet.write_table(pyarrow.table({"c": kinds, "y": [0, 1, 0, 1]}), tmp_path / "a")
+    assert read_table(tmp_path / "a").input_names == ("c=a", "c=b")
 
 
 def test_a_model_of_a_frames_days_still_gets_days():

@@ -18,6 +18,8 @@ SIDES = ("left x", "left y", "right x", "right y")
         (["left,,right,,kind", "x,y,x,y,"], SIDES),
         (["left,left,right,right,kind", "x,y,x,y,", "m,m,m,m,"], SIDES),
         (["in,,out,,kind", "2019,2020,2019,2020,"], ("in 2019", "in 2020", "out 2019", "out 2020")),
+        (["left,left,right,right,kind", "x,y,x,y,kind"], SIDES),
+        (["2020-01,2020-02,2020-03,2020-04,kind"], ("2020-01", "2020-02", "2020-03", "2020-04")),
         (["a,size,,,kind", ",w,h,d,"], tuple("awhd")),
         (["a,b,c,d,kind", "m/s,kg,-,°C,"], tuple("abcd")),
         (["a,a,c,d,kind", "m/s,kg,s,mm,-"], ("a", "a (2)", "c", "d")),
