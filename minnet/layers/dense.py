@@ -62,7 +62,7 @@ class Projection(Dense):
 class _TokenDense(Dense):
     """x (n, T, inputs), y (n, T, units)."""
 
-    reach, kind = 0, "dense"
+    reach = 0
 
     def output_shape(self, shape: Shape) -> Shape:
         return (shape[0], self.units or 0)
@@ -70,6 +70,9 @@ class _TokenDense(Dense):
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         units = self.units or 0
         return {"weight": first_weights(units, shape[1]), "bias": Parameter((units,))}
+
+
+_TokenDense.__name__ = "Dense"  # in plans and messages
 
 
 def first_weights(outputs: int, inputs: int) -> Parameter:

@@ -205,7 +205,7 @@ def _what_it_joins(site: Site) -> list[str]:
 
 def _why_no_buffer(site: Site, host: Site | None, branch: str) -> str:
     if host is None:
-        return "a view of the same bytes"
+        return "made a few tokens at a time" if site.layer.tied else "a view of the same bytes"
     own, _, number = str(host.position).rpartition(".")
     layer = f"layer {number if own == branch else host.position}"
     if host.index > site.index:
