@@ -61,7 +61,9 @@ def grain_for(loop: list[Step], xp: Backend, batch: int, chunk_size: int | None)
     limit = min(chunk_size or whole_batch, whole_batch, LARGEST_DEVICE_GRAIN)
     if xp.largest_call:
         limit = min(limit, xp.largest_call // widest.size)
-    return power_of_two(min(grain, limit))
+    most = max(1, int(min(grain, limit)))
+    # A grain holds only a few sequences, so rounding it down would lose much.
+    return most if len(widest.shape) == 2 and batch % most == 0 else power_of_two(most)
 
 
 def parts_for(step: Step, xp: Backend, batch: int, grain: int) -> int:

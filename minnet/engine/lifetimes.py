@@ -64,7 +64,7 @@ def _chunk(program: Program, policy: Policy, looped: list[Entry]) -> int:
     limit = program.chunk_size or program.batch
     if program.batch <= min(room, limit):
         return program.batch
-    return min(power_of_two(room), max(grain, limit // grain * grain))
+    return min(grain * power_of_two(room / grain), max(grain, limit // grain * grain))
 
 
 def _can_run_ahead(work: list[Entry], chunk: int, threads: int) -> bool:

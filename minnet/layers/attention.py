@@ -58,7 +58,7 @@ class Attention(Layer):
     def saves(self, shape: Shape) -> Arrays:
         length, width = shape
         both = {"qkv": (length, 3 * width), "mixed": shape}
-        if self.blockwise:
+        if self.blockwise and length > TILE // 2:  # a quarter of a tile is quicker to keep
             return both | {"log_sums": (self.heads, length, 1)}
         return both | {"scores": (self.heads, length, length)}
 
