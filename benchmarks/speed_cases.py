@@ -15,12 +15,14 @@ import numpy as np
 import minnet
 from minnet import layers
 
+CHARACTERS, GPT_SIZE = 65, (128, 4, 4)  # of Shakespeare, and the width, layers and heads for him
+
 
 @dataclass(frozen=True)
 class Case:
     title: str
     net: minnet.Sequential
-    work: str  # "train", "predict", "scg", "lm" or "row"
+    work: str  # "train", "tokens", "predict", "scg", "lm" or "row"
     shape: tuple = ()  # of made-up inputs, with the samples first; if empty, a file is read
     batch: int = 4
     repeats: int = 1
@@ -33,6 +35,9 @@ class Case:
         if not self.shape:
             return [array[: args.samples] for array in read_fashion(Path(args.fashion))]
         random = np.random.default_rng(0)
+        if self.work == "tokens":
+            tokens = random.integers(0, CHARACTERS, (self.shape[0], self.shape[1] + 1))
+            return tokens[:, :-1], tokens[:, 1:]
         if len(self.shape) == 2:
             return random.standard_normal(self.shape, np.float32), random.random((self.shape[0], 1))
         images = random.integers(0, 256, self.shape, np.uint8)
@@ -71,6 +76,15 @@ TABLE = {
         minnet.feedforward((256, 128)),
         9,
         ("torch", "torch-fused", "sklearn"),
+    ),
+    "transformer": Case(
+        f"`transformer{GPT_SIZE}`, Adam step, batch 12, 64 tokens",
+        minnet.transformer(*GPT_SIZE),
+        "tokens",
+        (12, 64),
+        batch=12,
+        repeats=100,
+        peers=("torch", "torch-fused"),
     ),
     "scg": scg_iteration(500, 5626, repeats=100),
     "scg-650": scg_iteration(650, 8, repeats=800),
@@ -121,7 +135,10 @@ def with_minnet(case, x, y, threads, backend, budget=None):
     ends = [time.perf_counter()]
     callbacks = [lambda _: ends.append(time.perf_counter())]
     epochs = case.repeats + 1
-    minnet.train(case.net, (x, y), epochs=epochs, callbacks=callbacks, **recipe, **resources)
+    data = x, y
+    if case.work == "tokens":
+        data = minnet.sequences(np.append(x, y[-1, -1]), x.shape[1], CHARACTERS)
+    minnet.train(case.net, data, epochs=epochs, callbacks=callbacks, **recipe, **resources)
     return [end - start for start, end in pairwise(ends)]
 
 
@@ -133,7 +150,12 @@ def with_torch(case, x, y, threads, backend, side):
     device = "cuda" if backend.startswith("cupy") else "cpu"
     layout = torch.channels_last if side == "torch-last" else torch.contiguous_format
     outputs = 1 if case.work == "scg" else int(y.max()) + 1
-    net = torch_net(case.net, x.shape[1:], outputs).to(device, memory_format=layout)
+    if case.work == "tokens":
+        from gpt import GPT
+
+        net = GPT(CHARACTERS, x.shape[1], *GPT_SIZE).to(device)
+    else:
+        net = torch_net(case.net, x.shape[1:], outputs).to(device, memory_format=layout)
     x, y = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
     if x.ndim == 4:  # scaled beforehand, which spares PyTorch some work that minnet does
         x = (x.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
@@ -141,9 +163,9 @@ def with_torch(case, x, y, threads, backend, side):
     def train():
         for batch in torch.randperm(len(x)).split(case.batch):
             optimizer.zero_grad()
-            loss = functional.cross_entropy(
-                net(x[batch].contiguous(memory_format=layout)), y[batch]
-            )
+            scores = net(x[batch].contiguous(memory_format=layout))
+            labels = y[batch].flatten() if case.work == "tokens" else y[batch]
+            loss = functional.cross_entropy(scores, labels)
             loss.backward()
             optimizer.step()
         loss.item()

@@ -9,6 +9,7 @@
 from course import BLUE, MIB, ORANGE, check, panels, same_bits, show
 
 import minnet
+from minnet.layers import Conv2d, ReLU
 
 net = minnet.segnet((8, 16))
 data = minnet.synthetic(64, (48, 64, 3), classes=4, masks=True)
@@ -80,6 +81,26 @@ show(figure, "5-time-for-memory")
 # %% [markdown]
 # To walk along these points with a slider, call `with_disk.report("plan.html")` and open the file.
 #
+# ## A deep stack
+#
+# Backward through n layers needs n outputs. Keep only every k-th, and make the rest again a segment
+# at a time, just before its backward: that holds n / k + k, which is least at k = √n. The price is
+# about one more forward pass, however deep the net (Chen and others, 2016). The planner finds this
+# by itself. Here we count the outputs that are alive at once, allowing that much extra work.
+
+# %%
+image = minnet.synthetic(2, (64, 64, 3), classes=2, masks=True)
+held = {}
+for depth in (9, 36):
+    stack = minnet.Sequential(*[Conv2d(8), ReLU()] * depth, Conv2d(None, 1))
+    ways = minnet.plan(stack, image, batch_size=1, **options).alternatives()
+    lean = min((way for way in ways if way.extra_work <= 0.4), key=lambda way: way.peak)
+    outputs = [buffer for buffer in lean.buffers if buffer.name.endswith("conv2d.out")]
+    held[depth] = max(sum(b.start <= new.start < b.end for b in outputs) for new in outputs)
+    print(f"{depth} layers: {held[depth]} outputs at once, for {lean.extra_work:.0%} more work")
+assert all(count <= 2 * depth**0.5 + 1 for depth, count in held.items())
+
+# %% [markdown]
 # ## Predict
 #
 # Take larger images, and double the batch from 16 to 32. To the nearest whole number, by what

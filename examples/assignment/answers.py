@@ -1,8 +1,8 @@
-"""The assignment: five tasks, worth the same. Write your answers in this file, and run
+"""The assignment: six tasks, worth the same. Write your answers in this file, and run
 
     pytest examples/assignment/grade.py
 
-Tasks 1 to 3 are to be done without calling minnet.
+Tasks 1 to 3 and 6 are to be done without calling minnet.
 """
 
 from minnet.layers import Layer
@@ -54,3 +54,12 @@ class Softsign(Layer):
 
     def backward(self, xp, y, dy, dx):
         raise NotImplementedError
+
+
+def attend(query, tiles):
+    """Task 6 (lesson 13). One query's attention, softmax(keys @ query) @ values, from its tiles.
+
+    `tiles` yields pairs of float64 arrays: keys (count, d) and values (count, d). You can loop over
+    it only once, and have no room to keep the tiles or their scores. The scores may be huge.
+    """
+    raise NotImplementedError

@@ -28,6 +28,15 @@ def number(value):
     return value
 
 
+def peak_of(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_1_fixed_bytes(answers):
     for widths, optimizer, hint in [
         ([15, 16, 16], "sgd", "Count the biases and the gradients, at 4 bytes each."),
@@ -82,12 +91,7 @@ def test_3_batch_variance(answers):
         )
 
     count, length = 100, 4000
-    tracemalloc.start()
-    try:
-        answers.batch_variance(np.arange(length, dtype="float64") for _ in range(count))
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    peak = peak_of(answers.batch_variance, (np.arange(float(length)) for _ in range(count)))
     require(
         peak < count * length * 8 / 4,
         f"The values are right, but you held {peak / (length * 8):.0f} chunks' worth of memory. "
@@ -136,4 +140,32 @@ def test_5_softsign(answers):
     require(
         "x" not in inspect.signature(layer.backward).parameters,
         "The layer is right, but backward asks for x, which keeps it alive. Find the slope from y.",
+    )
+
+
+def test_6_attend(answers):
+    query = np.array([1.0, 0.0])
+    for scores, hint in [
+        ([[0, 1, 2]], "The weights must add up to 1."),
+        ([[0, 1], [3, 2]], "When a higher score comes, shrink both of the sums so far."),
+        ([[900, 901], [903, 902]], "exp overflows here. Subtract the top score first."),
+        ([[900, 901], [3, 2]], "Subtract the top score so far, and not the tile's own."),
+    ]:
+        keys = np.array([[[score, 5.0] for score in tile] for tile in scores])
+        values = np.arange(keys.size, dtype="float64").reshape(keys.shape)
+        weights = np.exp(np.ravel(scores) - np.max(scores))
+        wanted = weights @ values.reshape(-1, 2) / weights.sum()
+        with np.errstate(all="ignore"):
+            found = answers.attend(query, zip(keys, values, strict=True))
+        require(
+            np.shape(found) == wanted.shape and np.allclose(found, wanted),
+            f"Tiles with the scores {scores} gave {found}, and not {wanted}. {hint}",
+        )
+
+    count, length = 200, 1000
+    tiles = ((np.ones((length, 2)), np.ones((length, 2))) for _ in range(count))
+    require(
+        peak_of(answers.attend, query, tiles) < count * length * 8 / 4,
+        "The values are right, but your memory grows with the number of keys. Carry only the top "
+        "score and two sums from one tile to the next.",
     )

@@ -3,6 +3,8 @@
 import math
 from itertools import pairwise
 
+import numpy as np
+
 from minnet.layers import Layer
 
 STATE_VECTORS = {"sgd": 0, "adam": 2, "scg": 3}
@@ -48,3 +50,14 @@ class Softsign(Layer):
         dx -= 1
         xp.square(dx, out=dx)
         dx *= dy
+
+
+def attend(query, tiles):
+    top, total, mixed = -math.inf, 0.0, 0.0  # the two sums are relative to exp(top)
+    for keys, values in tiles:
+        scores = keys @ query
+        before, top = top, max(top, scores.max())
+        shrink, weights = np.exp(before - top), np.exp(scores - top)
+        total = total * shrink + weights.sum()
+        mixed = mixed * shrink + weights @ values
+    return mixed / total

@@ -22,14 +22,14 @@ def run_pytest(*arguments):
 
 def test_the_solution_gets_full_marks():
     result = run_pytest(GRADER, "--answers=examples/assignment/solution.py")
-    assert "Score: 5 of 5" in result.stdout
+    assert "Score: 6 of 6" in result.stdout
     assert result.returncode == pytest.ExitCode.OK
 
 
 def test_the_starter_gets_none():
     result = run_pytest(GRADER)
-    assert "Score: 0 of 5" in result.stdout
-    assert result.stdout.splitlines().count("Not answered yet.") == 5
+    assert "Score: 0 of 6" in result.stdout
+    assert result.stdout.splitlines().count("Not answered yet.") == 6
     assert result.returncode == pytest.ExitCode.TESTS_FAILED
 
 
@@ -72,13 +72,18 @@ def mistake(task, right, wrong, hint):
         mistake(5, "        dx *= dy\n", "", "Softsign"),
         mistake(5, "xp.divide(x, y, out=y)", "xp.copyto(y, x / y)", "allocat"),
         mistake(5, "xp, y, dy, dx", "xp, x, y, dy, dx", "asks for x"),
+        mistake(6, "mixed / total", "mixed", "add up to 1"),
+        mistake(6, "mixed * shrink", "mixed", "shrink both"),
+        mistake(6, "max(top, scores.max())", "0", "overflows"),
+        mistake(6, "max(top, scores.max())", "scores.max()", "tile's own"),
+        mistake(6, "in tiles:", "in list(tiles):", "memory grows"),
     ],
 )
 def test_a_likely_mistake_fails_with_its_hint(task, right, wrong, hint, tmp_path):
     solution = (FOLDER / "solution.py").read_text(encoding="utf-8")
     assert solution.count(right) == 1
     path = tmp_path / "answers.py"
-    path.write_text("import numpy as np\n" + solution.replace(right, wrong), encoding="utf-8")
+    path.write_text(solution.replace(right, wrong), encoding="utf-8")
 
     grader = runpy.run_path(str(ROOT / GRADER))
     [grade] = [test for name, test in grader.items() if name.startswith(f"test_{task}_")]

@@ -28,7 +28,7 @@ def course(tmp_path, monkeypatch):
 
 def test_the_index_links_to_every_lesson():
     index = (EXAMPLES / "README.md").read_text(encoding="utf-8")
-    assert len(LESSONS) == 12
+    assert len(LESSONS) == 15
     assert [lesson.name for lesson in LESSONS if f"({lesson.name})" not in index] == []
 
 
