@@ -14,6 +14,7 @@ from minnet.layers import (
     Conv2d,
     Dense,
     Dropout,
+    Embedding,
     Flatten,
     GlobalAvgPool,
     LayerNorm,
@@ -24,6 +25,7 @@ from minnet.layers import (
     Sigmoid,
     Skip,
     Tanh,
+    Unembedding,
     Upsample,
 )
 from minnet.nets import Network
@@ -71,6 +73,11 @@ EXAMPLES = {
     Residual: [[Residual(Tanh())]],
     Skip: [[Skip(Conv2d(3, 1))]],
 }
+# The same for tokens. `random_case` then takes the images' height as the length.
+TOKEN_EXAMPLES = {
+    Embedding: [[Embedding(6), Dense()]],
+    Unembedding: [[Embedding(6), Unembedding()]],
+}
 
 
 @dataclass
@@ -95,6 +102,10 @@ def build(net, x, y, weights=None):
 
 def random_case(layers, shape, dtype="float64", samples=3, first=False):
     """Unless the layers are to come `first`, one goes before them whose gradient needs their dx."""
+    if getattr(layers[0], "takes_tokens", False):
+        tokens = np.random.default_rng(0).integers(0, 600, samples * shape[0] + 1)
+        data = minnet.sequences(tokens, shape[0])
+        return Case(minnet.build(minnet.Sequential(*layers), data, dtype=dtype), data.x, data.y)
     before = [] if first else [Conv2d(shape[-1], 1) if len(shape) == 3 else Dense(shape[-1])]
     net, random = minnet.Sequential(*before, *layers), np.random.default_rng(0)
     x = random.normal(size=(samples, *shape)).astype(dtype)

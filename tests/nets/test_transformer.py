@@ -93,7 +93,7 @@ def test_gelu_is_pytorchs_to_the_last_digits(approximate):
 
 def test_a_net_of_ones_own_has_true_gradients():
     net = minnet.Sequential(Embedding(6), Dropout(0.2), Attention(3), Dense(5), GELU(), Dense())
-    assert max(gradcheck(net, made_up()).values()) < 1e-6
+    assert max(gradcheck(net, made_up(5, 2, 4)).values()) < 1e-6
 
 
 @pytest.mark.parametrize("freeze", ["0", "1"])

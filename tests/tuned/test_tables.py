@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
-from nets_under_test import EXAMPLES, IMAGE, check_plain, random_case, resized
+from nets_under_test import EXAMPLES, IMAGE, TOKEN_EXAMPLES, check_plain, random_case, resized
 from oracle import assert_close
 
 import minnet
@@ -33,7 +33,7 @@ def test_an_entry_computes_what_the_plain_layers_do(kinds, minnet_backend, monke
             return accepted[-1]
 
         monkeypatch.setitem(part, key, watched)
-    for examples in product(*(EXAMPLES[kind] for kind in kinds)):
+    for examples in product(*((EXAMPLES | TOKEN_EXAMPLES)[kind] for kind in kinds)):
         layers = [layer for example in examples for layer in example]
         case = random_case(layers, IMAGE)
         check_plain(case, backend=xp)
