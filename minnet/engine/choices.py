@@ -245,9 +245,10 @@ def proposals(sketch: Sketch, recompute: bool, spill: bool) -> list[Proposal]:
     # Allowing spills must never make a plan worse, so the proposals without any stay.
     found = proposals(sketch, recompute, False) if spill else []
     count = sum(tensor.can_recompute for tensor in sketch.tensors)
-    fresh = _evenly_spaced(sketch, recompute and count > 0, spill)
-    if count <= DEEP:
-        fresh += _greedy(sketch, recompute, spill)
+    fresh = _greedy(sketch, recompute, spill) if count <= DEEP else []
+    for one in _evenly_spaced(sketch, recompute and count > 0, spill):
+        if not any(g.cost.time <= one.cost.time and g.cost.peak <= one.cost.peak for g in fresh):
+            fresh.append(one)
     return found + [one for one in fresh if not spill or one.cost.traffic]
 
 

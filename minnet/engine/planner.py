@@ -4,6 +4,9 @@ The candidates are tried from the fastest to the slowest, and the first that fit
 order does not depend on the budget, so a larger budget never gets a slower plan.
 """
 
+from itertools import takewhile
+from math import inf
+
 from minnet.engine.policies import Allowed, Candidate, Candidates
 from minnet.engine.program import Program
 from minnet.engine.schedule import Buffer, Schedule
@@ -20,9 +23,10 @@ class Planner:
         self._schedules: dict[Candidate, Schedule] = {}
         self._live_peaks: dict[Candidate, int] = {}
 
-    def first_within(self, room: int) -> Schedule | None:
-        """The fastest schedule that packs into `room` bytes, if any does."""
-        return next(filter(None, (self._within(one, room) for one in self.candidates)), None)
+    def first_within(self, room: int, slowest: float = inf) -> Schedule | None:
+        """The fastest schedule that packs into `room` bytes, if any does and is not too slow."""
+        candidates = takewhile(lambda candidate: candidate.slowdown <= slowest, self.candidates)
+        return next(filter(None, (self._within(one, room) for one in candidates)), None)
 
     def fastest(self) -> Schedule:
         first = self._scheduled(self.candidates.first)

@@ -7,6 +7,7 @@ each program that fits above it, and takes the fastest.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
 from minnet.engine import Planner, Schedule, Tensor, packed_peak
 from minnet.engine.choices import SPILL_COST
@@ -33,6 +34,16 @@ class Residents:
         apart = not workload.xp.host_arrays
         self.offsets, self.top = self._stack(tensors if apart else tensors + buffers)
         self.host_offsets, self.host_top = self._stack(buffers if apart else [])
+
+    @property
+    def delay(self) -> float:
+        """The time lost by not reading ahead, and by spilled vectors, against the arithmetic's."""
+        inputs, program = self.workload.inputs, next(iter(self.workload.planners.values())).program
+        delay = SPILL_COST * self.workload.stored_traffic / program.samples / program.cost
+        if inputs.prefetch_bytes and not self.prefetch:
+            reading = READ_COST * room_for(next(iter(inputs.sources)), 1) / program.cost
+            delay += min(reading, 1)  # reading ahead hides no more than the work beside it
+        return delay
 
     def size(self, tensor: Tensor) -> int:
         return align(tensor.nbytes, self.workload.xp.alignment)
@@ -63,15 +74,7 @@ class Layout:
     @property
     def slowdown(self) -> float:
         """An estimate of the time, against that with room for everything."""
-        name, planner = next(iter(self.workload.planners.items()))
-        slowdown, inputs = self.schedules[name].slowdown, self.workload.inputs
-        arithmetic = planner.program.cost
-        if inputs.prefetch_bytes and not self.residents.prefetch:
-            reading = READ_COST * room_for(next(iter(inputs.sources)), 1) / arithmetic
-            slowdown += min(reading, 1)  # reading ahead hides no more than the work beside it
-        if traffic := self.workload.stored_traffic:
-            slowdown += SPILL_COST * traffic / planner.program.samples / arithmetic
-        return slowdown
+        return next(iter(self.schedules.values())).slowdown + self.residents.delay
 
     @property
     def threads(self) -> int:
@@ -118,7 +121,7 @@ class Layouts:
             return self._preloaded
         best = None
         for residents in self._every_choice():
-            layout = _first_within(residents, budget)
+            layout = _first_within(residents, budget, best.slowdown if best else inf)
             if layout and (best is None or layout.slowdown < best.slowdown):
                 best = layout
             if best and best.slowdown == 1:
@@ -187,11 +190,13 @@ def _widest_in_flight(workload: Workload) -> int:
     return max(t.band_rows * t.row_bytes if t.band_rows else t.nbytes for t in tensors)
 
 
-def _first_within(residents: Residents, budget: int) -> Layout | None:
+def _first_within(residents: Residents, budget: int, to_beat: float) -> Layout | None:
     """Each program's fastest schedule that fits above these residents, if all have one."""
-    schedules = {}
+    schedules: dict[str, Schedule] = {}
+    room = budget - residents.top
     for name, planner in residents.workload.planners.items():
-        if budget < residents.top or not (found := planner.first_within(budget - residents.top)):
+        slowest = inf if schedules else to_beat - residents.delay  # only the main program's counts
+        if room < 0 or not (found := planner.first_within(room, slowest)):
             return None
         schedules[name] = found
     return Layout(residents, schedules)

@@ -131,3 +131,11 @@ def test_in_bands_the_least_budget_does_not_grow_with_the_height(backend):
         return minnet.plan(minnet.unet((8, 16)), data, **options).minimum
 
     assert least(64_001) < 1.05 * least(641)
+
+
+def test_in_bands_the_height_does_not_sway_the_choice_of_convolution():
+    def least(height):
+        data = minnet.synthetic(1, (height, 2, 3), 4, masks=True)
+        return minnet.plan(chain(2, 256), data, band_rows=1, threads=1).minimum
+
+    assert least(64_001) < 1.05 * least(5)

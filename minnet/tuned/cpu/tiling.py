@@ -133,8 +133,13 @@ class Tiled(Convolution):
 
     @property
     def estimate(self) -> float:
-        """The cost for one sample, with its share of transforming the filters for a usual batch."""
-        return self.cost + 2 * ELEMENT_COST * self.filter_size / USUAL_BATCH
+        """The cost for one sample, with its share of transforming the filters for a usual batch.
+
+        Each band fetches them anew. So the choice, and its memory, do not depend on the height.
+        """
+        x = self.node.x
+        bands = x.shape[0] / x.band_rows if x.band_rows else 1
+        return self.cost + bands * 2 * ELEMENT_COST * self.filter_size / USUAL_BATCH
 
     @property
     def is_mostly_filters(self) -> bool:
