@@ -21,7 +21,7 @@ CHARACTERS, GPT_SIZE = 65, (128, 4, 4)  # of Shakespeare, and the width, layers 
 @dataclass(frozen=True)
 class Case:
     title: str
-    net: minnet.Sequential
+    net: minnet.Sequential | None  # None stands for `torch_unet`, which minnet imports
     work: str  # "train", "tokens", "predict", "scg", "lm" or "row"
     shape: tuple = ()  # of made-up inputs, with the samples first; if empty, a file is read
     batch: int = 4
@@ -68,6 +68,7 @@ NARROW, WIDE = ((f"unet({w})", minnet.unet(w)) for w in [(16, 32, 64, 128), (64,
 TABLE = {
     "unet": adam_step(*NARROW, repeats=5),
     "unet-wide": adam_step(*WIDE),
+    "unet-imported": adam_step("imported U-Net", None, repeats=2),
     **{name: adam_step(*net) for name, net in SEGNETS.items()},
     **{f"{name}-predict": one_image(*net) for name, net in SEGNETS.items()},
     "cnn": epoch("cnn((32, 64))", minnet.cnn((32, 64)), 1, ("torch", "torch-last")),
@@ -132,13 +133,13 @@ def with_minnet(case, x, y, threads, backend, budget=None):
     recipe = {"optimizer": "adam", "batch_size": case.batch}
     if case.work == "scg":
         recipe = {"optimizer": minnet.SCG(min_gradient=0), "validation": None}
-    ends = [time.perf_counter()]
+    net, ends = case.net or torch_unet(int(y.max()) + 1), [time.perf_counter()]
     callbacks = [lambda _: ends.append(time.perf_counter())]
     epochs = case.repeats + 1
     data = x, y
     if case.work == "tokens":
         data = minnet.sequences(np.append(x, y[-1, -1]), x.shape[1], CHARACTERS)
-    minnet.train(case.net, data, epochs=epochs, callbacks=callbacks, **recipe, **resources)
+    minnet.train(net, data, epochs=epochs, callbacks=callbacks, **recipe, **resources)
     return [end - start for start, end in pairwise(ends)]
 
 
@@ -155,7 +156,8 @@ def with_torch(case, x, y, threads, backend, side):
 
         net = GPT(CHARACTERS, x.shape[1], *GPT_SIZE).to(device)
     else:
-        net = torch_net(case.net, x.shape[1:], outputs).to(device, memory_format=layout)
+        net = torch_net(case.net, x.shape[1:], outputs) if case.net else torch_unet(outputs)
+        net = net.to(device, memory_format=layout)
     x, y = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
     if x.ndim == 4:  # scaled beforehand, which spares PyTorch some work that minnet does
         x = (x.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
@@ -265,6 +267,42 @@ def torch_net(net, shape, outputs):
         }[type(site.layer)]()
 
     return chain(net)
+
+
+def torch_unet(classes, widths=(32, 64, 128, 256)):
+    """A U-Net as PyTorch's users write one: transposed convolutions, and padding before a join."""
+    import torch
+    from torch import nn
+
+    def double(inputs, width):
+        return nn.Sequential(
+            *(
+                nn.Conv2d(inputs, width, 3, padding=1, bias=False),
+                nn.BatchNorm2d(width),
+                nn.ReLU(True),
+            ),
+            *(
+                nn.Conv2d(width, width, 3, padding=1, bias=False),
+                nn.BatchNorm2d(width),
+                nn.ReLU(True),
+            ),
+        )
+
+    class Level(nn.Module):
+        def __init__(self, inputs, width, below, *deeper):
+            super().__init__()
+            self.down = double(inputs, width)
+            self.below = Level(width, below, *deeper) if deeper else double(width, below)
+            self.up, self.out = nn.ConvTranspose2d(below, width, 2, 2), double(2 * width, width)
+
+        def forward(self, x):
+            x = self.down(x)
+            y = self.up(self.below(nn.functional.max_pool2d(x, 2)))
+            if y.shape != x.shape:
+                y = nn.functional.pad(y, [0, x.shape[3] - y.shape[3], 0, x.shape[2] - y.shape[2]])
+            return self.out(torch.cat([x, y], 1))
+
+    return nn.Sequential(Level(3, *widths), nn.Conv2d(widths[0], classes, 1))
 
 
 def fold_batch_norm(net):

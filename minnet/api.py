@@ -11,18 +11,20 @@ from minnet.backend import Array, Backend, default_backend, get_backend
 from minnet.data import fit_schema
 from minnet.engine import Batch
 from minnet.errors import DataError, UsageError
+from minnet.exchange.modules import Imported, is_module
+from minnet.exchange.weights import set_weights
 from minnet.layers import Layer
 from minnet.losses import Loss
 from minnet.model.container import reading
 from minnet.model.criteria import check_targets, choose_loss, suit_schema
 from minnet.model.files import as_path
-from minnet.model.importing import set_weights
 from minnet.model.model import Model, read_model
 from minnet.model.model_file import file_at
 from minnet.model.shapes import network_for
 from minnet.nets import Sequential
 from minnet.options import (
     RECIPE,
+    RESOURCES,
     checked,
     data_as_one,
     one_pass_resources,
@@ -36,7 +38,7 @@ from minnet.training.folds import FoldTraining
 from minnet.training.keeper import check_folder
 from minnet.training.loop import training_steps
 from minnet.training.peers import Peers
-from minnet.training.recipe import check_net, data_and_loss, request_training
+from minnet.training.recipe import check_net, data_and_loss, hold_out, request_training
 from minnet.training.request import Training
 from minnet.training.run import Run
 from minnet.training.search import Search
@@ -49,10 +51,12 @@ from minnet.workers import (
     train_locally,
 )
 
+Net = Sequential | Any  # the other is a torch.nn.Module
+
 
 @data_as_one
-def train(net_or_model: Sequential | Model, data: Any, **options: Any) -> Run:
-    """Train a net, or a copy of a model, within a memory budget.
+def train(net_or_model: Net | Model, data: Any, **options: Any) -> Run:
+    """Train a net, or a copy of a model or of a `torch.nn.Module`, within a memory budget.
 
     The options are those of `minnet.options.Recipe`, which decide the result, and of `Resources`,
     which decide the time. With validation data, the model has the best epoch's weights.
@@ -71,7 +75,7 @@ def train(net_or_model: Sequential | Model, data: Any, **options: Any) -> Run:
 
 
 @data_as_one
-def steps(net_or_model: Sequential | Model, data: Any, **options: Any) -> Updates:
+def steps(net_or_model: Net | Model, data: Any, **options: Any) -> Updates:
     """`train` as a generator, which yields an `Update` after each step.
 
     Leaving the loop frees the arena, and saves the `checkpoint` if there is one. The model then
@@ -92,8 +96,23 @@ def _request(
             + advice("workers")
             + ". Leave one of them out."
         )
+    if is_module(subject):
+        subject, options = _imported(subject, data, options)
     request = request_training(subject, data, options | {"folds": 0} if one_net else options)
     return FoldTraining.of(request) if request.recipe.folds else request
+
+
+def _imported(module: Any, data: Any, options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """The model to train on, and the options with what the module says of freezing."""
+    given = checked(options, RECIPE | RESOURCES)
+    dataset, loss = data_and_loss(data, given, begun={})
+    scale, augment, shape = given.get("scale", "auto"), given.get("augment"), dataset.input_shape
+    if scale not in ("auto", None):  # which is fitted on the training part alone
+        dataset = hold_out(dataset, given)[0]
+    imported = Imported(module, tuple(augment.shape(shape)) if augment and augment.crop else shape)
+    frozen = [] if "freeze" in options else imported.frozen()
+    model = imported.model(dataset, loss, scale, given.get("dtype"), augment)
+    return model, options | ({"freeze": frozen} if frozen else {})
 
 
 def _joined(
@@ -109,7 +128,7 @@ def _training(request: Training, watched: bool) -> Updates:
 
 
 @data_as_one
-def plan(net_or_model: Sequential | Model, data: Any, **options: Any) -> Plan:
+def plan(net_or_model: Net | Model, data: Any, **options: Any) -> Plan:
     """The plan that `train` would follow with these arguments. It allocates no tensor."""
     job = job_to_join(options.get("workers"))
     request = _request(net_or_model, data, options, one_net=bool(job))
@@ -124,7 +143,7 @@ def plan(net_or_model: Sequential | Model, data: Any, **options: Any) -> Plan:
 
 
 def build(
-    net: Sequential,
+    net: Net,
     data: Any,
     seed: int = 0,
     weights: Mapping[str, Any] | Model | str | os.PathLike[str] | None = None,
@@ -132,7 +151,7 @@ def build(
     loss: Any = None,
     task: str | None = None,
     scale: str | None = "auto",
-    dtype: Any = "float32",
+    dtype: Any = None,
     backend: str | Backend | None = None,
 ) -> Model:
     """A model sized and scaled for the data, untrained.
@@ -141,12 +160,21 @@ def build(
     vgg16_bn or resnet18; or a model on Hugging Face, as in "hf:timm/resnet18.a1_in1k". A last layer
     of another size is drawn anew. A minnet model, or its file, also brings its scaling unless
     `scale` is given.
+
+    A `torch.nn.Module` brings its own layers and weights, and is not changed. Its inputs are
+    unscaled unless `scale` names a method, but 8-bit images are divided by 255. `dtype` is by
+    default float32, or float64 for a module that has it.
     """
     dataset, loss = data_and_loss(data, checked({"loss": loss, "task": task}, RECIPE), begun={})
-    schema = suit_schema(fit_schema(dataset, scale=scale, dtype=dtype), loss)
-    network = network_for(check_net(net), schema, schema.source(dataset), like=None)
-    model = Model(network, schema, get_backend(), loss)
-    network.initialise(model.backend, model.vector, whole_number("seed", seed, least=0))
+    if is_module(net):
+        if weights is not None:
+            raise UsageError("a module brings its own weights. Give it these by load_state_dict")
+        model = Imported(net, dataset.input_shape).model(dataset, loss, scale, dtype)
+    else:
+        schema = suit_schema(fit_schema(dataset, scale=scale, dtype=dtype), loss)
+        network = network_for(check_net(net), schema, schema.source(dataset), like=None)
+        model = Model(network, schema, get_backend(), loss)
+        network.initialise(model.backend, model.vector, whole_number("seed", seed, least=0))
     if weights is not None:
         set_weights(model, weights)
         model.schema = suit_schema(model.schema, loss)  # the weights may have brought a scaling

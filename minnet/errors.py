@@ -11,6 +11,8 @@ _PACKAGES = {  # of each extra
     "hub": "huggingface_hub",
     "text": "tokenizers",
     "onnx": "onnx",
+    "onnxruntime": "onnx onnxruntime",
+    "torch": "torch",
     "sklearn": "scikit-learn",
     "mpi": "mpi4py mpich cloudpickle",
 }

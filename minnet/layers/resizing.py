@@ -1,6 +1,6 @@
 """Layers that give an image another size: by interpolating, or by padding and cropping."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
 from math import prod
@@ -131,7 +131,9 @@ class Resize(Layer):
         return (int(shape[0] * self.size), int(shape[1] * self.size), shape[2])
 
     def to_size(self, shape: Shape, size: Shape) -> Layer:
-        return replace(self, size=(size[0], size[1]))
+        if self.mode != "area" and size == (2 * shape[0], 2 * shape[1]):
+            return Upsample(self.mode, self.align_corners, crop=False)  # which can take bands
+        return Resize((size[0], size[1]), self.mode, self.align_corners)
 
     def constants(self, shape: Shape) -> dict[str, Array]:
         down, across = map(self._matrix, shape[:2], self.output_shape(shape))
@@ -200,13 +202,16 @@ class Pad(Layer):
         return self.rows, self.columns, self.channels
 
     def output_shape(self, shape: Shape) -> Shape:
-        check_image(self, shape)
-        return tuple(n + sum(pair) for n, pair in zip(shape, self.amounts, strict=True))
+        if self.rows != (0, 0) or self.columns != (0, 0):
+            check_image(self, shape)
+        return tuple(
+            n + sum(pair) for n, pair in zip(shape, self.amounts[-len(shape) :], strict=True)
+        )
 
     def to_size(self, shape: Shape, size: Shape) -> Layer:
         down, across = size[0] - shape[0], size[1] - shape[1]
         top, left = int(down / 2), int(across / 2)
-        return replace(self, rows=(top, down - top), columns=(left, across - left))
+        return Pad((top, down - top), (left, across - left), self.channels)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         _place(xp, x, [before for before, _ in self.amounts], out=y)
@@ -221,6 +226,7 @@ class Pad(Layer):
 
 def _place(xp: Backend, images: Array, corner: list[int], out: Array) -> None:
     """Lay the images on zeros, from that corner on. What sticks out is lost."""
+    corner = corner[1 - images.ndim :]
     source = images[:, *(slice(max(0, -start), None) for start in corner)]
     target = out[:, *(slice(max(0, start), None) for start in corner)]
     overlap = tuple(map(slice, map(min, source.shape, target.shape)))

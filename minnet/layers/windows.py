@@ -36,9 +36,14 @@ class Windows:
             return None
         return max(self.padding, self.span - self.padding - self.stride)
 
+    @property
+    def overhang(self) -> int:
+        """How far the last window may stick out past the padding, if sizes are rounded up."""
+        return min(self.stride, self.span - self.padding) - 1
+
     def grid(self, shape: Shape, rounding_up: bool = False) -> Shape:
-        """The rows and columns of windows. Rounding up, the last may stick out past the padding."""
-        past = (min(self.stride, self.span - self.padding) - 1) * rounding_up
+        """The rows and columns of windows."""
+        past = self.overhang * rounding_up
         room = (side + 2 * self.padding + past - self.span for side in shape[:2])
         return tuple(max(0, length // self.stride + 1) for length in room)
 

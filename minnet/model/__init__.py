@@ -1,7 +1,7 @@
 """`Model`, its scores, and its files.
 
 files (atomic writes, locks) -> container (safetensors) -> description (the net, as JSON)
--> model_file -> model -> importing
+-> model_file -> model
 """
 
 from minnet.model.model import Model

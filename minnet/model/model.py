@@ -27,7 +27,6 @@ from minnet.model.explaining import half_width, importance
 from minnet.model.generating import Generation
 from minnet.model.metrics import scores_for
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
-from minnet.model.onnx_file import export_model
 from minnet.model.results import Collector, check_finite, is_last, whole_samples
 from minnet.model.rows import LastRow
 from minnet.model.shapes import network_for
@@ -216,7 +215,22 @@ class Model:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write an ONNX file that takes raw inputs, as `predict` does, and return its path."""
+        from minnet.exchange.onnx_file import export_model
+
         return export_model(path, self._description, self.host_vector())
+
+    def to_torch(self, module: Any = None) -> Any:
+        """Put the weights back into the PyTorch module that they came from, and return that.
+
+        With no module it returns a new one, in eval mode, with the keys of `state_dict()`. That
+        computes `forward` from inputs that are scaled (see `scaling`) and have channels first.
+        """
+        from minnet.exchange import modules, to_torch
+
+        if module is None:
+            return to_torch.Writer(self).module()
+        modules.put_back(self, module)
+        return module
 
     def host_vector(self) -> Array:
         """The flat weights as a NumPy array: themselves on the CPU, otherwise a copy."""

@@ -95,7 +95,7 @@ def check_net(net: object) -> Sequential:
     if not isinstance(net, Sequential):
         raise UsageError(
             "the first argument must be a net, such as minnet.feedforward(10) or "
-            f"minnet.Sequential(...), not a {type(net).__name__}"
+            f"minnet.Sequential(...), or a torch.nn.Module, not a {type(net).__name__}"
         )
     return net
 

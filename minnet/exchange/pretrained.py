@@ -33,8 +33,10 @@ class Encoder:
     classifier: str | None  # the published name of a dense layer that may follow
     nets: str  # minnet's own that begin with it
 
-    def names(self, state: Mapping[str, Any]) -> bool:
-        return f"{self.pairs[0][0]}.weight" in state
+    @property
+    def keys(self) -> list[str]:
+        """Those by which its weights are known."""
+        return [f"{name}.weight" for pair in self.pairs for name in pair]
 
 
 def _vgg16() -> Encoder:
@@ -72,7 +74,9 @@ def set_encoder(model: Model, encoder: Encoder, state: Mapping[str, Any]) -> Non
         if encoder.has_biases:
             bias = _tensor(encoder, state, f"{conv}.bias", (outputs,))
         if inputs == 1:
-            filters, bias = _for_grey(filters, bias)
+            filters, bias = _in_greys_units(filters, bias)
+        if inputs != filters.shape[1]:
+            filters = for_bands(filters, inputs)
         own = {n: _tensor(encoder, state, f"{norm}.{n}", (outputs,)) for n in NORM_PARAMETERS}
         # Batch norm sees conv + bias - mean, so a convolution needs no bias of its own.
         own["running_mean"] -= bias
@@ -89,9 +93,9 @@ def _check(model: Model, encoder: Encoder, state: Mapping[str, Any]) -> None:
             f"these weights are named as {encoder.name}'s ({encoder.pairs[0][0]}.weight), so the "
             "net must be " + encoder.nets + ", or begin with the same encoder"
         )
-    if (channels := model.schema.input_shape[-1]) not in (1, 3):
+    if (channels := model.schema.input_shape[-1]) == 2:
         raise DataError(
-            f"{encoder.name} takes colour or grey images, and these have {channels} channels"
+            f"{encoder.name} takes grey, colour or more bands, and these have {channels} channels"
         )
     # A deeper net of the same family, such as ResNet-34, has all the same names and more.
     known = {name for pair in encoder.pairs for name in pair}
@@ -129,24 +133,38 @@ def _scale(model: Model) -> str:
     mean, deviation, white = IMAGENET_MEAN, IMAGENET_DEVIATION, np.iinfo(pixels).max
     if schema.input_shape[-1] == 1:
         mean, deviation = mean.mean(keepdims=True), deviation.mean(keepdims=True)
+    more = (0, schema.input_shape[-1] - len(mean))
+    mean, deviation = np.pad(mean, more, "mean"), np.pad(deviation, more, "mean")
     model.schema = replace(schema, inputs=Scaling(white * mean, 1 / (white * deviation)))
     return "Inputs are normalised as for ImageNet."
 
 
-def _for_grey(filters: Array, bias: Array) -> tuple[Array, Array]:
-    """One channel that acts as three equal ones would, away from the image's border."""
+def for_bands(filters: Array, bands: int) -> Array:
+    """Filters (K, 3, k, k) for colour, adapted so that they begin by seeing the same picture."""
+    how = "added up" if bands == 1 else "given to the first three, and the others start from zero"
+    announce(
+        f"The first convolution's weights are for 3 channels, and these images have "
+        f"{counted(bands, 'band')}, so they are {how}."
+    )
+    if bands == 1:
+        return filters.sum(axis=1, keepdims=True, dtype=np.float64)
+    return np.pad(filters, ((0, 0), (0, bands - 3), (0, 0), (0, 0)))
+
+
+def _in_greys_units(filters: Array, bias: Array) -> tuple[Array, Array]:
+    """For channels that are all normalised as grey is. It holds away from the image's border."""
     gain = IMAGENET_DEVIATION.mean() / IMAGENET_DEVIATION  # colour = gain * grey + offset
     offset = (IMAGENET_MEAN.mean() - IMAGENET_MEAN) / IMAGENET_DEVIATION
-    grey = np.einsum("ocyx,c->oyx", filters, gain)[:, None]
-    return grey, bias + np.einsum("ocyx,c->o", filters, offset)
+    return filters * gain[:, None, None], bias + np.einsum("ocyx,c->o", filters, offset)
 
 
 def _tensor(encoder: Encoder, state: Mapping[str, Any], key: str, shape: tuple[int, ...]) -> Array:
     given = state.get(key)
     array = None if given is None else as_numbers(key, given)
     if array is None or array.shape != shape:
+        found = "" if array is None else f", but one of {array.shape}"
         raise DataError(
-            f"the weights have no {key} of shape {shape}. They must be those of torchvision's "
-            f"{encoder.name}."
+            f"the weights have no {key} of shape {shape}{found}. They must be those of "
+            f"torchvision's {encoder.name}."
         )
     return array.astype(np.float64)

@@ -1,10 +1,12 @@
 """Weights from elsewhere: a state dict or a safetensors file, on this machine or on a hub."""
 
+import json
 import os
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +19,15 @@ from minnet.data.hub import on_this_machine
 from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
 from minnet.data.text import Vocabulary
-from minnet.errors import DataError, UsageError
+from minnet.errors import DataError, MinnetError, UsageError
+from minnet.exchange.gpt2 import gpt2_prefix, set_gpt2
+from minnet.exchange.pretrained import ENCODERS, for_bands, set_encoder
 from minnet.layers import Conv2d, Dense
 from minnet.model.container import BadFileError, reading
 from minnet.model.description import read_schema
 from minnet.model.files import as_path
-from minnet.model.gpt2 import gpt2_prefix, set_gpt2
 from minnet.model.model import Model
 from minnet.model.model_file import MODEL_FILE, POSITION, file_at
-from minnet.model.pretrained import ENCODERS, set_encoder
 from minnet.nets.network import as_numbers
 from minnet.notices import announce, counted, some, warn
 
@@ -33,9 +35,10 @@ from minnet.notices import announce, counted, some, warn
 def set_weights(model: Model, weights: Any) -> None:
     """For `build`: the model is initialised, and on the host."""
     with _opened(weights) as (state, origin):
-        if encoder := next((one for one in ENCODERS if one.names(state)), None):
-            set_encoder(model, encoder, state)
-            return
+        for encoder in ENCODERS:
+            if (own := _under_prefix(state, encoder.keys)) is not None:
+                set_encoder(model, encoder, own)
+                return
         if (prefix := gpt2_prefix(state)) is not None:
             set_gpt2(model, state, prefix)
             return
@@ -46,21 +49,68 @@ def set_weights(model: Model, weights: Any) -> None:
                 + " which reads the text by its own."
             )
         inputs, outputs = _matching_names(model.schema, origin) if origin else (None, None)
+        state = _under_prefix(state, [slot.key for slot in model.network.slots]) or state
         state = _without_other_outputs(model, _reordered(model, state, inputs, outputs))
+        _load(model, _for_other_bands(model, state))
+    if origin and model.schema.scale == "auto" and not origin.of_tokens:
+        _scale_like(model, origin, inputs, outputs)
+
+
+def _under_prefix(state: Mapping[str, Any], keys: Sequence[str]) -> Mapping[str, Any] | None:
+    """The part of the state that has most of these keys, under a prefix such as "module."."""
+    names = set(map(str, state))
+    prefixes = {name.removesuffix(keys[0]) for name in names if f".{name}".endswith(f".{keys[0]}")}
+    counts = {prefix: sum(prefix + key in names for key in keys) for prefix in sorted(prefixes)}
+    best = [p for p, count in counts.items() if count == max(counts.values()) > len(keys) / 2]
+    if not best or "" in best:
+        return state if best else None
+    if len(best) > 1:
+        raise DataError(f"the weights hold several such nets, under {some(best)}. Pass only one.")
+    announce(f"The weights are taken from under the prefix {best[0]!r}.")
+    inside = [name.removeprefix(best[0]) for name in names if name.startswith(best[0])]
+    return _OnDemand(inside, lambda name: state[best[0] + name])
+
+
+def _for_other_bands(model: Model, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    first = model.network.sites[0]
+    if not isinstance(first.layer, Conv2d) or (key := first.slots["weight"].key) not in state:
+        return state
+    filters, bands = as_numbers(key, state[key]), first.input_shape[-1]
+    if filters.ndim != 4 or filters.shape[1] != 3 or bands in (2, 3):
+        return state
+    return ChainMap({key: for_bands(filters, bands)}, state)  # type: ignore[arg-type]
+
+
+def _load(model: Model, state: Mapping[str, Any]) -> None:
+    try:
         missing = model.network.load_state_dict(model.vector, state)
-    if lacking := [slot for slot in model.network.slots if slot.key in missing]:
+        lacking = [slot for slot in model.network.slots if slot.key in missing]
         names = some([slot.key for slot in lacking], 4)
         if any(slot.parameter.trained for slot in lacking):
             raise DataError(
                 f"the weights lack {names}. To set only some, pass "
                 "weights=minnet.build(net, data).state_dict() | yours"
             )
+    except DataError as error:
+        raise DataError(str(error) + _both_sides(model, state)) from None
+    if lacking:
         warn(
             f"the weights lack {names}, which keep their first values, so predictions will differ "
             "from their source's. Pass its whole state_dict()."
         )
-    if origin and model.schema.scale == "auto" and not origin.of_tokens:
-        _scale_like(model, origin, inputs, outputs)
+
+
+def _both_sides(model: Model, state: Mapping[str, Any]) -> str:
+    """The keys and shapes that only the net has, and those that only the weights have."""
+    ours = [f"{s.key} {shape}" for s, _, shape in model.network.pytorch_views(model.vector)]
+    theirs = []
+    for key in state:
+        with suppress(MinnetError):  # such as for a count of batches, which is no weight
+            theirs.append(f"{key} {as_numbers(key, state[key]).shape}")
+    theirs = [entry for entry in theirs if "num_batches_tracked" not in entry]
+    sides = {"net": (ours, set(theirs)), "weights": (theirs, set(ours))}
+    only = {side: [e for e in own if e not in other] for side, (own, other) in sides.items()}
+    return "".join(f"\n  Only in the {side}: {some(e, 12)}" for side, e in only.items() if e)
 
 
 def _matching_names(schema: Schema, origin: Schema) -> tuple[Array | None, Array | None]:
@@ -174,11 +224,11 @@ def _without_other_outputs(model: Model, state: Mapping[str, Any]) -> Mapping[st
     return ChainMap(own, state)  # type: ignore[arg-type]
 
 
-class _File(Mapping[str, Array]):
+class _OnDemand(Mapping[str, Array]):
     """Reads a tensor only when it is asked for."""
 
-    def __init__(self, path: Path, file: Any) -> None:
-        self.path, self.file, self.names = path, file, set(file.keys())
+    def __init__(self, names: Iterable[str], read: Callable[[str], Array]) -> None:
+        self.names, self.read = set(names), read
 
     def __contains__(self, name: object) -> bool:
         return name in self.names
@@ -186,16 +236,27 @@ class _File(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         if name not in self.names:
             raise KeyError(name)
-        stored = self.file.get_slice(name).get_dtype()
-        if stored not in ("F16", "F32", "F64"):
-            raise BadFileError(f"{self.path} holds {name} as {stored}. Save it as float32.")
-        return self.file.get_tensor(name)
+        return self.read(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self.names))
 
     def __len__(self) -> int:
         return len(self.names)
+
+
+def _tensor(path: Path, file: Any, name: str) -> Array:
+    stored = file.get_slice(name).get_dtype()
+    if stored in ("F16", "F32", "F64"):
+        return file.get_tensor(name)
+    if stored != "BF16":
+        raise BadFileError(f"{path} holds {name} as {stored}. Save it as float32.")
+    # NumPy has no bfloat16, so the library cannot hand one over. It is a float32's upper half.
+    with open(path, "rb") as raw:
+        entry = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))[name]
+        start, end = entry["data_offsets"]
+        halves = np.fromfile(raw, "<u2", (end - start) // 2, offset=start)
+    return (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
 
 
 @contextmanager
@@ -221,7 +282,10 @@ def _opened(weights: Any) -> Iterator[tuple[Mapping[str, Any], Schema | None]]:
     try:
         with safe_open(path, framework="numpy") as file:
             is_own = "minnet.format" in (file.metadata() or {})
-            yield _File(path, file), _own_schema(path) if is_own else None
+            yield (
+                _OnDemand(file.keys(), partial(_tensor, path, file)),
+                _own_schema(path) if is_own else None,
+            )
     except BadFileError:
         raise
     except (SafetensorError, OSError) as error:

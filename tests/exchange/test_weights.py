@@ -5,6 +5,7 @@ from safetensors.numpy import save_file
 from support import extra
 
 import minnet
+from minnet.exchange.pretrained import ENCODERS
 from minnet.layers import Conv2d, MaxPool
 
 RANDOM = np.random.default_rng(0)
@@ -96,16 +97,44 @@ def test_a_grey_image_acts_as_three_equal_channels(vgg):
     np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * wanted.max())
 
 
+def test_a_fourth_band_starts_without_effect_on_an_encoder_under_a_prefix(vgg):
+    features, x = vgg[0], RANDOM.integers(0, 256, (2, 8, 8, 4), np.uint8)
+    net = minnet.Sequential(*minnet.segnet("vgg16").layers[:43], minnet.layers.Dense())
+    weights = features.state_dict(prefix="module.encoder.features.") | {"module.head.bias": [0]}
+    got = channels_first(minnet.build(net, (x, np.arange(2)), weights=weights).forward(x, layer=2))
+    wanted = features[:3](as_for_imagenet(x[..., :3])).detach()
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * wanted.max())
+
+
+@pytest.mark.parametrize(("stored", "bands"), [("bfloat16", 1), ("float16", 4)])
+def test_a_file_of_halves_under_a_prefix_for_other_bands(stored, bands, tmp_path, caplog):
+    torch, files = extra("torch"), extra("safetensors.torch")
+    x, y = RANDOM.normal(size=(2, 5, 5, bands)), np.arange(2)
+    colour = x[..., [0, 0, 0]] if bands == 1 else x[..., :3]
+    twin = torch_twin(minnet.build(minnet.cnn(4, True), (colour, y))).to(getattr(torch, stored))
+    files.save_file(twin.state_dict(prefix="module."), path := tmp_path / "w.safetensors")
+    with caplog.at_level("INFO", "minnet"):
+        model = minnet.build(minnet.cnn(4, True), (x, y), 1, path, dtype="float64")
+    wanted = twin.double().eval()(channels_first(colour)).detach()
+    np.testing.assert_allclose(model.forward(x), wanted, rtol=0, atol=1e-10)
+    assert "weights are for 3 channels" in caplog.text
+
+
 def test_weights_that_do_not_suit_are_named(tmp_path):
     data = minnet.synthetic(2, (8, 8, 3), 2)
     small = minnet.Sequential(Conv2d(2), MaxPool(), minnet.layers.Dense())
     vgg = minnet.Sequential(*minnet.segnet("vgg16").layers[:43], minnet.layers.Dense())
-    first = {"features.0.weight": np.zeros((64, 3, 3, 3)), "features.0.bias": np.zeros(64)}
+    first = dict.fromkeys(ENCODERS[0].keys, np.zeros((64, 3, 3, 3)))
+    first["features.0.bias"] = np.zeros(64)
+    sides = (
+        r"(?s)in the net: 0\.weight \(2, 3, 3, 3\).*in the weights: conv1\.weight \(6, 1, 5, 5\)"
+    )
     (tmp_path / "w.pth").write_bytes(b"PK\3\4 and so on")
     save_file({"0.weight": np.zeros((2, 3, 3, 3), np.int8)}, tmp_path / "int.safetensors")
     for net, weights, message in [
         (small, first, r'must be minnet.segnet\("vgg16"\)'),
-        (vgg, first, r"no features\.1\.weight"),
+        (vgg, first, r"no features\.1\.weight of shape \(64,\), but one of \(64, 3, 3, 3\)"),
+        (small, {"conv1.weight": np.zeros((6, 1, 5, 5))}, sides),
         (small, tmp_path / "w.pth", "unpickles nothing"),
         (small, tmp_path / "int.safetensors", "as I8"),
         (small, tmp_path / "absent", "no file"),

@@ -11,11 +11,17 @@ from minnet.data import Schema
 from minnet.data.scaling import Scaling
 from minnet.data.windows import Size
 from minnet.errors import UsageError, require
+from minnet.exchange.onnx_layers import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Layers,
+    Writer,
+    takes_any_size,
+)
 from minnet.memory import format_size
 from minnet.model.container import Stored
 from minnet.model.description import Description
 from minnet.model.files import as_path, replacing
-from minnet.model.onnx_layers import CHANNELS_FIRST, CHANNELS_LAST, Layers, Writer, takes_any_size
 
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, the first that resizes as Pillow does
 MOST_BYTES = 2**31 - 2**24  # of weights: a protocol buffer holds 2 GiB, the graph included
@@ -154,6 +160,17 @@ def _result(writer: Writer, description: Description, y: str, wide: bool) -> str
     return writer.op("Identity", y, name="values")
 
 
+def graph_model(writer: Writer, inputs: list[Any], outputs: list[Any]) -> Any:
+    """The writer's nodes as a model, which still lacks their constants."""
+    helper = writer.onnx.helper
+    return helper.make_model(
+        helper.make_graph(writer.nodes, "minnet", inputs, outputs),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="minnet",
+    )
+
+
 def _model(
     writer: Writer, description: Description, output: str, wide_input: bool, wide_output: bool
 ) -> Any:
@@ -170,12 +187,7 @@ def _model(
         [helper.make_tensor_value_info(name, DOUBLE if wide else FLOAT, shape)]
         for name, shape, wide in (("input", given, wide_input), (output, made, wide_output))
     ]
-    model = helper.make_model(
-        helper.make_graph(writer.nodes, "minnet", *ends),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="minnet",
-    )
+    model = graph_model(writer, *ends)
     sized = len(schema.input_shape) == 3 and schema.details.get("size") != "own"
     facts = {
         "columns": schema.input_names,
