@@ -79,7 +79,7 @@ def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
         return data
     whole, details = whole_of(data)[0], schema["details"]
     if isinstance(whole, Table):
-        again = whole.as_recorded(details, schema["classes"])
+        again: Dataset = whole.as_recorded(details, schema["classes"])
     else:
         again = as_recorded(whole, details)
     if again is whole or not isinstance(data, Subset):

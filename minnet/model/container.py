@@ -89,20 +89,28 @@ def dump(
     blank = "0" * 64  # stands first in the header, and is filled in last
     table = {name: asdict(entry) for name, entry in entries.items()}
     metadata = {"minnet.sha256": blank, **texts}
-    header = json.dumps({"__metadata__": metadata, **table}, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    if excess := _excess(len(header), 8 + len(header) + end):
+    file.write(bytes(8))  # for the header's length
+    file.writelines(_encoded({"__metadata__": metadata, **table}, separators=(",", ":")))
+    file.write(b" " * (-file.tell() % 8))
+    length = file.tell() - 8
+    if excess := _excess(length, 8 + length + end):
         raise StorageError(f"{title} cannot be written: {excess}")
-    file.write(len(header).to_bytes(8, "little"))
-    file.write(header)
     for name, entry in entries.items():
         for piece in tensors[name].pieces(to_fill=False):
             host = xp.on_host(piece)
             raw = np.ascontiguousarray(host, DTYPES[entry.dtype]).data
             checksum.update(raw)
             file.write(raw)
-    file.seek(8 + header.index(blank.encode()))
-    file.write(checksum.hexdigest().encode())
+    file.seek(0)
+    file.write(length.to_bytes(8, "little"))
+    file.write(f'{{"__metadata__":{{"minnet.sha256":"{checksum.hexdigest()}'.encode())
+
+
+def _encoded(value: Any, **style: Any) -> Iterator[bytes]:
+    """`json.dumps` in pieces, since a wide table's description is long and each copy counts."""
+    for text in json.JSONEncoder(**style).iterencode(value):
+        for start in range(0, len(text), PIECE):
+            yield text[start : start + PIECE].encode()
 
 
 class Container:
@@ -159,7 +167,10 @@ class Container:
             raise BadFileError(f"{self.path} cannot be opened: {excess}")
         self._file.seek(8)
         raw = self._bytes(length)
-        header = _parsed(raw) if length < LONG_HEADER or re.fullmatch(_HEADER, raw) else None
+        sound = length < LONG_HEADER or re.fullmatch(_HEADER, raw) is not None
+        text = raw.decode(errors="replace") if sound else ""  # a bad byte then fails the checksum
+        del raw  # or there would be three copies
+        header = _parsed(text)
         if not isinstance(header, dict):
             raise self.damaged("its header is unreadable")
         return header
@@ -236,7 +247,10 @@ def reading(path: Path, only_header: bool = False) -> Iterator[Container]:
 def _start_checksum(texts: Mapping[str, str], entries: Mapping[str, Entry]) -> Any:
     """It covers what the file says, not where: another tool may reorder the tensors."""
     table = {name: [entry.dtype, entry.shape] for name, entry in entries.items()}
-    return hashlib.sha256(json.dumps([texts, table], sort_keys=True).encode())
+    checksum = hashlib.sha256()
+    for piece in _encoded([texts, table], sort_keys=True):
+        checksum.update(piece)
+    return checksum
 
 
 def _pieces(array: Array) -> Iterator[Array]:

@@ -30,7 +30,7 @@ from minnet.optim import Position
 from minnet.optim.base import are_numbers
 from minnet.options import RECIPE, checked
 from minnet.runtime.session import Session
-from minnet.training.identity import DifferentRunError, Identity, progress_differences
+from minnet.training.identity import DifferentRunError, Identity, describe, progress_differences
 from minnet.training.objective import start_position
 from minnet.training.peers import Peers
 from minnet.training.request import BEST, Training
@@ -61,7 +61,7 @@ def stored_run(folder: Any) -> StoredRun | None:
         return None
     path = as_path(folder, "checkpoint") / CHECKPOINT_FILE
     with suppress(MinnetError, *UNREADABLE), container.reading(path) as file:
-        run, schema = _record(file), description.read_schema(file).to_saved()[0]
+        run, schema = _record(file), replace(description.read_schema(file), seen=None).to_saved()[0]
         recipe = dict.fromkeys(RECIPE) | run["recipe"]  # a later option was off
         chosen = [name for name in RECIPE if name in run["chosen"] or name not in run["recipe"]]
         defaults = {name: recipe[name] for name in (*chosen, "task")}
@@ -82,10 +82,12 @@ class Checkpoint:
         self.folder: Path = as_path(folder, "checkpoint").absolute()
         self.path, self.request = self.folder / CHECKPOINT_FILE, request
         self.identity = Identity.of(request)
-        self._texts = {
-            description.KEY: json.dumps(self.identity.model),
-            RUN: json.dumps(self.identity.run),
-        }
+
+    def _texts(self) -> dict[str, str]:
+        """The layers and loss are as the run began, whatever their attributes have become."""
+        begun = {name: self.identity.model[name] for name in ("layers", "loss")}
+        model = describe(self.request) | begun
+        return {description.KEY: json.dumps(model), RUN: json.dumps(self.identity.run)}
 
     def exists(self) -> bool:
         return os.path.lexists(self.path)
@@ -95,8 +97,8 @@ class Checkpoint:
         state = self._state(session, peers, at)
         if peers.rank == 0:
             position = json.dumps(vars(at), default=lambda scalar: scalar.item())
-            texts = {**self._texts, POSITION: position, ROUNDING: json.dumps(rounding)}
-            texts[SUPERSEDES] = checksum_of(self.folder / MODEL_FILE)
+            texts = {SUPERSEDES: checksum_of(self.folder / MODEL_FILE), **self._texts()}
+            texts |= {POSITION: position, ROUNDING: json.dumps(rounding)}
             container.write(self.path, texts, state, session.xp)
         elif self.request.shares_state:
             for name in sorted(state):
@@ -112,7 +114,7 @@ class Checkpoint:
             # With other epochs it is still the same run, but each fit starts from other weights.
             fits = self.folder / FOLDS_FOLDER / digest(self.identity.run)[:8]
             if not (self.exists() and fits.exists()):
-                texts = {**self._texts, POSITION: json.dumps(vars(start_position(self.request)))}
+                texts = {**self._texts(), POSITION: json.dumps(vars(start_position(self.request)))}
                 texts[SUPERSEDES] = checksum_of(self.folder / MODEL_FILE)
                 container.write(self.path, texts, {}, self.request.resources.backend)
             yield fits

@@ -32,9 +32,9 @@ class DifferentRunError(UsageError):
 
 @dataclass(frozen=True)
 class Identity:
-    """Both parts are JSON, as a checkpoint holds them."""
+    """As a checkpoint holds it. A request's scaling stays as arrays, since its text can be long."""
 
-    model: dict[str, Any]  # a Description
+    model: dict[str, Any]  # the "layers", "loss" and "scaling" of a Description
     run: dict[str, Any]  # the recipe, and digests of the data and the starting model
 
     @staticmethod
@@ -48,10 +48,9 @@ class Identity:
             "validation data": held_out.dataset.fingerprint() if held_out else None,
             "starting model": _digest(request.start) if request.start else None,
         }
-        model = Description(request.network, request.schema, recipe.loss).to_json()
-        if request.network.frozen_layers:  # a checkpoint holds the flat vector, in their order
-            model["frozen"] = request.network.frozen_layers
-        return Identity(json.loads(json.dumps(model)), json.loads(json.dumps(run)))
+        model = describe(request)
+        short = json.loads(json.dumps({name: model[name] for name in ("layers", "loss")}))
+        return Identity(short | {"scaling": request.schema.scaling()}, json.loads(json.dumps(run)))
 
     def differences(self, then: "Identity") -> list[str]:
         """Causes only: another split has other samples, and that goes without saying."""
@@ -83,6 +82,14 @@ class Identity:
         if not found and not _same_scaling(then.model["scaling"], self.model["scaling"]):
             found.append("the scaling fitted to the training data has changed")
         return found
+
+
+def describe(request: Training) -> dict[str, Any]:
+    """The model, as a checkpoint describes it."""
+    model = Description(request.network, request.schema, request.recipe.loss).to_json()
+    if request.network.frozen_layers:  # a checkpoint holds the flat vector, in their order
+        model["frozen"] = request.network.frozen_layers
+    return model
 
 
 def _terms(recipe: dict[str, Any]) -> dict[str, Any]:
@@ -157,7 +164,7 @@ def _call(layer: dict[str, Any]) -> str:
 
 def _same_scaling(old: dict[str, Any], new: dict[str, Any]) -> bool:
     """It has seen every sample, as a fingerprint may not. Its last digits vary by machine."""
-    pairs = ((vector_from_json(old[name]), vector_from_json(new[name])) for name in new)
+    pairs = ((vector_from_json(old[name]), new[name]) for name in new)
     return all(len(a) == len(b) and np.allclose(a, b, rtol=1e-6, atol=1e-9) for a, b in pairs)
 
 
