@@ -41,6 +41,7 @@ class Source:
         self.slow = dataset.slow or augment is not None
         self.parallel = dataset.parallel
         whole, self._indices = whole_of(dataset)
+        self.of_tokens = dataset.of_tokens
         self.origin = id(whole)  # the parts of a split share it
         by_sample = augment is not None or (dataset.masks and dataset.target_form == "one-hot")
         self._arrays = whole if isinstance(whole, ArrayDataset) and not by_sample else None

@@ -246,9 +246,7 @@ def proposals(sketch: Sketch, recompute: bool, spill: bool) -> list[Proposal]:
     found = proposals(sketch, recompute, False) if spill else []
     count = sum(tensor.can_recompute for tensor in sketch.tensors)
     fresh = _greedy(sketch, recompute, spill) if count <= DEEP else []
-    for one in _evenly_spaced(sketch, recompute and count > 0, spill):
-        if not any(g.cost.time <= one.cost.time and g.cost.peak <= one.cost.peak for g in fresh):
-            fresh.append(one)
+    fresh += _evenly_spaced(sketch, recompute and count > 0, spill)
     return found + [one for one in fresh if not spill or one.cost.traffic]
 
 

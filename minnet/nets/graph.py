@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 
 from minnet.backend import Array, Backend
-from minnet.engine import Job, Tensor
+from minnet.engine import Job, Step, Tensor
 from minnet.nets.blocks import Blocks
 from minnet.nets.builder import Builder, Form, Node, Table
 from minnet.nets.network import Network
@@ -15,7 +15,7 @@ NO_TUNING = Table(chains={}, layers={})
 
 
 class Graph(Builder):
-    """Call `forward`, add a loss, call `backward`, and `steps` is complete.
+    """Call `forward`, add a loss, call `backward`, and take the steps with `finish`.
 
     `weights` and `gradient` are flat vectors for the whole net. With no gradient, it predicts.
     With no `tuning`, it is the reference: the layers as they are written, with every output kept.
@@ -64,6 +64,11 @@ class Graph(Builder):
 
     def _is_shared(self, value: int) -> bool:
         return value != INPUT and len(self.network.sites[value].readers) > 1
+
+    def finish(self) -> list[Step]:
+        """Hand the steps over. They point back here, and would otherwise wait for the collector."""
+        steps, self.steps, self.forms = self.steps, [], {}
+        return steps
 
     # Forward
 
