@@ -183,12 +183,16 @@ def input_rows(x: Array, owned: bool = False) -> ArrayRows:
     return ArrayRows(x[..., None] if x.ndim in (1, 3) else x, owned)
 
 
-def check_axes(shape: tuple[int, ...]) -> None:
-    """Refuse images that seem to be (channels, height, width), as PyTorch holds them."""
+def seem_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether images seem to be (channels, height, width), as PyTorch holds them."""
     if len(shape) != 3 or min(shape[1:]) <= max(shape[0], MOST_USUAL_CHANNELS):
-        return
+        return False
     signal = shape[0] == 1 and shape[1] > 4 * shape[2]  # one long row, of many channels
-    if (shape[0] <= MOST_USUAL_CHANNELS or shape[1] == shape[2]) and not signal:
+    return (shape[0] <= MOST_USUAL_CHANNELS or shape[1] == shape[2]) and not signal
+
+
+def check_axes(shape: tuple[int, ...]) -> None:
+    if seem_channels_first(shape):
         raise DataError(
             f"images of shape {shape} seem to have their channels first. Move them last, with "
             f"np.moveaxis(x, -3, -1). If they do have {shape[2]} channels, pass the arrays through "

@@ -36,9 +36,7 @@ def as_dataset(data: Any, task: str | None = None, *, channels_last: bool = Fals
     if dataset.classes is not None and len(dataset.classes) < 2:
         raise DataError(
             f"every target is {listing(dataset.classes)}, and telling classes apart needs two or "
-            "more. Check the targets; if they are quantities, pass "
-            + advice("task", "regression")
-            + "."
+            "more. If the targets are quantities, pass " + advice("task", "regression") + "."
         )
     if dataset is not data and not channels_last:
         check_axes(dataset.input_shape)

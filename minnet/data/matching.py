@@ -114,9 +114,8 @@ def _match_columns(schema: Schema, dataset: Dataset, targets: bool) -> Dataset:
         arranged = matched(whole, schema.image_details)
     if arranged is whole:
         return dataset
-    return (
-        arranged if indices is None else Subset(arranged, indices, getattr(dataset, "keys", None))
-    )
+    keys = getattr(dataset, "keys", None)
+    return arranged if indices is None else Subset(arranged, indices, keys)
 
 
 def _check_inputs(schema: Schema, dataset: Dataset) -> None:

@@ -10,7 +10,7 @@ from minnet.data.arrays import ArrayDataset, to_array
 from minnet.data.dataset import Array, Dataset
 from minnet.data.fitting import pieces
 from minnet.data.rows import PIECE, ArrayRows
-from minnet.data.subset import whole_of
+from minnet.data.subset import View, whole_of
 from minnet.errors import DataError
 from minnet.notices import counted
 
@@ -37,11 +37,12 @@ def repeats(data: Dataset) -> Array | None:
     Tables and arrays are searched. The reader of image files finds their copies itself.
     """
     whole, indices = whole_of(data)
+    whole = whole.whole if isinstance(whole, View) else whole  # arrays, before any resizing
     table = len(data.input_shape) == 1
     if table:
         values = pieces(data, targets=False)
     elif isinstance(whole, ArrayDataset) and isinstance(whole.x, ArrayRows):
-        down, across, deep = (math.ceil(side / GRID) for side in data.input_shape)
+        down, across, deep = (math.ceil(side / GRID) for side in whole.input_shape)
         values = ArrayRows(whole.x.array[:, ::down, ::across, ::deep]).pieces(indices)
     else:
         return None

@@ -132,6 +132,5 @@ def _map_again(
 
 def is_run(indices: Indices) -> bool:
     """Whether the indices count up by one."""
-    if indices[-1] - indices[0] != len(indices) - 1:
-        return False
-    return bool((indices[1:] > indices[:-1]).all())
+    spans = indices[-1] - indices[0] == len(indices) - 1
+    return bool(spans and (indices[1:] > indices[:-1]).all())

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -70,25 +70,15 @@ class Coding:
             return f"{self.describe()}; for classes, give masks of class numbers instead"
         if self.shape and self.classes and self.classes[-1] == 255 and len(self.classes) > 2:
             return f"{self.describe()}; 255 is a class, so replace it with -1 if it means void"
-        if self.classes is None:
-            can_change = self.shape == (1,)
-            return self.describe() + (_overrides("classification") if can_change else "")
-        can_change = not isinstance(self.classes[0], str)
-        return self.describe() + (_overrides("regression") if can_change else "")
+        other = "classification" if self.classes is None else "regression"
+        can_change = not isinstance(self.classes[0], str) if self.classes else self.shape == (1,)
+        return self.describe() + ("; " + advice("task", other) + " overrides" if can_change else "")
 
 
-def _overrides(task: Task) -> str:
-    return "; " + advice("task", task) + " overrides"
-
-
-def check_task(task: object) -> Task | None:
-    if task is None:
-        return None
-    if task == "classification":
-        return "classification"
-    if task == "regression":
-        return "regression"
-    raise UsageError(f'task must be "classification" or "regression", not {task!r}')
+def check_task(task: Any) -> Task | None:
+    if task not in (None, *get_args(Task)):
+        raise UsageError(f'task must be "classification" or "regression", not {task!r}')
+    return cast(Task | None, task)
 
 
 def plain_targets(y: Array) -> Array:

@@ -5,9 +5,9 @@ import re
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from minnet.data.dataset import IGNORED, Array
 from minnet.data.images.pixels import parse_size
 from minnet.data.windows import OpenImage, Size, length, mirrored, overlap
 from minnet.errors import UsageError
-from minnet.shapes import shape_text
 
 USUAL_SHIFT = 10  # pixels, but at most an eighth of a side
 USUAL_CHANGE = 0.2  # of brightness or contrast, either way
@@ -85,7 +84,7 @@ class Augment:
         if spec is True:
             return cls(flip=True, shift=True)
         if isinstance(spec, Augment):
-            spec = spec.to_dict()
+            return None if spec == cls() else spec
         if isinstance(spec, list | tuple | set | frozenset):
             spec = ",".join(map(str, spec))
         if isinstance(spec, str):
@@ -98,10 +97,7 @@ class Augment:
                 f"augment does not know {unknown[0] if unknown else spec!r}. It takes True, or any "
                 f"of {', '.join(OPTIONS)}, as in " + advice("augment", "flip,shift:10,crop:64x64")
             )
-        options = dict(spec)
-        if options.get("shift") == "auto":
-            options["shift"] = True
-        augment = cls(**options)
+        augment = cls(**{**spec, "shift": True} if spec.get("shift") == "auto" else spec)
         return None if augment == cls() else augment
 
     def shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -114,37 +110,25 @@ class Augment:
         height, width = self.crop or input_shape[:2]
         if height > input_shape[0] or width > input_shape[1]:
             fitting = Size(min(height, input_shape[0]), min(width, input_shape[1]))
+            settings = (self._changed() | {"crop": fitting}).items()
+            cure = ",".join(key if value is True else f"{key}:{value}" for key, value in settings)
             raise UsageError(
                 f"augment's crop of {height}x{width} is larger than the images, which leave room "
-                f"for {shape_text(input_shape[:2])}. Read them at a larger size, or crop less, as "
-                "in " + advice("augment", self._text(crop=fitting))
+                f"for {Size(*input_shape[:2])}. Read them larger, or try " + advice("augment", cure)
             )
         return (height, width, *input_shape[2:])
 
-    def _text(self, **changes: Any) -> str:
-        """As `parse` reads it."""
-        settings = (self._changed() | changes).items()
-        return ",".join(name if value is True else f"{name}:{value}" for name, value in settings)
-
-    def apply(
-        self, x: Array, mask: Array | None, seed: int, epoch: int, index: int
-    ) -> tuple[Array, Array | None]:
-        """x (H, W[, C]), mask (H, W). What is shifted in is 0, and -1 in the mask."""
-        is_mask = mask is not None
-        varied = self.vary(OpenImage.of(x, mask), is_mask, seed, epoch, index)
-        return varied.pixels(*varied.size.whole), varied.target(*varied.size.whole)
-
     def vary(self, image: OpenImage, is_mask: bool, seed: int, epoch: int, index: int) -> OpenImage:
-        """The varied image. Reading a window of it reads only what that needs of the original."""
+        """A window of the result reads only what it needs of the original."""
         key = f"{seed} {epoch} {index}".encode()
-        places = struct.unpack("<6Q", hashlib.blake2b(key, digest_size=48).digest())
+        draws = struct.unpack("<6Q", hashlib.blake2b(key, digest_size=48).digest())
         turns, *changes = struct.unpack("<3Q", hashlib.blake2b(key, digest_size=24).digest())
         size, blank = Size(*self.shape(image.size)), image.blank
         if self.rotate90:
             fits_sideways = size.height <= image.size.width and size.width <= image.size.height
             image = _turned(image, is_mask, turns % 4 if fits_sideways else turns & 2)
-        down = self._place(image.size.height, size.height, self.flip_vertical, places[:3])
-        across = self._place(image.size.width, size.width, self.flip, places[3:])
+        down = self._place(image.size.height, size.height, self.flip_vertical, draws[:3])
+        across = self._place(image.size.width, size.width, self.flip, draws[3:])
 
         pixels = image.pixels
         if self.brightness or self.contrast:
@@ -154,25 +138,16 @@ class Augment:
             )
             pixels = _relit(pixels, down.source, across.source, brightness, contrast)
 
-        def move(read: Callable[..., Array], rows: slice, columns: slice, fill: float) -> Array:
-            (from_rows, to_rows), (from_columns, to_columns) = (
-                down.trace(rows),
-                across.trace(columns),
-            )
-            seen = read(from_rows, from_columns)
+        def move(read: Callable[..., Array], fill: float, rows: slice, columns: slice) -> Array:
+            sources, places = zip(down.trace(rows), across.trace(columns), strict=True)
+            seen = read(*sources)
             dtype = np.promote_types(seen.dtype, np.int8) if fill < 0 else seen.dtype
             moved = np.full((length(rows), length(columns), *seen.shape[2:]), fill, dtype)
-            moved[to_rows, to_columns] = seen[:: down.step, :: across.step]
+            moved[places] = seen[:: down.step, :: across.step]
             return moved
 
-        def mask(rows: slice, columns: slice) -> Array:
-            return move(image.target, rows, columns, IGNORED)
-
-        return OpenImage(
-            size,
-            lambda rows, columns: move(pixels, rows, columns, blank),
-            mask if is_mask else image.target,
-        )
+        target = partial(move, image.target, IGNORED) if is_mask else image.target
+        return OpenImage(size, partial(move, pixels, blank), target)
 
     def _place(self, side: int, extent: int, flip: bool, draws: tuple[int, ...]) -> "_Span":
         """Lay a window of `extent` along one `side` of the image, hanging over by the shift."""
@@ -184,8 +159,7 @@ class Augment:
         return _Span(source, target, -1 if flip and draws[2] % 2 else 1)
 
 
-@dataclass(frozen=True)
-class _Span:
+class _Span(NamedTuple):
     """Which rows, or columns, of the image go where in the varied image."""
 
     source: slice

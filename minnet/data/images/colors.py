@@ -169,10 +169,8 @@ def read_groups(groups: PathLike | Mapping[Any, Any]) -> dict[str, list[Any]]:
 
 def _load(source: Any, option: str) -> Mapping[Any, Any] | list[Any]:
     """A mapping or list as it is; a JSON file's contents; another file's lines."""
-    if isinstance(source, Mapping):
-        return source
-    if isinstance(source, list | tuple):
-        return list(source)
+    if isinstance(source, Mapping | list | tuple):
+        return source if isinstance(source, Mapping) else list(source)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"{option} is a file or a mapping, not {source!r}")
     try:
@@ -190,9 +188,7 @@ def _load(source: Any, option: str) -> Mapping[Any, Any] | list[Any]:
     try:
         parsed = yaml.safe_load(text) if is_yaml else json.loads(text)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise DataError(
-            f"{source} is not valid {'YAML' if is_yaml else 'JSON'}: {error}"
-        ) from error
+        raise DataError(f"{source} is not valid JSON or YAML: {error}") from error
     return parsed if isinstance(parsed, Mapping | list) else []
 
 

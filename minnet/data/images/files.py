@@ -15,11 +15,8 @@ PathLike = str | os.PathLike[str]
 
 JPEG_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif")
 TIFF_EXTENSIONS = (".tif", ".tiff", ".btf", ".tf8", ".svs")
-EXTENSIONS = (
-    *JPEG_EXTENSIONS,
-    *TIFF_EXTENSIONS,
-    *(".png", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm"),
-)
+OTHER_EXTENSIONS = (".png", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
+EXTENSIONS = JPEG_EXTENSIONS + TIFF_EXTENSIONS + OTHER_EXTENSIONS
 ANNOTATION_EXTENSIONS = (".npy", ".json", ".geojson", ".xml", ".txt")  # for masks only
 UNREADABLE_EXTENSIONS = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".dng", ".cr2", ".nef")
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
@@ -80,26 +77,20 @@ def find_images(folder: Path, skip: Path | None = None, masks: bool = False) -> 
     if not os.path.isdir(folder):
         problem = "is a file: give the folder" if os.path.exists(folder) else "does not exist"
         raise DataError(f"{folder} {problem}")
-    names: list[str] = []
-    unreadable: list[str] = []
     closed = frozenset([] if skip is None else [os.path.realpath(skip)])
-    for name in _walk(str(folder), "", closed):
-        if name.lower().endswith((".aux.xml", "_rpc.txt")):  # see sidecars.py
-            continue
-        if name.lower().endswith(EXTENSIONS + ANNOTATION_EXTENSIONS * masks):
-            names.append(name)
-        elif name.lower().endswith(UNREADABLE_EXTENSIONS):
-            unreadable.append(name)
+    found = sorted(_walk(str(folder), "", closed))
+    wanted, sidecars = EXTENSIONS + ANNOTATION_EXTENSIONS * masks, (".aux.xml", "_rpc.txt")
+    names = [n for n in found if n.lower().endswith(wanted) and not n.lower().endswith(sidecars)]
+    unreadable = [name for name in found if name.lower().endswith(UNREADABLE_EXTENSIONS)]
     advice = f"minnet reads {FORMATS_TEXT} files"
     if masks:
         advice += ", and masks as .npy arrays or as the shapes that labelling tools save"
     if unreadable:
-        advice = f"{advice}, so convert {some(sorted(unreadable))}"
+        advice = f"{advice}, so convert {some(unreadable)}"
     if not names:
         raise DataError(f"{folder} holds no images: {advice}")
     if unreadable:
         warn(f"left out {counted(len(unreadable), 'file')} in {folder}: {advice}")
-    names.sort()
     return names
 
 

@@ -25,6 +25,7 @@ RANDOM_ENDING = re.compile(r"\.rf\.[0-9a-f]{32}.*|\.\w{3,4}_[0-9a-f]{8}-[-0-9a-f
 COPY_ENDING = re.compile(
     r"([-_ ]+(aug[a-z]*|copy|[hv]?flip[a-z]*|rot(ated?|ation)?)[-_ ]?\(?\d*\)?)+$", re.IGNORECASE
 )
+COMPARED_BYTES = 2**22  # from the middle of files of one length, to tell whether they are copies
 KEPT_BYTES = 2**28  # of large images stay decoded while crops are taken from them; but at least one
 
 
@@ -45,23 +46,24 @@ class Photos(Dataset):
         self._resized = options.size is not None or len(survey.sizes) > 1
         self._pages, self._lengths = survey.pages, survey.lengths
         self._fixed_bytes, self._bytes_per_pixel = survey.working_bytes()
-        facts: dict[str, Any] = {} if how.former else {"edition": EDITION}
-        if how.no_data != ():
-            facts["no_data_values"] = list(how.no_data or ())
-        if options.white:
-            facts["white"] = options.white
+        peak = None
+        if pixels.bits == 16 and not how.former:
+            peak = options.peak or survey.peak or float(pixels.white)
+        facts = {
+            "edition": None if how.former else EDITION,
+            "no_data_values": None if how.no_data == () else list(how.no_data or ()),
+            "white": options.white,
+            "pixel_peak": peak,
+        }
+        self._facts = {name: fact for name, fact in facts.items() if fact is not None}
+        dim = peak is not None and peak < DIM
+        self.measured = pixels.dtype.kind == "f" or dim or (pixels.bands and pixels.bits == 16)
         self._kept: dict[object, Raster] = {}
         large = survey.having["large"]
         pixel_bytes = 5 if pixels.bits == 8 else 12  # of an image and its mask, decoded
         costs = [pixel_bytes * self.catalog.size(index).pixels for index in large]
         fitting = max(1, int(np.searchsorted(np.cumsum(costs), KEPT_BYTES)))
         self._to_keep = dict(zip(large[:fitting], costs, strict=False))
-        dim = False
-        if pixels.bits == 16 and not how.former:
-            facts["pixel_peak"] = options.peak or survey.peak or float(pixels.white)
-            dim = facts["pixel_peak"] < DIM
-        self._facts = facts
-        self.measured = pixels.dtype.kind == "f" or dim or (pixels.bands and pixels.bits == 16)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -106,17 +108,18 @@ class Photos(Dataset):
         stems = {file: os.path.splitext(file)[0] for file in files}
         lengths = {file: os.path.getsize(file) for file in stems}
         present, equally_long = set(stems.values()), Counter(lengths.values())
-        original, by_contents = {}, dict[bytes, str]()
+        names, first_with, same_as = {}, dict[object, str](), {}
         for file, stem in stems.items():
             plain = COPY_ENDING.sub("", stem)
-            name = plain if plain in present else stem
-            name = RANDOM_ENDING.sub("", name)
+            names[file] = name = RANDOM_ENDING.sub("", plain if plain in present else stem)
             if equally_long[lengths[file]] > 1:
                 with open(file, "rb") as opened:
-                    contents = hashlib.file_digest(opened, "sha1").digest()
-                name = by_contents.setdefault(contents, name)
-            original[file] = name
-        distinct, keys = np.unique([original[file] for file in files], return_inverse=True)
+                    opened.seek(max(0, lengths[file] - COMPARED_BYTES) // 2)
+                    contents = lengths[file], hashlib.sha1(opened.read(COMPARED_BYTES)).digest()
+                if first_with.setdefault(contents, name) != name:
+                    same_as[name] = first_with[contents]
+        originals = [same_as.get(names[file], names[file]) for file in files]
+        distinct, keys = np.unique(originals, return_inverse=True)
         return keys if len(distinct) < len(self) else None
 
     def announce_resizing(self) -> None:

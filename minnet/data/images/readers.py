@@ -7,10 +7,9 @@ from typing import Any, cast
 from minnet.advice import advice, joined, phrase
 from minnet.data.dataset import Dataset, Task
 from minnet.data.images.classes import LabelledPhotos
-from minnet.data.images.doubts import check_classes_left, check_not_swapped
 from minnet.data.images.files import PathLike, Paths, absolute, find_images, find_photos
-from minnet.data.images.folders import classified_names
-from minnet.data.images.labels import read_labels
+from minnet.data.images.labelling import check_classes_left, check_not_swapped
+from minnet.data.images.labels import classified_names, read_labels
 from minnet.data.images.masklist import guess_pages, list_masks
 from minnet.data.images.options import IMAGE_OPTIONS, OWN, ImageOptions, MaskOptions
 from minnet.data.images.pairing import Affix, pair_files

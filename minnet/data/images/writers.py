@@ -234,9 +234,8 @@ def _save(
         else:
             _save_picture(partial, pages[0].full_size, pixels(pages[0]), palette, void, suffix)
         partial.replace(path)
-        for sidecar, text in (
-            pages[0].photo().position.beside(path).items() if pages[0].photo else ()
-        ):
+        sidecars = pages[0].photo().position.beside(path) if pages[0].photo else {}
+        for sidecar, text in sidecars.items():
             sidecar.write_bytes(text)
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror or error}") from error

@@ -5,10 +5,15 @@ import pytest
 
 from minnet.data.dataset import digest
 from minnet.data.images import Augment
+from minnet.data.windows import OpenImage
 from minnet.errors import UsageError
 
 MASK = np.arange(12 * 16, dtype=np.int16).reshape(12, 16)  # each pixel says where it came from
 IMAGE = np.dstack([MASK + 1] * 3).astype(np.uint8)
+
+
+def varied(augment, x, mask, *key):
+    return augment.vary(OpenImage.of(x, mask), mask is not None, *key).whole()
 
 
 @pytest.mark.parametrize(
@@ -56,17 +61,17 @@ def test_shape_is_that_of_the_crop():
 def test_image_and_mask_move_alike(spec):
     augment, shifted_in = Augment.parse(spec), 0
     for index in range(50):
-        x, mask = augment.apply(IMAGE, MASK, 0, 1, index)
+        x, mask = varied(augment, IMAGE, MASK, 0, 1, index)
         assert (x.shape, x.dtype, mask.dtype) == (augment.shape(IMAGE.shape), np.uint8, np.int16)
         np.testing.assert_array_equal(x[:, :, 2], mask + 1)  # so 0 exactly where the mask is -1
-        np.testing.assert_array_equal(augment.apply(IMAGE, None, 0, 1, index)[0], x)
+        np.testing.assert_array_equal(varied(augment, IMAGE, None, 0, 1, index)[0], x)
         assert mask.max() >= 0
         shifted_in += mask.min() == -1
     assert shifted_in > 5
 
 
 def outcomes(augment):
-    return {augment.apply(IMAGE, MASK, 0, 0, index)[1].tobytes() for index in range(400)}
+    return {varied(augment, IMAGE, MASK, 0, 0, index)[1].tobytes() for index in range(400)}
 
 
 def test_the_outcomes_are_exactly_those_asked_for():
@@ -84,11 +89,11 @@ def test_the_outcomes_are_exactly_those_asked_for():
 def test_seed_epoch_and_index_each_change_the_draw():
     augment = Augment(flip=True, shift=5)
     keys = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 0, np.int64(1))]
-    assert len({augment.apply(IMAGE, None, *key)[0].tobytes() for key in keys}) == 4
+    assert len({varied(augment, IMAGE, None, *key)[0].tobytes() for key in keys}) == 4
 
 
 def test_an_unsigned_mask_can_still_be_marked():
-    _, mask = Augment(shift=5).apply(IMAGE[:, :, 0], MASK.astype(np.uint8), 0, 0, 0)
+    _, mask = varied(Augment(shift=5), IMAGE[:, :, 0], MASK.astype(np.uint8), 0, 0, 0)
     assert mask.min() == -1
 
 
@@ -96,7 +101,7 @@ def test_quarter_turns_are_taken_where_they_fit():
     half_turns = {MASK.tobytes(), np.rot90(MASK, 2).tobytes()}
     assert outcomes(Augment(rotate90=True)) == half_turns
     square = MASK[:, :12]
-    turned = {Augment(rotate90=True).apply(square, None, 0, 0, n)[0].tobytes() for n in range(40)}
+    turned = {varied(Augment(rotate90=True), square, None, 0, 0, n)[0].tobytes() for n in range(40)}
     assert turned == {np.rot90(square, turns).tobytes() for turns in range(4)}
     crops = outcomes(Augment(rotate90=True, crop=(12, 11)))
     assert np.rot90(MASK)[:12, :11].tobytes() in crops
@@ -108,7 +113,7 @@ def test_light_changes_by_one_factor_and_leaves_the_mask(name):
     pivot = image.mean(axis=(0, 1)) if name == "contrast" else 0
     factors = []
     for index in range(60):
-        x, mask = Augment(**{name: 0.3}).apply(image, MASK, 0, 0, index)
+        x, mask = varied(Augment(**{name: 0.3}), image, MASK, 0, 0, index)
         factors.append(((x - pivot) / (image - pivot))[0, 0, 0])
         np.testing.assert_allclose(x, pivot + factors[-1] * (image - pivot), rtol=1e-12)
         np.testing.assert_array_equal(mask, MASK)
@@ -117,7 +122,7 @@ def test_light_changes_by_one_factor_and_leaves_the_mask(name):
 
 def test_bright_pixels_saturate_and_what_is_shifted_in_stays_zero():
     augment, white = Augment(shift=3, brightness=0.2, contrast=0.2), np.full_like(IMAGE, 250)
-    results = [augment.apply(white, MASK, 0, 0, index) for index in range(20)]
+    results = [varied(augment, white, MASK, 0, 0, index) for index in range(20)]
     assert all(x[mask >= 0].min() >= 200 and not x[mask < 0].any() for x, mask in results)
     assert max(x.max() for x, _ in results) == 255
 
@@ -125,5 +130,5 @@ def test_bright_pixels_saturate_and_what_is_shifted_in_stays_zero():
 def test_stored_runs_keep_their_record_and_their_draws():
     augment = Augment.parse("flip,flip_vertical,shift:3,crop:5x7")
     assert augment.to_dict() == {"flip": True, "shift": 3, "crop": [5, 7], "flip_vertical": True}
-    parts = (part for index in range(20) for part in augment.apply(IMAGE, MASK, 1, 2, index))
+    parts = (part for index in range(20) for part in varied(augment, IMAGE, MASK, 1, 2, index))
     assert digest(*parts) == "5d5892211dcadd77797849448240403c"  # as in version 0.1.0

@@ -221,11 +221,12 @@ def test_copies_of_an_image_and_pages_of_a_stack_are_groups(save, noise, tmp_pat
     for name in (name for names in related for name in names):
         save(name, noise(4, 4))
     shutil.copy(save("b/1.png", noise(4, 4)), tmp_path / "b/2.png")
+    save("b/2_flip.png", noise(4, 4))
     save("b/s.tif", noise(4, 4), save_all=True, append_images=[Image.fromarray(noise(4, 4))])
     data, found = read_images(tmp_path), {}
     for index, key in enumerate(data.groups()):
         found.setdefault(key, []).append(data.paths.name(index))
-    expected = [*related, ["b/1.png", "b/2.png"], ["b/s.tif"] * 2]
+    expected = [*related, ["b/1.png", "b/2.png", "b/2_flip.png"], ["b/s.tif"] * 2]
     assert sorted(found.values()) == sorted(map(sorted, expected))
 
 
