@@ -49,8 +49,10 @@ def test_255_in_mask_arrays_is_pointed_out(capsys):
 
 
 def test_masks_that_do_not_fit_are_not_blamed_on_the_net():
-    with pytest.raises(DataError, match="Channels come last"):
+    with pytest.raises(DataError, match=r"channels first.*moveaxis"):
         fit(minnet.segnet((2,)), (IMAGES.transpose(0, 3, 1, 2), MASKS))
+    with pytest.raises(DataError, match="Channels come last"):  # too narrow to tell by itself
+        fit(minnet.segnet((2,)), (IMAGES[:, :, :4].transpose(0, 3, 1, 2), MASKS[:, :, :4]))
     with pytest.raises(DataError, match=r"but the masks \(4, 8\)"):
         fit(minnet.segnet((2,)), (IMAGES, MASKS[:, :4]))
 

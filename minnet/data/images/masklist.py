@@ -6,13 +6,14 @@ from pathlib import Path
 
 from minnet.advice import advice
 from minnet.data.images.annotations import ITS_IMAGE, read_annotations, read_yolo
-from minnet.data.images.catalog import Catalog, Reading, is_tiff, open_images
+from minnet.data.images.catalog import Catalog, Reading, is_tiff
 from minnet.data.images.colors import read_names
-from minnet.data.images.files import ANNOTATION_EXTENSIONS, Paths
-from minnet.data.images.pages import FIRST_PAGE, Pages
+from minnet.data.images.files import ANNOTATION_EXTENSIONS, OTHER_EXTENSIONS, Paths
+from minnet.data.images.pages import FIRST_PAGE, Pages, list_pages
 from minnet.data.images.pairing import Pairs
 from minnet.data.images.shapes import BACKGROUNDS
 from minnet.data.images.survey import Survey
+from minnet.data.images.tiff import open_tiff
 from minnet.errors import DataError
 from minnet.notices import announce, counted
 
@@ -27,8 +28,10 @@ def guess_pages(pairs: Pairs) -> str:
 
 
 def _pages(path: str, meaning: str = "samples") -> list[Pages]:
-    plain = path.lower().endswith(ANNOTATION_EXTENSIONS) or not is_tiff(path)
-    return [FIRST_PAGE] if plain else list(open_images(path, meaning, Reading(labels=True))[0])
+    if path.lower().endswith(ANNOTATION_EXTENSIONS) or not is_tiff(path):
+        return [FIRST_PAGE]
+    with open_tiff(path) as file:
+        return list_pages(path, file, meaning)[0]
 
 
 def list_masks(
@@ -39,7 +42,8 @@ def list_masks(
     places: dict[int, Pages] = {}
     for position, images in enumerate(survey.images_in):
         file, image = pairs.masks.file(position), pairs.images.file(position)
-        found = [FIRST_PAGE] if survey.pages == "first" else _pages(file)
+        single = images == 1 and file.lower().endswith(OTHER_EXTENSIONS)  # so it is not opened
+        found = [FIRST_PAGE] if single or survey.pages == "first" else _pages(file)
         if len(found) != images:
             cure = "Give a page of the mask for each"
             if len(found) == 1:

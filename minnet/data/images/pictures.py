@@ -55,7 +55,8 @@ class Picture(Raster):
         self.stored_size, self.tiff = Size(image.height, image.width), image.format == "TIFF"
         with suppress(Exception):  # damaged EXIF data counts as none, as it does in a viewer
             # Not image.getexif(): a PNG's own method decodes every pixel to look behind them.
-            orientation = int(Image.getexif(image).get(ORIENTATION_TAG, UPRIGHT))
+            exif = Image.getexif(image) if image.info or self.tiff else dict[int, Any]()
+            orientation = int(exif.get(ORIENTATION_TAG, UPRIGHT))
             self.orientation = orientation if 1 <= orientation <= 8 else self.orientation
         if self.tiff:  # Pillow turns a TIFF as it loads, and only some versions say so beforehand
             self.stored_size = Size(height=image.tag_v2[257], width=image.tag_v2[256])
