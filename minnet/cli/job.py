@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import minnet
+from minnet.advice import for_the_shell
 from minnet.cli import recipes, values
 from minnet.cli.data_flags import ImageFlags, MaskFlags, SyntheticFlags, TableFlags, TextFlags
 from minnet.cli.groups import Group
-from minnet.cli.reading import Reader, is_images, made_up
+from minnet.cli.reading import Reader, is_images, made_up, made_up_text
 from minnet.cli.run_flags import (
     SETTINGS,
     NetFlags,
@@ -21,7 +22,7 @@ from minnet.cli.run_flags import (
 )
 from minnet.data import Dataset
 from minnet.data.hub import HUB
-from minnet.errors import UsageError
+from minnet.errors import DataError, UsageError
 from minnet.model import Model
 from minnet.model.criteria import read_for
 from minnet.model.explaining import is_table
@@ -134,7 +135,13 @@ class JobFlags(Group):
         # Any targets can be classes, so this cannot hide that the data is another.
         task = self.recipe.task or (begun if begun == "classification" else None)
         read = partial(reader.labelled, path, stored.schema if stored else {})
-        return read_for(self.recipe.loss, task, read)
+        try:
+            return read_for(self.recipe.loss, task, read)
+        except DataError as error:
+            if not path.lower().endswith(".txt") or self.net.given() or self.table.given():
+                raise
+            hint = " If this is prose and no table, give --net transformer."
+            raise DataError(for_the_shell(str(error)) + hint) from error
 
     def _is_text(self, net: Sequential | None) -> bool:
         """A file's name does not say, since tables come as .txt too."""
@@ -236,6 +243,8 @@ class JobFlags(Group):
             )
         for flags in (self.table, self.image, self.mask, self.text):
             flags.refuse("with --shape there are no files to read")
+        if self._is_text(subject.net if isinstance(subject, Model) else subject):
+            return made_up_text(self.synthetic, to_train)
         if isinstance(subject, Model):
             masks = subject.schema.masks
         else:

@@ -16,6 +16,7 @@ from minnet.data import (
     images,
     read_table,
     read_text,
+    sequences,
     synthetic,
     tables,
 )
@@ -159,3 +160,11 @@ def made_up(flags: SyntheticFlags, masks: bool, task: str | None, to_train: bool
     if task == "regression":
         return as_dataset((x, np.broadcast_to(x[0, 0], (flags.samples, flags.classes))), task)
     return as_dataset((x, np.arange(flags.samples) % flags.classes), task or "classification")
+
+
+def made_up_text(flags: SyntheticFlags, to_train: bool) -> Dataset:
+    length, *more = values.parse_shape(flags.shape or "")
+    if to_train or more or flags.samples < 1:
+        raise UsageError("made-up tokens can only be planned, as with --shape 1024 --classes 50257")
+    tokens = np.broadcast_to(np.uint8(0), (flags.samples * length + 1,))
+    return sequences(tokens, length, flags.classes)

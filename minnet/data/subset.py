@@ -12,6 +12,7 @@ from minnet.errors import UsageError
 _TRAITS = (
     *("name", "classes", "input_shape", "input_dtype", "target_shape", "target_form", "slow"),
     *("input_names", "target_names", "indicators", "parallel", "own_sizes", "measured"),
+    "of_tokens",
 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from minnet.backend import Array, Backend, Shape
+from minnet.errors import UsageError
 from minnet.layers.base import Arrays, Layer, Parameter, check_count
 from minnet.layers.dense import first_weights, linear, linear_backward
 from minnet.shapes import as_rows, carve, slices
@@ -72,6 +73,10 @@ class Embedding(Layer):
         positions_backward(xp, dy, dpositions)
 
     def sized_for(self, outputs: int) -> Layer:
+        if self.vocabulary not in (None, outputs):
+            raise UsageError(
+                f"the data's vocabulary has {outputs:,} tokens, so it cannot take {self!r}"
+            )
         return replace(self, vocabulary=outputs)
 
     def __post_init__(self) -> None:

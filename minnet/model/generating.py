@@ -46,7 +46,7 @@ class Generation(Request):
                 "which is the model's length"
             )
         source = schema.source(tokens[None], targets=False)
-        return Generation("generation", network, source, resources, tokens, count)
+        return Generation("generation", network.shortened(1), source, resources, tokens, count)
 
     @property
     def context(self) -> int:

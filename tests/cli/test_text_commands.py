@@ -28,6 +28,10 @@ def test_train_resume_evaluate_and_generate(tmp_path, capsys, monkeypatch):
         "to be", 9, seed=3
     )
     assert run("plan play.txt --start run --validation play.txt")["peak"]
+    assert run("generate run --prompt to --count 2")["text"] == model.generate("to", 2)
+    assert run("plan --net transformer:8,1,2 --shape 8 --classes 40000")["peak"] > 40_000 * 8 * 4
+    (tmp_path / "prose.txt").write_text("To be, or not, to be\nthat is it.\n" * 9)
+    assert "--net transformer" in str(run("plan prose.txt", 2))
     assert "vocabulary" in str(run("generate run Q", 2))
     assert "minnet generate" in str(run("predict run play.txt", 2))
     assert "--target" in str(run("plan play.txt --net transformer --target 1", 2))

@@ -31,6 +31,8 @@ def test_windows_have_the_next_tokens_as_targets_and_validation_takes_the_end():
     assert (len(data), len(data.classes)) == (10, 43)
     assert [part.tolist() for part in data[1]] == [[4, 5, 6, 7], [5, 6, 7, 8]]
     assert minnet.split(data, 0.2)[1].indices.tolist() == [8, 9]
+    assert minnet.split(minnet.split(data, 0.2)[0], 0.25)[1].indices.tolist() == [6, 7]
+    assert minnet.split(data, 0.2)[0].of_tokens
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -102,6 +104,9 @@ def test_a_tokenizer_goes_into_the_models_file(path, tmp_path):
         (lambda m, p: m.forward([[1] * 17]), "17 tokens, and the model's length is 16"),
         (lambda m, p: m.evaluate(minnet.sequences([1, 2, 99], 2)), "token 99 is outside"),
         (lambda m, p: m.generate("the cat sat on the", 1), "prompt has 18 tokens"),
+        (
+            "none of this run",
+        ),
         (lambda m, p: m.generate("", 1), "prompt has 0 tokens"),
         (lambda m, p: m.generate("Q", 1), "outside the model's vocabulary.*Q"),
         (lambda m, p: m.generate("t", 1, temperature=-1), "temperature"),

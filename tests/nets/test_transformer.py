@@ -204,6 +204,7 @@ def test_published_names_load_and_a_shorter_model_takes_the_first_positions():
         ([Dense()], "begins with Embedding"),
         ([Embedding(6), Attention(4), Dense()], "4 equal heads"),
         ([Embedding(6), Dense(5), Unembedding()], "width, 6, not 5"),
+        ([Embedding(6, vocabulary=5), Dense()], "has 11 tokens"),
         ([Embedding(6), Embedding(6)], "first layer"),
         ([Embedding(6), Attention(2)], "end the net with Unembedding"),
     ],
