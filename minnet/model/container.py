@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from math import prod
 from pathlib import Path
@@ -167,10 +167,12 @@ class Container:
             raise BadFileError(f"{self.path} cannot be opened: {excess}")
         self._file.seek(8)
         raw = self._bytes(length)
-        sound = length < LONG_HEADER or re.fullmatch(_HEADER, raw) is not None
-        text = raw.decode(errors="replace") if sound else ""  # a bad byte then fails the checksum
-        del raw  # or there would be three copies
-        header = _parsed(text)
+        header = None
+        if length < LONG_HEADER or re.fullmatch(_HEADER, raw):
+            with suppress(UnicodeDecodeError):
+                text = raw.decode()
+                del raw  # or there would be three copies
+                header = _parsed(text)
         if not isinstance(header, dict):
             raise self.damaged("its header is unreadable")
         return header
