@@ -79,17 +79,10 @@ class Layout:
         return Layout(columns, bool(names), len(at), at[:width], at[width:], ())
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "columns": [column.to_json() for column in self.columns],
-            "named": self.named,
-            "count": self.count,
-            "inputs": list(self.inputs),
-            "targets": list(self.targets),
-            "missing": list(self.missing),
-            "target_units": list(self.target_units),
-            "identifiers": list(self.identifiers),
-            "options": dict(self.options),
-        }
+        saved = {field.name: getattr(self, field.name) for field in fields(self)}
+        saved["columns"] = [column.to_json() for column in self.columns]
+        saved["options"] = dict(self.options)
+        return {key: list(value) if type(value) is tuple else value for key, value in saved.items()}
 
     @staticmethod
     def from_json(saved: Any) -> "Layout":

@@ -293,7 +293,7 @@ def test_formatted_empty_cells_are_no_part_of_a_sheet(tmp_path):
         book.active.append([row / 2, row % 2])
         book.active.cell(row, 16_384).number_format = "0.00"
     book.save(tmp_path / "a.xlsx")
-    assert {len(row.cells) for row in sheet_lines(tmp_path / "a.xlsx", None, True).read()} == {2}
+    assert {len(row.cells) for row in sheet_lines(tmp_path / "a.xlsx", None, "xlsx").read()} == {2}
 
 
 @pytest.mark.parametrize("masks", [False, True])

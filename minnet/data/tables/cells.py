@@ -74,8 +74,12 @@ def is_missing(text: str) -> bool:
 
 def is_value(text: str) -> bool:
     """Whether clean text is a number, date or time in any spelling."""
-    number = parse_number(text, ".") or parse_number(text, ",")
-    return bool(number) or text.lower() in FLAGS or is_time(text) or is_date(text)
+    return bool(any_number(text)) or text.lower() in FLAGS or is_time(text) or is_date(text)
+
+
+def any_number(text: str, magnitudes: bool = False) -> Quantity | None:
+    """With whichever decimal mark fits."""
+    return parse_number(text, ".", magnitudes) or parse_number(text, ",", magnitudes)
 
 
 def parse_number(text: str, decimal: str, magnitudes: bool = False) -> Quantity | None:

@@ -62,7 +62,7 @@ class Contents:
         self.lines: list[Sequence[int]] = []  # each sample's number in the file, block by block
         self.clock = find_clock(grid, choice, options, columns, first)
         needs = {self.clock.reader.position: ""} if self.clock else {}
-        needs |= {at: _bare_mark(columns[at], first.columns[at]) for at in columns}
+        needs |= {at: _bare_mark(columns[at], first.columns[at]) for at in columns if more}
         rows = grid.blocks(needs) if more else [first]
         del first
         stored, self.y = self._store(rows)
@@ -214,10 +214,8 @@ class Contents:
             elif column.kind == "category" and not count:
                 self._note_dropped("empty", [reader.position])
             elif not column.literal and (count > USUAL_CATEGORIES or _is_free_text(count, rows)):
-                reason = f"text with {_how_many(reader)} different values; "
-                reason += (
-                    advice("categorical", *reader.naming("categorical").values()) + " keeps it"
-                )
+                cure = advice("categorical", *reader.naming("categorical").values()) + " keeps it"
+                reason = f"text with {_how_many(reader)} different values; " + cure
                 self._note_dropped(reason, [reader.position])
                 if count >= min(rows, reader.most) and max(map(len, reader.categories)) <= 60:
                     self.roles.identifiers.add(reader.position)

@@ -1,5 +1,6 @@
 """Telling a file's format from its first bytes."""
 
+import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,14 @@ from minnet.data.tables.sheets import sheet_lines
 from minnet.errors import DataError
 from minnet.notices import announce
 
+_SIGNATURES = {
+    "xls": rb"\xd0\xcf\x11\xe0",
+    "parquet": rb"PAR1.*\0",
+    "npy": rb"\x93NUMPY",
+    "hdf5": rb"(.{512})?\x89HDF",
+    "mat": rb".{124}(\0.|.\0)(IM|MI)",
+}
+_WORKBOOKS = {"ods": "content.xml", "xls": "xl/workbook.bin", "xlsx": "[Content_Types].xml"}
 _ARRAY_READERS = {
     "npy": variables.npy_variables,
     "npz": variables.npz_variables,
@@ -31,8 +40,8 @@ def open_file(path: Path, options: Options, hints: Hints) -> Grid | Matrices:
     kind = _format(path)
     if kind == "text":
         return find_table(text_lines(path, options, hints), options, hints)
-    if kind in ("xlsx", "workbook"):
-        lines = sheet_lines(path, options.sheet, kind == "xlsx", not hints.as_written)
+    if kind in ("xlsx", "xls", "ods"):
+        lines = sheet_lines(path, options.sheet, kind, not hints.as_written)
         return find_table(lines, options, hints)
     if kind == "parquet":
         from minnet.data.tables.arrow import parquet_grid
@@ -97,21 +106,14 @@ def _format(path: Path) -> str:
         raise DataError(f"{path} cannot be read: {error.strerror}") from None
     if not start:
         raise DataError(f"{path.name} is empty")
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        return "workbook"
-    if start.startswith(b"PAR1") and b"\0" in start:
-        return "parquet"
-    if start.startswith(b"\x93NUMPY"):
-        return "npy"
-    if b"\x89HDF" in (start[:4], start[512:516]):
-        return "hdf5"
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return kind
     if start.startswith(b"PK\x03\x04"):
         with reading(path, "a zip archive"), zipfile.ZipFile(path) as archive:
             members = archive.namelist()
-        if "content.xml" in members or "xl/workbook.bin" in members:
-            return "workbook"
-        if "[Content_Types].xml" in members:
-            return "xlsx"
+        for kind, member in _WORKBOOKS.items():
+            if member in members:
+                return kind
         return "npz" if all(name.endswith(".npy") for name in members) else "text"
-    matlab = start[126:128] in (b"IM", b"MI") and b"\0" in start[124:126]
-    return "mat" if matlab or (path.suffix.lower() == ".mat" and b"\0" in start) else "text"
+    return "mat" if path.suffix.lower() == ".mat" and b"\0" in start else "text"

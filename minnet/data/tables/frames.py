@@ -17,7 +17,6 @@ def frame_grid(frame: Any) -> Grid:
         raise DataError(f"the data is empty: the DataFrame has shape {frame.shape}")
     named = list(frame.columns) != list(range(width))
     header = [str(name) for name in frame.columns] if named else None
-    kinds = [dtype.name for dtype in frame.dtypes]
     step = max(256, BLOCK_CELLS // width)
 
     def blocks(needs: Needs | None) -> Iterator[Block]:
@@ -26,7 +25,7 @@ def frame_grid(frame: Any) -> Grid:
             columns = [_series_cells(series) for _, series in part.items()]
             yield Block(columns, range(start, start + len(part)))
 
-    categorical = frozenset(at for at, kind in enumerate(kinds) if kind == "category")
+    categorical = frozenset(at for at, kind in enumerate(frame.dtypes) if kind.name == "category")
     return Grid("the DataFrame", header, width, blocks, categorical=categorical, view=_view(frame))
 
 

@@ -43,9 +43,13 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
     names, width = None, max(line.filled for line in data)
     if above:
         names = _names(lines, Line(above[0].number, _joined(above)), data)
-        # Beyond the names, a column that is mostly empty holds remarks.
-        width = max(len(names), sorted(line.filled for line in data)[len(data) // 2])
-        names += [""] * (width - len(names))
+        # Columns that are mostly empty hold remarks, if they lie beyond the names or beyond a gap.
+        usual = sorted(line.filled for line in data)[len(data) // 2]
+        gaps = (at for at in range(usual, len(names)) if not names[at] and _is_empty(data, at))
+        end = next(gaps, len(names))
+        asked = hints.as_written or not set(hints.words).isdisjoint(filter(None, names[end:]))
+        width = max(len(names) if asked else end, usual)
+        names = (names + [""] * width)[:width]
     elif top.length in hints.widths:  # its last cells are blank, not absent
         width = max(width, top.length)
     elif width < top.length:
@@ -60,6 +64,10 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
     grid.options = lines.options | {"header": numbers[0] - 1 if above else False}
     grid.header_rows = [line.cells for line in labels if len(labels) > 1]
     return grid
+
+
+def _is_empty(rows: list[Line], position: int) -> bool:
+    return not any(position < len(row.cells) and row.cells[position] for row in rows)
 
 
 def _header_rows(above: list[Line], at: int) -> list[Line]:
@@ -264,4 +272,4 @@ class _Top:
             regular = len(set(steps)) <= 2 and len(steps) > len(set(steps))
             return bool(names) or (regular and only_its_word_is_rare)
         counts_up = line.cells[: self.used] == [str(column) for column in range(self.used)]
-        return counts_up and any("." in cell for cell in self.rows[-1].cells)
+        return apart or (counts_up and any("." in cell for cell in self.rows[-1].cells))

@@ -8,7 +8,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _MATRIX, _COMPRESSED = 14, 15
 _DATA_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
@@ -17,8 +17,7 @@ _COMPLEX = 0x800
 _DEEPEST = 32
 
 
-@dataclass(frozen=True)
-class _Element:
+class _Element(NamedTuple):
     type: int
     data: memoryview
 

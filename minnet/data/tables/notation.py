@@ -14,15 +14,7 @@ import numpy as np
 
 from minnet.advice import advice
 from minnet.data.layout import Column
-from minnet.data.tables.cells import (
-    FLAGS,
-    UNIT,
-    clean,
-    is_missing,
-    is_value,
-    parse_number,
-    same_unit,
-)
+from minnet.data.tables.cells import FLAGS, UNIT, any_number, clean, is_missing, is_value, same_unit
 from minnet.data.tables.columns import plain_numbers, read_cell
 from minnet.data.tables.dates import is_date, is_time, parse_time
 from minnet.data.tables.grid import Block, Cells, Coded, Grid
@@ -49,6 +41,7 @@ class _Notations:
     left: list[Column] = field(default_factory=list)
     doubt: str = ""  # a cell that they read differently
     line: int = 0  # of that cell
+    grouped: bool = False  # whether its points may well group thousands
 
     def narrow(self, texts: list[str]) -> None:
         for text in texts:
@@ -98,6 +91,7 @@ class Detection:
             if numbers and len(found.left) == 1:
                 self.marks.add(found.left[0].decimal)
             if found.doubt and found.doubt != doubt:
+                found.grouped = numbers and not expected and _seem_grouped(counts)
                 found.line = block.lines[[*map(clean, Coded.of(cells))].index(found.doubt)]
         return found.left
 
@@ -227,7 +221,7 @@ class Detection:
                     "by the other columns' decimal mark."
                 )
             return mark
-        points = "," not in doubt and "," not in self.marks
+        points = "," not in doubt and "," not in self.marks and not found.grouped
         if not doubt or (points and self.grid.separator == ","):
             return "."
         if expected and (points or expected.decimal == ","):
@@ -240,10 +234,8 @@ class Detection:
 
 def _number_or_category(name: str, counts: Counter[str]) -> Column:
     order = "K" if _has_magnitudes(name, counts) else ""
-    parsed = {
-        t: parse_number(t, ".", bool(order)) or parse_number(t, ",", bool(order)) for t in counts
-    }
-    quantities = {text: quantity for text, quantity in parsed.items() if quantity}
+    unjoined = (text for text in counts if not re.search(r"\d-[^\W\d]", text))  # 2-door is not -2
+    quantities = {text: number for text in unjoined if (number := any_number(text, bool(order)))}
     units = Counter(quantity.unit for quantity in quantities.values())
     if not units:
         return Column(name, "category")
@@ -268,6 +260,13 @@ def _number_or_category(name: str, counts: Counter[str]) -> Column:
     return number if strays else Column(name, "category")
 
 
+def _seem_grouped(texts: Iterable[str]) -> bool:
+    """As 25.500 does beside 300: what pads a fraction with zeros would have written 300.000."""
+    digits = [re.sub(r"[^\d.]", "", text) for text in texts]
+    whole = [len(number) for number in digits if "." not in number]
+    return max(whole, default=0) == 3 and any(re.search(r"\.\d\d0$", number) for number in digits)
+
+
 def _is_list(text: str) -> bool:
     """Numbers that start with 0 are a telephone's, or some other code."""
     return bool(_LIST.fullmatch(text)) and not (is_value(text) or re.search(r"(^|\s)0\d", text))
@@ -285,15 +284,14 @@ def _are_amounts(texts: list[str]) -> bool:
 
 def _has_magnitudes(name: str, texts: Iterable[str]) -> bool:
     """Whether K and M are thousands and millions here, rather than kelvins or moles per litre."""
-    suffixes, attached, money = set(), False, False
+    suffixes, attached, certain = set(), False, False
     for text in texts:
-        plain, scaled = (
-            parse_number(text, ".", k) or parse_number(text, ",", k) for k in (False, True)
-        )
+        plain, scaled = any_number(text), any_number(text, magnitudes=True)
         if scaled and scaled != plain and (suffix := re.search(r"\d( ?)([A-Za-z]+)", text)):
             suffixes.add(suffix[2])
-            attached, money = attached or not suffix[1], money or bool(scaled.unit)
-    if money or suffixes - set("KmMbBGT"):
+            attached = attached or not suffix[1]
+            certain = certain or bool(scaled.unit or re.search(r"[.,]\d\d?B$", text))  # $5m, 1.5B
+    if certain or suffixes - set("KmMbBGT"):
         return True
     alone = attached and not _K_OR_M_IS_A_UNIT.search(name)
     return bool(suffixes & {"K", "M"}) and (len(suffixes) > 1 or alone)

@@ -35,12 +35,13 @@ class _Sheet(NamedTuple):
 
 
 @contextmanager
-def _workbook(path: Path, xlsx: bool) -> Iterator[dict[str, _Sheet]]:
+def _workbook(path: Path, kind: str) -> Iterator[dict[str, _Sheet]]:
     """Only openpyxl knows a cell's number format, and reads a sheet in parts."""
-    library = require("openpyxl" if xlsx else "python_calamine", "xlsx", "Reading workbooks")
+    name = "openpyxl" if kind == "xlsx" else "python_calamine"
+    library = require(name, "xlsx", "Reading workbooks")
     cure = "Save it as .xlsx or CSV, without a password"
     with reading(path, "a workbook", cure), open(path, "rb") as file:
-        if xlsx:
+        if kind == "xlsx":
             with closing(library.load_workbook(file, read_only=True, data_only=True)) as book:
                 yield {
                     p.title: _Sheet(p.sheet_state == "visible", _xlsx_rows(p), _xlsx_merges(p))
@@ -48,16 +49,17 @@ def _workbook(path: Path, xlsx: bool) -> Iterator[dict[str, _Sheet]]:
                 }
         else:
             book, shown = library.load_workbook(file), library.SheetVisibleEnum.Visible
+            merges = partial(_ods_merges, file) if kind == "ods" else partial(_merges, book)
             yield {
-                p.name: _Sheet(p.visible == shown, _rows(book, p.name), _merges(path, book, p.name))
+                p.name: _Sheet(p.visible == shown, _rows(book, p.name), merges(p.name))
                 for p in book.sheets_metadata
             }
 
 
-def sheet_lines(path: Path, sheet: Key | None, xlsx: bool, fill_merges: bool = True) -> Lines:
+def sheet_lines(path: Path, sheet: Key | None, kind: str, fill_merges: bool = True) -> Lines:
     """The given sheet, or else the first that holds a table."""
     notes: list[str] = []
-    with _workbook(path, xlsx) as book:
+    with _workbook(path, kind) as book:
         if sheet is None:
             ranks = {title: _rank(page.rows) for title, page in book.items() if page.visible}
             name = max(ranks, key=lambda title: ranks[title])
@@ -69,7 +71,7 @@ def sheet_lines(path: Path, sheet: Key | None, xlsx: bool, fill_merges: bool = T
         merges = list(book[name].merges) if fill_merges else []
 
     def read() -> Iterator[Line]:
-        with _workbook(path, xlsx) as book:
+        with _workbook(path, kind) as book:
             yield from map(Line, itertools.count(1), _filled(book[name].rows, merges))
 
     return Lines(path.name, read, {"sheet": name}, notes)
@@ -112,26 +114,24 @@ def _filled(rows: Iterable[list[str]], merges: list[Merge]) -> Iterator[list[str
 
 
 def _rows(book: Any, name: str) -> Iterator[list[str]]:
-    for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False):
+    for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+        skip_empty_area=False
+    ):
         yield list(map(spell, row))
 
 
-def _merges(path: Path, book: Any, name: str) -> Iterator[Merge]:
-    """calamine knows those of Excel's formats, but not those of .ods."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if "content.xml" in archive.namelist():
-                yield from _ods_merges(archive.open("content.xml"), name)
-                return
-    yield from book.get_sheet_by_name(name).merged_cell_ranges or ()
+def _merges(book: Any, name: str) -> Iterator[Merge]:
+    yield from book.get_sheet_by_name(name, load_merged_cells=True).merged_cell_ranges
 
 
-def _ods_merges(content: Any, name: str) -> Iterator[Merge]:
+def _ods_merges(file: Any, name: str) -> Iterator[Merge]:
+    """calamine knows only those of Excel's formats."""
+
     def count(element: Any, what: str) -> int:
         return int(element.get(f"{_ODS}number-{what}", 1))
 
-    top, found = 0, []
-    for _, element in ElementTree.iterparse(content):
+    top, found, archive = 0, [], zipfile.ZipFile(file)
+    for _, element in ElementTree.iterparse(archive.open("content.xml")):
         if element.tag == f"{_ODS}table-row":
             left = 0
             for cell in element:

@@ -30,6 +30,7 @@ from minnet.errors import DataError
 from minnet.notices import announce, counted, listing, warn
 
 READER_BYTES = 80 << 20  # two parsers, and a few blocks of cells
+_CHANGED = "{} has changed since it was read. Read it again."
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class Table(ArrayDataset):
 
     def _require_unchanged(self) -> None:
         if _stamp(self.request.origin) != self.stamp:
-            raise _changed(self.request.origin)
+            raise DataError(_CHANGED.format(self.request.origin))
 
     def read_again(self, request: Request) -> ArrayDataset:
         self._require_unchanged()
@@ -170,14 +171,13 @@ class Table(ArrayDataset):
         table.name = getattr(self, "name", "")
         return table
 
-    def __copy__(self) -> "Table":
+    def __deepcopy__(self, memo: object = None) -> "Table":
+        """Its rows never change, so copies share them."""
         other = Table.__new__(Table)
         vars(other).update(vars(self))
         return other
 
-    def __deepcopy__(self, memo: object) -> "Table":
-        """Its rows never change, so copies share them."""
-        return self.__copy__()
+    __copy__ = __deepcopy__
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A table that came from a file pickles as the request to read it."""
@@ -192,12 +192,8 @@ def _reopen(request: Request, fingerprint: str) -> ArrayDataset:
         request = older.table_request(request, fingerprint)
     table = read(request, summary=False, warnings=False)
     if table.fingerprint() != fingerprint:
-        raise _changed(request.origin)
+        raise DataError(_CHANGED.format(request.origin))
     return table
-
-
-def _changed(origin: Any) -> DataError:
-    return DataError(f"{origin} has changed since it was read. Read it again.")
 
 
 def _stamp(origin: Any) -> list[int] | None:

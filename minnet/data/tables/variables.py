@@ -56,8 +56,7 @@ def npy_variables(path: Path) -> list[Variable]:
         with reading(path, "a NumPy array without Python objects"):
             return Variable.of(path.stem, np.load(path, mmap_mode="r", allow_pickle=False))
 
-    first = mapped()
-    return [Variable(first.name, first.shape, first.numeric, lambda *at: mapped().read(*at))]
+    return [replace(mapped(), read=lambda *at: mapped().read(*at))]
 
 
 def npz_variables(path: Path) -> list[Variable]:

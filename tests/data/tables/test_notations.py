@@ -40,6 +40,8 @@ QUARTERS = days((2020, 1, 1), (2020, 4, 1))
         (["$(1,200.50)", "$3.25", "($2.00)"], [-1200.5, 3.25, -2]),
         *((cells, QUARTERS) for cells in (["1Q20", "2Q20"], ["Q1-20", "Q2-20"])),
         (["January 2, 1970 at 6:00 PM", "January 3, 1970 at 6:00 AM"], [1.75, 2.25]),
+        (["2.5B", "950"], [2.5e9, 950]),
+        (["1.250", "2", "300.125"], [1.25, 2, 300.125]),
         (["5m", "7.5m"], [5, 7.5]),
         (["1 day", "3 days"], [1, 3]),
         (["1.5 million", "2 billion"], [1.5e6, 2e9]),
@@ -97,6 +99,7 @@ def test_a_heading_tells_kelvins_from_thousands_and_dates_from_numbers(column):
             [*(f"2020-0{n}-01" for n in range(2, 6)), *(f"1{n}/01/2020" for n in range(3, 7))],
             "exchanged",
         ),
+        (["1.000 €", "25.500 €", "300 €"], "a decimal mark or a thousands separator"),
         (["20-01-05", "21-02-07"], 'dates="ymd"'),
         (["45:30", "1:02:10"], "hours:minutes or minutes:seconds"),
         (["[1, 2]", "[3, 4]"], "'v' holds a list of numbers"),
@@ -109,7 +112,12 @@ def test_mixed_or_doubtful_notations_are_refused(cells, cause, column):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1st", "2nd", "3rd"], ["12A", "14B", "12B"], ["2010-11", "2011-12", "2012-13"]],
+    [
+        ["1st", "2nd", "3rd"],
+        ["2-door", "4-door"],
+        ["12A", "14B", "12B"],
+        ["2010-11", "2011-12", "2012-13"],
+    ],
 )
 def test_codes_that_start_with_a_number_are_categories(cells, column):
     assert read_table(column(cells * 2)).input_names == tuple(f"v={cell}" for cell in sorted(cells))

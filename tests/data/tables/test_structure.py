@@ -4,7 +4,7 @@ import pytest
 from support import extra
 
 from minnet.data import fit_schema, read_table
-from minnet.errors import DataError
+from minnet.errors import DataError, MinnetWarning
 
 ROWS = [f"{n}.5,{n * n}.25,{n % 3}.5,{9 - n}.5,{'ab'[n % 2]}" for n in range(8)]
 SIDES = ("left x", "left y", "right x", "right y")
@@ -67,6 +67,20 @@ def test_a_remark_beside_the_table_is_not_the_target(write):
     rows = [row + (",,checked twice" if n == 2 else ",,") for n, row in enumerate(ROWS)]
     table = read_table(write("a,b,c,d,kind,,", *rows))
     assert (table.target_names, len(table)) == (("kind",), 8)
+
+
+def test_a_legend_beside_the_table_is_no_column_unless_it_is_named(write):
+    legend = [",,a,ash", ",,b,elm", *[",,,"] * 6]
+    path = write("a,b,c,d,kind,,code,meaning", *map(str.__add__, ROWS, legend))
+    table = read_table(path)
+    assert (table.input_names, table.target_names, len(table)) == (tuple("abcd"), ("kind",), 8)
+    with pytest.warns(MinnetWarning, match="6 rows without a target"):
+        assert read_table(path, "meaning").classes == ["ash", "elm"]
+
+
+def test_rising_numbers_far_from_the_data_are_a_header(write):
+    table = read_table(write("400.5,410.2,420.1", *(f"0.{n},1.{n},0.{9 - n}" for n in range(9))))
+    assert (table.input_names, len(table)) == (("400.5", "410.2"), 9)
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "xls", "ods"])
