@@ -23,6 +23,7 @@ from minnet.engine.steps import Step, Tensor
 
 SPILL_COST = 200  # operations that take as long as moving one byte to or from the spill store
 BAND_SPILL_COST = 50  # lower, as the transfers of many small bands hide behind the arithmetic
+OVERLAPPED = 0.5  # the share of spilling's time that is still waited for, with overlap
 MOST_ARITHMETIC = 3.0  # times that of keeping everything
 LEAST_SAVING = 0.96  # a proposal's peak must be below this share of the one before
 SMALL_PEAK = 1 / 32  # of the first peak: below it, each proposal must halve the one before
@@ -86,6 +87,7 @@ class Sketch:
     turn: int  # the first moment of the first pass that is all backward
     base: float  # the arithmetic if nothing is repeated
     spill_cost: float  # for each byte
+    can_overlap: bool  # whether spills and loads can run beside the arithmetic
     grains: int  # about how many times more room a tensor takes if it outlives its pass
 
     @classmethod
@@ -112,7 +114,9 @@ class Sketch:
             moments += _moments(program, number, layers, len(moments))
             turn = turn if all(step.backward for step in looped) else len(moments)
         spill_cost = BAND_SPILL_COST if program.banded else SPILL_COST
-        return cls(tuple(tensors), tuple(moments), turn, program.cost, spill_cost, grains)
+        # A device queues its copies anyway, and within one pass a load must follow its spill.
+        overlap = program.xp.threaded and len(program.passes) > 1
+        return cls(tuple(tensors), tuple(moments), turn, program.cost, spill_cost, overlap, grains)
 
     @property
     def has_long_pass(self) -> bool:
@@ -168,7 +172,8 @@ class Sketch:
                         held[number] = None
                 fresh = []
         loads, crossing, crowded = self._measure([span for span in spans if span[1] < span[2]])
-        pressure, time = _norm(loads) + _norm(crossing), arithmetic + self.spill_cost * traffic
+        waiting = self.spill_cost * traffic * (OVERLAPPED if self.can_overlap else 1)
+        pressure, time = _norm(loads) + _norm(crossing), arithmetic + waiting
         between = max(crossing) // self.grains
         return Cost(between, max(loads), pressure, arithmetic, traffic, time, crowded, missed)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from minnet.advice import phrase
-from minnet.engine.choices import Proposal, Sketch, proposals
+from minnet.engine.choices import OVERLAPPED, Proposal, Sketch, proposals
 from minnet.engine.program import Program
 from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL, Policy
 from minnet.errors import UsageError
@@ -13,7 +13,6 @@ from minnet.errors import UsageError
 HALF_THE_THREADS = 1.7  # a batch takes so many times as long with half the threads
 SMALLEST_CHUNKS = 1.05  # and with chunks of one grain, or one that is too large for the cache
 REMAKING_CHEAP = 1.02  # and if activations are made again for backward
-OVERLAPPED = 0.5  # the share of spilling's time that is still waited for, with overlap
 SKETCH_ERROR = 0.95  # a schedule needs at least this share of what its sketch stores
 
 
@@ -139,15 +138,14 @@ class Candidates:
 
     def _variants(self, policy: Policy, proposal: Proposal, lower_bound: int) -> list[Candidate]:
         """One proposal with fewer filters, threads and samples in flight, in turn."""
-        program, base, found = self.program, self.sketch.base, []
+        base, found = self.sketch.base, []
         stays_whole = policy.chunk_bytes > self._smaller_chunks[-1].policy.chunk_bytes
         policy = replace(policy, choices=proposal.choices, overlap=False)
         # Both are times, as multiples of that of the arithmetic with nothing repeated.
         arithmetic = proposal.cost.arithmetic / base * (SMALLEST_CHUNKS if stays_whole else 1)
         arithmetic *= REMAKING_CHEAP if policy.remake_cheap > self.first.policy.remake_cheap else 1
         waiting = self.sketch.spill_cost * proposal.cost.traffic / base
-        # A device queues its copies anyway, and within one pass a load must follow its spill.
-        can_overlap = waiting and program.xp.threaded and len(program.passes) > 1
+        can_overlap = waiting and self.sketch.can_overlap
         while True:
             for per_chunk, factor in self._filter_factors.items():
                 for overlap in (True, False) if can_overlap else (False,):
