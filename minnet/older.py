@@ -71,11 +71,15 @@ def has_first_defaults(details: Mapping[str, Any], reader: str) -> bool:
 def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
     """Files that today's readers take otherwise, read again as a run with this schema read them."""
     from minnet.data import Dataset
+    from minnet.data.arrays import seem_channels_first
+    from minnet.data.convert import is_indexed, labelled
     from minnet.data.images.readers import as_recorded
     from minnet.data.subset import Subset, whole_of
     from minnet.data.tables.table import Table
 
     if not isinstance(data, Dataset):
+        if seem_channels_first(tuple(schema["input_shape"])) and is_indexed(data):  # now refused
+            return labelled(data, "regression" if schema["classes"] is None else "classification")
         return data
     whole, details = whole_of(data)[0], schema["details"]
     if isinstance(whole, Table):

@@ -9,7 +9,7 @@ only those (the first stage of ZeRO: Rajbhandari and others, arXiv 1910.02054).
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
@@ -118,7 +118,7 @@ def _check(
     size: int,
     piece: int,
     judge: Callable[..., None],
-    momenta: list[tuple[int, Callable[..., None]]],
+    momenta: Sequence[tuple[int, Callable[..., None]]],
     g: Array,
     totals: Array,
     controls: Array,

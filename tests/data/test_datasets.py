@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import minnet
 from minnet.data import as_dataset, fit_schema, split, synthetic
 from minnet.errors import DataError, UsageError
 
@@ -107,6 +108,13 @@ def test_channels_first_is_refused_unless_they_are_said_to_be_last():
         as_dataset(data)
     assert as_dataset(as_dataset(data, channels_last=True)).input_shape == (3, 16, 16)
     assert as_dataset((np.zeros((2, 1, 100, 12)), [0, 1])).input_shape == (1, 100, 12)
+
+
+def test_a_run_on_what_seems_channels_first_resumes_as_it_began(tmp_path):
+    data, net = (np.zeros((2, 1, 5, 5)), [0, 1]), minnet.feedforward(2)
+    options = {"optimizer": "adam", "checkpoint": tmp_path}
+    minnet.train(net, as_dataset(data, channels_last=True), epochs=1, **options)
+    assert len(minnet.train(net, data, epochs=2, **options).usage) == 1
 
 
 def test_an_object_with_classes_is_not_scanned_but_each_sample_is_checked():
