@@ -4,9 +4,9 @@
     python benchmarks/gpu.py cnn --backend cupy:1       one case, on another card
     python benchmarks/gpu.py cnn --backend sim          a trial of this script, with no GPU
 
-It needs a CUDA build of PyTorch. Each side runs in a fresh process. PyTorch is timed in both
-memory formats with cuDNN's autotuner on, and the quicker counts. It is timed once in float32, as
-minnet computes, and once with TF32 allowed, which is its default for convolutions.
+It needs a CUDA build of PyTorch. Each side runs in a fresh process, once in true float32 and once
+with TF32. PyTorch has cuDNN's autotuner on, and is timed in both memory formats and with its fused
+Adam; the quickest counts.
 """
 
 import argparse
@@ -17,8 +17,10 @@ import subprocess
 import sys
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import speed_cases
 from speed_cases import BASIC, VGG, Case
 
@@ -26,37 +28,49 @@ import minnet
 from minnet.memory import format_size
 from minnet.testing import selftest
 
+UNET, DENSE = minnet.unet(), minnet.feedforward((256, 128))
 CASES = {
     "vgg16": Case("VGG16 SegNet, 16 x 256x256", VGG, "train", (16, 256, 256, 3), 16, 10),
     "basic": Case("SegNet-Basic, 16 x 256x256", BASIC, "train", (16, 256, 256, 3), 16, 10),
+    "unet": Case("U-Net, 16 x 256x256", UNET, "train", (16, 256, 256, 3), 16, 10),
+    "resnet18": Case("ResNet-18, 64 x 224x224", minnet.resnet18(), "train", (64, 224, 224, 3), 64),
     "predict": Case("VGG16 SegNet, predicting 360x480", VGG, "predict", (1, 360, 480, 3), 1, 10),
     "cnn": Case("cnn((32, 64)), 128 x 28x28", minnet.cnn((32, 64)), "train", (128, 28, 28, 1), 128),
+    "dense": Case("feedforward((256, 128)), 128 x 28x28", DENSE, "train", (128, 28, 28, 1), 128),
 }
-PEERS = ("float32", "float32 channels-last", "TF32", "TF32 channels-last")
+PRECISIONS = ("full", "tf32")
+STEPS = 16  # in an epoch
+SIDES = ("minnet", "torch", "torch-last", "torch-fused")
+
+
+def steps_in(case):
+    return STEPS if case.work == "train" else 1
 
 
 def data_of(case):
+    """Several batches, since minnet waits for the card at the end of each epoch."""
     x, y = case.data(None)
-    return x, y if case.net in (VGG, BASIC) else y[:, 0, 0]
+    x, y = (np.concatenate([part] * steps_in(case)) for part in (x, y))
+    return x, y if case.net in (VGG, BASIC, UNET) else y[:, 0, 0]
 
 
-def time_minnet(case, backend):
+def time_minnet(case, backend, precision):
     x, y = data_of(case)
-    seconds = speed_cases.with_minnet(case, x, y, 1, backend)
+    seconds = speed_cases.with_minnet(case, x, y, 1, backend, precision=precision)
     if case.work == "predict":
         return seconds, minnet.build(case.net, (x, y), backend=backend).plan(x).peak
     return seconds, minnet.plan(case.net, (x, y), batch_size=case.batch, backend=backend).peak
 
 
-def time_torch(case, backend, side):
+def time_torch(case, backend, precision, side):
     import torch
 
     on_card = backend.startswith("cupy")
     if on_card:
         torch.cuda.set_device(int(backend.partition(":")[2] or 0))
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = "TF32" in side
-    work = case, *data_of(case), torch.get_num_threads(), backend, "last" in side
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    work = case, *data_of(case), torch.get_num_threads(), backend, side
     seconds = speed_cases.with_torch(*work)
     if not on_card:
         return seconds, None
@@ -69,8 +83,11 @@ def measure_here(name, side, backend):
     if side == "self-test":
         return selftest(backend)
     case = CASES[name]
-    timing = time_minnet(case, backend) if side == "minnet" else time_torch(case, backend, side)
-    (first, *seconds), peak = timing
+    side, precision = side.split()
+    work = case, backend, precision
+    timing = time_minnet(*work) if side == "minnet" else time_torch(*work, side)
+    (first, *epochs), peak = timing
+    seconds = [epoch / steps_in(case) for epoch in epochs]
     return {"seconds": statistics.median(seconds), "first": first, "all": seconds, "peak": peak}
 
 
@@ -123,13 +140,13 @@ def main():
     print(f"{check['backend']} on {check['device']}: {len(failed)} of the self-test's checks fail")
     for one in failed:
         print(f"  {one['name']}: {one['detail']}")
-    print("\n| Step | minnet | PyTorch, float32 | PyTorch, TF32 |\n|---|---|---|---|")
-    for name in names:
-        found = {side: measure(name, side, args.backend) for side in ("minnet", *PEERS)}
-        figures["cases"][name] = found
+    print("\n| Step | Precision | minnet | PyTorch |\n|---|---|---|---|")
+    for name, precision in product(names, PRECISIONS):
+        found = {side: measure(name, f"{side} {precision}", args.backend) for side in SIDES}
+        figures["cases"].setdefault(name, {})[precision] = found
         args.out.write_text(json.dumps(figures, indent=2))  # as it goes, in case it is cut short
         own, *peers = found.values()
-        row = CASES[name].title, cells([own]), cells(peers[:2], own), cells(peers[2:], own)
+        row = CASES[name].title, precision, cells([own]), cells(peers, own)
         print("|", " | ".join(row), "|", flush=True)
         failed += [own] * ("error" in own)
     print(f"\nWrote {args.out}")

@@ -3,9 +3,9 @@
     python benchmarks/launches.py          every row
     python benchmarks/launches.py vgg16    one of them
 
-The simulator counts the calls that the CuPy backend makes, and skips their arithmetic. A launch is
-a kernel, a product, a copy or a fill. "On the card" adds up the arrays that each launch reads and
-writes.
+The simulator counts the calls that the CuPy backend makes, and skips their arithmetic. A kernel is
+also a product, a copy or a fill, and "Moved" adds up the arrays that each reads and writes. The
+host's calls are launches of graphs, uploads, downloads and events.
 """
 
 import argparse
@@ -16,11 +16,12 @@ import minnet
 from minnet.backend import get_backend
 from minnet.memory import format_size
 
-MASKS = minnet.synthetic(16, (256, 256, 3), 11, masks=True)
-PHOTOS = minnet.synthetic(64, (224, 224, 3), 10)
-DIGITS = minnet.synthetic(128, (28, 28, 1), 10)
+STEPS = 2  # in an epoch
+MASKS = minnet.synthetic(STEPS * 16, (256, 256, 3), 11, masks=True)
+PHOTOS = minnet.synthetic(STEPS * 64, (224, 224, 3), 10)
+DIGITS = minnet.synthetic(STEPS * 128, (28, 28, 1), 10)
 VGG = minnet.segnet("vgg16")
-CASES = {  # title, net, one batch of data, card
+CASES = {  # title, net, data, card
     "vgg16": ("VGG16 SegNet, 16 x 256x256", VGG, MASKS, "sim"),
     "vgg16-spill": ("the same on 1 GiB, spilling", VGG, MASKS, "sim:gt650m"),
     "basic": ("SegNet-Basic, 16 x 256x256", minnet.segnet("basic"), MASKS, "sim"),
@@ -31,7 +32,7 @@ CASES = {  # title, net, one batch of data, card
 
 
 def one_step(net, data, backend):
-    """The counts of the second of two Adam steps, and the run's peak."""
+    """The counts of an average Adam step in the second epoch, and the run's plan."""
     xp, seen = get_backend(backend), []
     xp.card.dry = True
     try:
@@ -39,7 +40,7 @@ def one_step(net, data, backend):
             net,
             data,
             epochs=2,
-            batch_size=len(data),
+            batch_size=len(data) // STEPS,
             backend=xp,
             spill=True,
             progress=False,
@@ -48,7 +49,7 @@ def one_step(net, data, backend):
     finally:
         xp.card.dry = False
     first, second = seen
-    return {name: second[name] - first[name] for name in first}, run.plan.peak
+    return {name: (second[name] - first[name]) // STEPS for name in first}, run.plan
 
 
 def main():
@@ -60,14 +61,14 @@ def main():
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     logging.getLogger("minnet").setLevel("WARNING")
-    print("| Adam step | Launches | Waits | On the card | Uploaded | Downloaded | Peak |")
+    print("| Adam step | Graphs | Host calls | Kernels | Moved | Peak | Least, with spilling |")
     print("|---|---|---|---|---|---|---|")
     for name in args.cases or CASES:
         title, *case = CASES[name]
-        counts, peak = one_step(*case)
-        moved = [counts[f"{kind}_bytes"] for kind in ("kernel", "uploaded", "downloaded")]
-        cells = [title, f"{counts['launches']:,}", str(counts["waits"])]
-        print("|", " | ".join([*cells, *map(format_size, [*moved, peak])]), "|", flush=True)
+        counts, plan = one_step(*case)
+        cells = [title, *(f"{counts[kind]:,}" for kind in ("graphs", "calls", "launches"))]
+        sizes = map(format_size, (counts["kernel_bytes"], plan.peak, plan.minimum))
+        print("|", " | ".join([*cells, *sizes]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -119,8 +119,9 @@ def timed(work, repeats):
     return seconds
 
 
-def with_minnet(case, x, y, threads, backend, budget=None):
+def with_minnet(case, x, y, threads, backend, budget=None, **more):
     resources = {"threads": threads, "backend": backend, "budget": budget, "progress": False}
+    resources |= more
     if case.work == "row":
         model = minnet.build(case.net, (x, y), backend=backend)
         return timed(lambda: model.predict(x[:1]), case.repeats)

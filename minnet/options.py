@@ -288,6 +288,13 @@ class Resources:
         "numpy (default), cupy, cupy:1, or sim:8gb and the like.",
         rounds=True,
     )
+    precision: str = _row(
+        "full",
+        _one_of("full", "tf32"),
+        "NAME",
+        "tf32 lets a GPU round the operands of its float32 products to 10 bits.",
+        rounds=True,
+    )
     reference: bool = _row(
         False, _switch, None, "Plain kernels, and every output kept.", rounds=True
     )

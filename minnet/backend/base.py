@@ -49,6 +49,7 @@ class Backend(ABC):
     host_arrays = True  # its arrays are NumPy's, so the host can read and fill them where they lie
     threaded = True  # several of the host's threads can share its work
     staging_bytes = 0  # the most host memory through which samples pass on their way in
+    card_id = ""  # tells a card from the machine's others, whatever number a process knows it by
     spills_to = "disk"  # or "host memory"
 
     def __init__(self, library: Any) -> None:
@@ -116,8 +117,12 @@ class Backend(ABC):
     def outside(self, threads: int) -> dict[str, int]:
         """An allowance for what the library keeps outside any arena."""
 
+    def sharing(self, workers: int) -> int:
+        """Of so many workers on this machine, the most that draw on the same memory."""
+        return workers
+
     def readings(self) -> dict[str, float]:
-        """A device's utilisation and power now, where they can be had."""
+        """A device's memory in use, utilisation and power now, where they can be had."""
         return {}
 
     def to_host(self, array: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 from minnet.backend import system
 from minnet.backend.base import Backend
 from minnet.backend.cpu import NUMPY
-from minnet.backend.cuda.hardware import GpuBackend, import_cupy, open_gpu, why_no_gpu
+from minnet.backend.cuda.hardware import GpuBackend, import_cupy, open_gpu, own_card, why_no_gpu
 from minnet.backend.profiles import BUILT_IN, Profile, sized
 from minnet.backend.sim import SimBackend
 from minnet.errors import UsageError
@@ -28,7 +28,7 @@ def get_backend(backend: str | Backend = "numpy") -> Backend:
         return NUMPY
     name = backend if isinstance(backend, str) else ""
     if match := re.fullmatch(r"cupy(?::([0-9]{1,4}))?", name):
-        return _gpu(int(match[1] or 0))
+        return _gpu(int(match[1]) if match[1] else own_card(import_cupy()))
     if name.startswith("sim:") and (profile := sized(name[4:])):
         return simulate(profile)
     if name in _profiles:

@@ -78,4 +78,6 @@ def selftest(
         file.write(json.dumps(plain(findings), indent=2, allow_nan=False).encode())
     passed = sum(check["passed"] for check in checks)
     terminal.say(f"\n{passed} of {len(checks)} checks passed on {backend}. Wrote {path}")
+    if findings["not_checked"]:
+        terminal.say(findings["not_checked"])
     return {**findings, "ok": findings["passed"], "out": path}

@@ -20,6 +20,7 @@ from minnet.engine.schedule import Entry, Pass
 from minnet.engine.steps import Batch
 from minnet.engine.threads import Team
 from minnet.engine.views import Place, Views
+from minnet.memory.faults import any_armed
 
 REPAYS_RECORDING = 8  # chunks or bands in a loop; a shorter one is recorded only to be kept
 
@@ -82,12 +83,13 @@ class Runner:
             jobs += entry.parts * (-(-batch.count // each) if entry.in_loop else 1)
         if not self.recorder.reserve(jobs * JOB_BYTES):
             return
-        lowered = Lowering(self, batch, keep=True).calls()
+        xp, lowered = self.views.xp, Lowering(self, batch, keep=True).calls()
+        if not xp.host_arrays:  # the host cannot time a device's work, so one graph takes it all
+            lowered = (c._replace(spent_on="compute") if c.capturable else c for c in lowered)
+        capture = joined if any_armed() else xp.capture  # `fail` counts each spill as it is made
         for (spent_on, capturable), alike in groupby(lowered, key=lambda call: call[1:]):
             runs = [call.run for call in alike]
-            calls.append(
-                Call(self.views.xp.capture(runs) if capturable else joined(runs), spent_on)
-            )
+            calls.append(Call(capture(runs) if capturable else joined(runs), spent_on))
         self._kept[size] = batch, calls
 
 
@@ -166,7 +168,28 @@ class Lowering:
             return (call([entry], at) for at in places for entry in pass_.loop)
         if any(entry.background for entry in pass_.loop):
             return self._overlapped(pass_, places, call)
+        program = self.schedule.program
+        reads = any(entry.step.transfer and entry.step.outputs for entry in pass_.loop)  # not held
+        predicts = reads and len(program.passes) == 1 and not program.first_backward
+        predicts = predicts and not pass_.banded
+        if predicts and len(firsts) > 2 and not (self.keep or self.xp.host_arrays or any_armed()):
+            return self._sharing_graphs(pass_, places)
         return (call(group, at) for at in places for group in pass_.groups)
+
+    def _sharing_graphs(self, pass_: Pass, places: Iterator[Place]) -> Iterator[Call]:
+        """In prediction, what lies between reading a chunk and handing it out is captured once."""
+        graphs: dict[object, Call] = {}
+        runs = [list(run) for _, run in groupby(pass_.loop, lambda entry: entry.step.replay)]
+        shifting = [b for entry in pass_.loop for b in entry.buffers.values() if b.slack]
+        for at, run in ((at, run) for at in places for run in runs):
+            calls = (self.binder.bind([entry], at, None) for entry in run)
+            if not (run[0].step.replay and at.first and at.samples == pass_.chunk):
+                yield from calls
+                continue
+            key = run[0], *(buffer.shift(at.first) for buffer in shifting)
+            if key not in graphs:
+                graphs[key] = Call(self.xp.capture([call.run for call in calls]), "compute")
+            yield graphs[key]
 
     def _overlapped(
         self, pass_: Pass, places: Iterator[Place], call: Callable[[list[Entry], Place], Call]

@@ -113,6 +113,6 @@ class _Scheduler:
     def add_move(self, role: str, tensor: Tensor) -> None:
         name, rows, moves = f"{role} {tensor.name}", {"rows": tensor}, self.moves
         step = Step(name, spill, reads=rows) if role == "spill" else Step(name, load, writes=rows)
-        step.transfer, step.backward = True, self.backward
+        step.transfer, step.replay, step.backward = True, True, self.backward
         step.layer = self.program.writer[tensor].layer
         moves.setdefault(tensor, []).append(self.add(step, role))

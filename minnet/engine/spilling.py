@@ -112,7 +112,8 @@ def spill_when_written(steps: list[Step], vector: Tensor, stored: int, rest: Ten
         spill = Step(
             f"spill {piece.name}", kernel, {"piece": piece.view((size,), piece.size - size)}
         )
-        after[step].append(replace(spill, transfer=True, backward=True, layer=step.layer))
+        spill.transfer, spill.replay, spill.backward, spill.layer = True, True, True, step.layer
+        after[step].append(spill)
     return [step for following in after.values() for step in following]
 
 

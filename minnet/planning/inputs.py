@@ -30,6 +30,7 @@ class Samples(Protocol):
     slow: bool
     parallel: bool
     own_sizes: bool
+    of_tokens: bool
     origin: int
 
     def __len__(self) -> int: ...
@@ -57,14 +58,15 @@ class Inputs:
         return tensors
 
     def hold(self, graph: Graph, source: Samples, batch: int) -> list[Tensor]:
-        """Samples that are read once and then stay, for a batch that is always the same."""
+        """A whole batch as residents, which the caller fills before it runs the program."""
         held = []
         for tensor in self._tensors(source, batch):
             whole = replace(tensor, shape=(batch, *tensor.shape), per_sample=False, resident=True)
             whole = graph.tables.setdefault(tensor.name, whole)
             held.append(replace(tensor, resident=True, base=whole))
         # A pass's tensors decide its grain, so they must be those of a run that reads.
-        graph.add("read", _read_already, reads=dict(zip("xy", held, strict=True)), transfer=True)
+        reads = dict(zip("xy", held, strict=True))
+        graph.add("read", _read_already, reads=reads, transfer=True, replay=True)
         return held
 
     def read_rows(self, graph: Graph, source: Samples, bands: Bands) -> list[Tensor]:

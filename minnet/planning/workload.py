@@ -48,12 +48,21 @@ class Workload:
     hosts: dict[int, Site] = field(default_factory=dict)  # by index: who does a fused layer's work
 
     def __post_init__(self) -> None:
+        if self.tf32 and (self.xp.host_arrays or self.network.dtype != np.float32):
+            raise UsageError(
+                advice("precision", "tf32") + f" is for float32 on a GPU, and this is "
+                f"{self.network.dtype} on {self.xp.name}. Leave it out."
+            )
         self.weights = self.vector("weights", "weights", self.network.size)
         self.inputs = Inputs(self.xp, self.resources.prefetch)
 
     @property
     def xp(self) -> Backend:
         return self.resources.backend
+
+    @property
+    def tf32(self) -> bool:
+        return self.resources.precision == "tf32"
 
     @property
     def trained(self) -> int:
@@ -124,7 +133,7 @@ class Workload:
                 jacobian.normal_equations(graph, y, targets, hessian, gradient)
                 self._add_training(graph, graph.steps, batch)
             else:
-                self.add_program(name, graph.steps, batch)
+                self.add_program(name, graph.finish(), batch)
 
     def add_program(self, name: str, steps: list[Step], batch: int = 1) -> None:
         """Further steps, such as an optimizer's update."""
@@ -149,7 +158,7 @@ class Workload:
         samples.
         """
         self.loss = loss
-        counts = head is None and not source.dataset.of_tokens  # most tokens are never the guess
+        counts = head is None and not source.of_tokens  # most tokens are never the guess
         options, batch, samples = self.resources, len(source), len(source)
         if in_flight and any_count:
             batch, samples = ENDLESS, in_flight
@@ -169,7 +178,7 @@ class Workload:
             if head:
                 reads = {"out": head(graph, y), "targets": targets[0] if targets else None}
                 graph.add("hand out", _hand_out, reads=reads, transfer=True)
-            program = Program(name, graph.steps, self.xp, batch, chunk_size, by_rows)
+            program = Program(name, graph.finish(), self.xp, batch, chunk_size, by_rows)
             return Planner(program, self._allowed())
 
         def at_size(size: Size, tables: Tables = self.residents) -> Planner:
@@ -200,7 +209,9 @@ class Workload:
     ) -> Graph:
         tables = self.residents if tables is None else tables
         tuning = None if self.resources.reference else table_for(self.xp)
-        return Graph(network, self.xp, self.weights, gradient, tables, samples, tuning)
+        graph = Graph(network, self.xp, self.weights, gradient, tables, samples, tuning)
+        graph.tf32 = self.tf32
+        return graph
 
     def _forward(
         self, graph: Graph, x: Tensor, source: Samples, layers: int | None = None
@@ -221,6 +232,7 @@ class Workload:
         if self.resources.reference:
             allowed = replace(allowed, chunk_bytes=ENDLESS)
         self.planners["training"] = Planner(self._program("training", steps, batch), allowed)
+        graph.finish()
 
     def _program(self, name: str, steps: list[Step], batch: int) -> Program:
         options = self.resources

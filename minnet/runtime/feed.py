@@ -111,23 +111,31 @@ class Prefetcher(Feed):
         start_all(self._threads, self.close, cure="pass " + advice("prefetch", False))
 
     def read(self, x: Array, y: Array | None) -> None:
-        for row in range(len(x)):
-            with self._changed:
-                while self.taken not in self._ready:
-                    self._changed.wait()
-                error = self._ready.pop(self.taken)
-            if error:
-                try:
-                    raise error
-                finally:
-                    del error
+        """A device gets as many samples at a time as lie together in the ring."""
+        row = 0
+        while row < len(x):
             slot = self.taken % self._slots
+            count = 1 if self.xp.host_arrays else min(len(x) - row, self._slots - slot)
+            for position in range(self.taken, self.taken + count):
+                self._wait_for(position)
             for buffer, out in zip(self.buffers, (x, y), strict=False):
                 assert out is not None
-                self.xp.upload(buffer[slot : slot + 1], out[row : row + 1])
+                self.xp.upload(buffer[slot : slot + count], out[row : row + count])
+            row += count
             with self._changed:
-                self.taken += 1
+                self.taken += count
                 self._changed.notify_all()
+
+    def _wait_for(self, position: int) -> None:
+        with self._changed:
+            while position not in self._ready:
+                self._changed.wait()
+            error = self._ready.pop(position)
+        if error:
+            try:
+                raise error
+            finally:
+                del error
 
     def close(self) -> None:
         with self._changed:

@@ -61,6 +61,8 @@ class Session:
         self.runners = {name: self._runner(one) for name, one in layout.schedules.items()}
         self.all_reduce: Callable[[Array], None] | None = None  # adds an array across workers
         self._latest: dict[tuple[str, Size], Runner] = {}
+        self._fetched: dict[str, Array] = {}  # pinned copies of a device's residents
+        self._stack = stack
 
     def run(self, program: str, batch: Batch, **values: Any) -> None:
         """Run a program, such as "training" or "update". Kernels find `values` in their batch."""
@@ -69,7 +71,7 @@ class Session:
         runner.all_reduce = self.all_reduce
         if program in self.layout.workload.own_sizes:
             runner_for = partial(self._for_own_size, program, values["feed"])
-        with self.xp.in_thread():
+        with self.xp.in_thread(self.layout.workload.tf32):
             runner.run(batch, runner_for)
 
     def spare(self, dtype: np.dtype[Any], most: int) -> Array:
@@ -85,6 +87,25 @@ class Session:
     def sums(self, names: tuple[str, ...] = SUMS) -> dict[str, Array]:
         """Copies of the last loss's raw sums, which may be added to those of other samples."""
         return {name: self.xp.to_host(self.arrays[name]) for name in names if name in self.arrays}
+
+    def fetch(self, names: tuple[str, ...]) -> Callable[[], dict[str, Array]]:
+        """Copy those small residents out. Call the result, before the next fetch, to get them."""
+        arrays = {name: self.arrays[name] for name in names if name in self.arrays}
+        if self.xp.host_arrays:
+            return {name: array.copy() for name, array in arrays.items()}.copy
+        for name, array in arrays.items():
+            if name not in self._fetched:
+                slab = self.xp.allocate_host(array.nbytes)
+                self._stack.callback(slab.release)
+                self._fetched[name] = slab.view(0, array.shape, array.dtype)
+            self.xp.stash(array, self._fetched[name])
+        wait = self.xp.mark()
+
+        def fetched() -> dict[str, Array]:
+            wait()
+            return {name: self._fetched[name].copy() for name in arrays}
+
+        return fetched
 
     def feed(self, source: Source, order: Any, epoch: int = 0) -> "closing[Feed]":
         """What a program's "read" step takes its samples from, in this order."""
@@ -121,6 +142,7 @@ class Session:
 
     def _forget(self) -> None:
         """Drop the views of the arena before it is released."""
+        self._fetched.clear()
         self.runners, self.arrays, self.residents, self._latest = {}, {}, {}, {}
 
 

@@ -22,6 +22,7 @@ from minnet.training import Run
 
 RTOL = 1e-7  # in float64, with room for what a few steps of training make of rounding
 SINGLE_RTOL = 1e-3
+NOT_SIMULATED = "The CUDA sources have not been run: the simulator takes their values from NumPy."
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def selftest(backend: str | Backend = "numpy") -> dict[str, Any]:
         "passed": all(result["passed"] for result in results),
         "backend": xp.name,
         "simulated": xp.name.startswith("sim"),
+        "not_checked": NOT_SIMULATED if xp.name.startswith("sim") else None,
         "device": _device_name(xp),
         "versions": {
             "minnet": __version__,

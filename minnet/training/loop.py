@@ -42,7 +42,7 @@ def training_steps(plan: Plan, peers: Peers, watched: bool) -> Updates:
     request = training_of(plan)
     start, network, xp = request.start, request.network, request.resources.backend
     model = start.arranged(network, xp) if start else Model(network, request.schema, xp)
-    model.schema, model.loss = request.schema, request.recipe.loss
+    model.schema, model.loss, peers.xp = request.schema, request.recipe.loss, xp
     try:
         if not start:
             _draw_weights(model, request, peers)
@@ -98,7 +98,8 @@ class Trainer:
         self.recipe, self.resources = self.request.recipe, self.request.resources
         self.keeper, self.at = keeper, keeper.at
         self.objective = TrainingLoss(self.request, session, peers, self.at)
-        self.meter = Meter(plan, session, speaks=peers.rank == 0)
+        self.objective.runs_ahead = not (session.xp.host_arrays or watched or peers.size > 1)
+        self.meter = Meter(plan, session, peers)
         self.best_weights = Vector(session, BEST)
         self.counts: Array = None  # of each class's guesses, by the weights that will be returned
         if peers.size > 1:
@@ -107,6 +108,7 @@ class Trainer:
     def run(self) -> Updates:
         at, reason = self.at, self._stop_reason()
         self.keeper.announce_start(finished=bool(reason))
+        self.meter.tell_of_uncaptured()
         steps, show = self.objective.steps_per_epoch, self.resources.progress
         done = at.epoch * steps + at.batch
         try:

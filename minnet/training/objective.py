@@ -1,7 +1,8 @@
 """The loss over the training data, and the steps that lower it: by batches, or all at once."""
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from minnet.backend import Array
 from minnet.engine import Batch
 from minnet.errors import DataError
-from minnet.losses.totals import COUNTS, Totals
+from minnet.losses.totals import COUNTS, SUMS, Totals
+from minnet.nets.draws import KEYS
 from minnet.optim import Descent, Diverged, Position, WholeSet
+from minnet.runtime.feed import Feed
 from minnet.runtime.session import Session
 from minnet.shapes import ceil_div
 from minnet.training.peers import Peers
@@ -45,9 +48,10 @@ class TrainingLoss:
         self.counts: Array = None  # of each class's guesses in this epoch, if they are counted
         self.last_gradient = "gradients", 1.0  # its vector, and the factor that makes it the mean's
         self.preloaded = "input" in self.arrays
-        if self.preloaded and self.own:
+        self.runs_ahead = False  # whether a batch may begin before the last one's step is judged
+        if self.preloaded and self.own and isinstance(self.recipe.optimizer, WholeSet):
             with session.feed(request.source, self.own) as feed, self.xp.in_thread():
-                feed.read(*(self.arrays[name][: len(self.own)] for name in ("input", "targets")))
+                self._load(feed, len(self.own))
 
     def epoch(self) -> Steps:
         """The rest of the current epoch."""
@@ -69,19 +73,50 @@ class TrainingLoss:
         at = self.at
         at.rates[at.epoch :] = [optimizer.rate(at.epoch)]
         limit = gradient_limit(optimizer, at.rates[-1], self.request.network.dtype)
-        with self.session.feed(self.request.source, self._own_samples(), at.epoch) as feed:
-            for start in range(at.batch * self.size, self.samples, self.size):
-                batch = self._batch(min(self.size, self.samples - start))
-                self.session.run("training", batch, feed=feed)
-                lr = at.rates[-1] * self._share_of_rate()
-                yield self._update(Controls(lr, at.updates + 1, self._momentum(batch.total), limit))
+        while at.batch < self.steps_per_epoch:
+            with self.session.feed(self.request.source, self._own_samples(), at.epoch) as feed:
+                yield from self._batches(feed, limit)
 
-    def _update(self, wanted: Controls) -> Totals:
-        at, controls = self.at, self.arrays["controls"]
-        self.xp.upload(np.array(wanted), controls)
+    def _batches(self, feed: Feed, limit: float) -> Steps:
+        """A gradient moves no weight, so a GPU is given the next before the host hears of a step.
+
+        Its random numbers then assume that the step was taken. If it was not, this ends early.
+        """
+        at, queued = self.at, None
+        for start in range(at.batch * self.size, self.samples, self.size):
+            batch = self._batch(min(self.size, self.samples - start))
+            batch.number += bool(queued)
+            try:
+                if self.preloaded:
+                    self._load(feed, batch.count)
+                self.session.run("training", batch, feed=feed)
+            finally:
+                totals = self._settle(queued()) if queued else None
+            if totals:
+                yield totals
+                if batch.number != at.updates and KEYS in self.arrays:
+                    return
+            lr = at.rates[-1] * self._share_of_rate()
+            queued = self._update(Controls(lr, at.updates + 1, self._momentum(batch.total), limit))
+            if not self.runs_ahead or start + self.size >= self.samples:
+                totals, queued = self._settle(queued()), None
+                yield totals
+
+    def _load(self, feed: Feed, samples: int) -> None:
+        began = perf_counter()
+        feed.read(*(self.arrays[name][:samples] for name in ("input", "targets")))
+        self.session.times.data += perf_counter() - began
+
+    def _update(self, wanted: Controls) -> Callable[[], dict[str, Array]]:
+        """Queue the update. The result waits for it, and gives what `_settle` takes."""
+        self.xp.upload(np.array(wanted), self.arrays["controls"])
         self.settled = False
         self.session.run("update", Batch(1, 1), own=self.own_weights)
-        outcome, totals = Controls(*self.xp.on_host(controls).tolist()), self._totals()
+        return self.session.fetch(("controls", *SUMS))
+
+    def _settle(self, results: dict[str, Array]) -> Totals:
+        at, outcome = self.at, Controls(*results["controls"].tolist())
+        totals = self._totals(results)
         if outcome.go:
             self.peers.all_gather(self.arrays["weights"][: self.trained])
             at.updates, at.totals = at.updates + 1, at.totals.plus(totals)
@@ -146,7 +181,7 @@ class TrainingLoss:
         else:
             with self.session.feed(self.request.source, self.own) as feed:
                 self.session.run(program, batch, feed=feed)
-        totals = self._totals()
+        totals = self._totals(self.session.sums())
         if not totals.weight:
             raise DataError(NO_WEIGHT + ", so there is no loss to lower")
         return totals
@@ -166,8 +201,7 @@ class TrainingLoss:
         share = self.peers.share(samples)
         return Batch(len(share), samples, share.start, self.at.updates, self.recipe.seed)
 
-    def _totals(self) -> Totals:
+    def _totals(self, sums: dict[str, Array]) -> Totals:
         if self.request.counts_in_training:
-            counts = self.session.sums((COUNTS,))[COUNTS]
-            self.counts = counts if self.counts is None else self.counts + counts
-        return self.session.totals()
+            self.counts = sums[COUNTS] if self.counts is None else self.counts + sums[COUNTS]
+        return self.recipe.loss.totals(sums)

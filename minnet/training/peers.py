@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from minnet.backend import Array
+from minnet.backend import Array, Backend
 from minnet.runtime.progress import progress_bar
 
 
@@ -15,6 +15,7 @@ class Peers:
 
     rank = 0
     size = 1
+    xp: Backend  # whose arrays are exchanged
 
     def share(self, count: int, rank: int | None = None) -> range:
         """A process's part of so many things, by default this one's. Parts differ by 1 at most."""
@@ -29,6 +30,10 @@ class Peers:
 
     def broadcast(self, array: Array, root: int = 0) -> None:
         """Replace a contiguous array by that of one rank."""
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's small value, in rank order."""
+        return [value]
 
     def agree(self, reason: str | None) -> str | None:
         """A reason to stop that any process has, given to all."""

@@ -22,7 +22,7 @@ from minnet.planning.workload import BYTE, EXCHANGE_BYTES, Workload
 from minnet.shapes import ceil_div
 from minnet.training.updating import add_update
 
-SAVED_BYTES_PER_COLUMN = 256  # its scaling as 32 characters, of which a save makes 8 copies
+SAVED_BYTES_PER_COLUMN = 336  # its scaling and range as 64 characters, five times and a little
 SPLIT_BYTES_PER_SAMPLE = 20  # to sort the samples by class, beyond the indices that stay
 BEST, STATE = "best weights", "optimizer"  # as `force=` names them
 ORDER = "order of samples"
@@ -178,10 +178,15 @@ class Training(Request):
         spilled = [name for name in vectors if choices[name] == SPILL]
         free = [name for name in vectors if self.resources.spill and not choices[name]]
         # Where every step sees the same samples, and they are one chunk, one reading is enough.
-        small = room_for(self.source, self.share) <= self.resources.backend.chunk_bytes
+        xp, room = self.resources.backend, room_for(self.source, self.share)
         whole = (self.resources.chunk_size or self.share) >= self.share
-        hold = self.recipe.optimizer.whole_set and small and whole
+        hold = self.recipe.optimizer.whole_set and room <= xp.chunk_bytes and whole
         preloaded = hold and not force.keys() & {"input", "targets"}
+        # A GPU takes each small batch whole, since a reading would cut its graph in two.
+        if isinstance(self.recipe.optimizer, Descent) and room <= xp.staging_bytes:
+            preloaded = not force.keys() & {"input", "targets"}
+            if preloaded and whole:  # or else the user wants fewer samples in flight
+                training, preloaded = partial(training, preload=True), False
         return Layouts(
             training(spilled),
             training(spilled, preload=True) if preloaded else None,

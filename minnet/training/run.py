@@ -59,7 +59,8 @@ class Usage:
     times: Times
     resident: int  # the process's bytes in memory, at its end; if it was brief, a few epochs before
     cpu: float  # cores kept busy, on average
-    device: dict[str, float] = field(default_factory=dict)  # a GPU's readings, where there are any
+    device: dict[str, float] = field(default_factory=dict)  # a GPU's memory, utilisation and power
+    cards: tuple[dict[str, float], ...] = ()  # the same for each worker's, by rank
 
 
 @dataclass(repr=False)

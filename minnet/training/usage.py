@@ -4,9 +4,10 @@ from time import perf_counter
 
 from minnet.backend import system
 from minnet.engine import Times
-from minnet.notices import announce
+from minnet.notices import announce, some
 from minnet.planning.plans import Plan
 from minnet.runtime.session import Session
+from minnet.training.peers import Peers
 from minnet.training.run import Usage
 
 STARVED = 0.3  # of an epoch spent on data, past which the user is told
@@ -15,9 +16,19 @@ BRIEF, READ_EVERY = 0.02, 10
 
 
 class Meter:
-    def __init__(self, plan: Plan, session: Session, speaks: bool) -> None:
-        self.plan, self.session, self.speaks = plan, session, speaks
+    def __init__(self, plan: Plan, session: Session, peers: Peers) -> None:
+        self.plan, self.session, self.peers, self.speaks = plan, session, peers, peers.rank == 0
         self.usage: list[Usage] = []
+
+    def tell_of_uncaptured(self) -> None:
+        """A user's code may print, count or wait, so a GPU's graphs leave it out."""
+        if self.speaks and not self.session.xp.host_arrays:
+            steps = self.session.layout.schedules["training"].program.steps
+            names = (step.name.split()[0] for step in steps if not (step.replay or step.transfer))
+            if own := list(dict.fromkeys(names)):
+                announce(
+                    f"Your own code is not in the CUDA graph, and runs call by call: {some(own)}."
+                )
 
     def start(self) -> None:
         self.before = vars(self.session.times).copy()
@@ -31,7 +42,9 @@ class Meter:
         cpu = (system.cpu_seconds() - self.cpu) / seconds
         skip = seconds < BRIEF and len(self.usage) % READ_EVERY
         resident = self.usage[-1].resident if skip else system.resident_bytes()
-        self.usage.append(Usage(seconds, spent, resident, cpu, self.session.xp.readings()))
+        readings = self.session.xp.readings()
+        cards = tuple(self.peers.gather(readings)) if readings else ()
+        self.usage.append(Usage(seconds, spent, resident, cpu, readings, cards))
         if self.speaks and seconds > 1 and spent.data > STARVED * seconds:
             self.speaks = False  # once is enough
             announce(

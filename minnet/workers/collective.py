@@ -7,8 +7,10 @@ out of step get an error rather than a hang or a wrong sum.
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
+from functools import cached_property
 from time import perf_counter, sleep
 from typing import Any
 
@@ -22,6 +24,7 @@ from minnet.workers.failure import Failure
 
 PURPOSE = "training on several workers"
 _PIECE = 2**20  # bytes in one broadcast
+_CARD_PIECE = 2**23  # and in one trip from a card to the host and back
 _EAGER = 0.001  # seconds of waiting after which a rank sleeps between looks
 _LONGEST_NAP = 0.001
 
@@ -82,6 +85,10 @@ class MpiPeers(Peers):
 
     def all_reduce(self, array: Array, exchange: Array) -> None:
         """Every element becomes ((rank 0 + rank 1) + rank 2) + ..., however it is cut up."""
+        if not isinstance(array, np.ndarray):
+            for piece in self._by_way_of_the_host(array):
+                self.all_reduce(piece, self._pinned[_CARD_PIECE:])
+            return
         flat = array.reshape(-1, copy=False)
         width = len(exchange) // flat.itemsize // self.size
         stripes = exchange[: self.size * width * flat.itemsize].view(flat.dtype)
@@ -90,6 +97,21 @@ class MpiPeers(Peers):
             for start in range(0, len(flat), len(stripes)):
                 self._add_piece(flat[start : start + len(stripes)], stripes)
         self.mid_exchange = False
+
+    def _by_way_of_the_host(self, array: Array) -> Iterator[Array]:
+        """Each piece of a card's array in pinned memory, from where it is then copied back."""
+        flat, room = array.reshape(-1), self._pinned[:_CARD_PIECE].view(array.dtype)
+        for start in range(0, len(flat), len(room)):
+            piece = flat[start : start + len(room)]
+            self.xp.download(piece, room[: len(piece)])
+            yield room[: len(piece)]
+            self.xp.upload(room[: len(piece)], piece)
+
+    @cached_property
+    def _pinned(self) -> Array:
+        """Room for a piece, and as much again for adding it up."""
+        self._slab = self.xp.allocate_host(2 * _CARD_PIECE)
+        return self._slab.view(0, (self._slab.nbytes,), np.uint8)
 
     def _add_piece(self, piece: Array, stripes: Array) -> None:
         """Each rank collects one stripe of every rank's piece, adds them, and hands out the sum."""
@@ -103,6 +125,11 @@ class MpiPeers(Peers):
         self._wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, whole))
 
     def all_gather(self, vector: Array) -> None:
+        if not isinstance(vector, np.ndarray):
+            for rank in range(self.size):
+                share = self.share(len(vector), rank)
+                self.broadcast(vector[share.start : share.stop], root=rank)
+            return
         self._meet(Errand.SHARE)
         self._wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, self._by_rank(vector)))
         self.mid_exchange = False
@@ -113,6 +140,10 @@ class MpiPeers(Peers):
         return [vector, ([len(share) for share in shares], [share.start for share in shares])]
 
     def broadcast(self, array: Array, root: int = 0) -> None:
+        if not isinstance(array, np.ndarray):
+            for piece in self._by_way_of_the_host(array):
+                self.broadcast(piece, root)
+            return
         data = array.reshape(-1, copy=False).view(np.uint8)
         self._meet(Errand.BROADCAST)
         for start in range(0, len(data), _PIECE):
@@ -127,7 +158,6 @@ class MpiPeers(Peers):
         return reason
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's small value, in rank order."""
         self._meet(Errand.GATHER)
         values: list[Any] = self.comm.allgather(value)
         self.mid_exchange = False

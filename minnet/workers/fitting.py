@@ -1,14 +1,16 @@
 """Plans one worker, and checks that all those on a machine fit it together."""
 
 from minnet.advice import advice, joined, phrase
-from minnet.errors import BackendError, OutOfMemoryError
+from minnet.errors import OutOfMemoryError
 from minnet.memory import check_spill_folder, format_size
-from minnet.planning.fitting import SAFE_SHARE, with_threads_that_fit
+from minnet.planning.fitting import SAFE_SHARE, make_plan, with_threads_that_fit
 from minnet.planning.layout import Layout
 from minnet.planning.outside import INTERPRETER_BYTES, outside_bytes
 from minnet.planning.plans import Plan
 from minnet.planning.refusal import any_of, budget_advice, refusal
 from minnet.planning.request import Request
+
+CONTEXT_BYTES = 640 * 2**20  # an allowance for a process's CUDA context and its margin
 
 
 def plan_worker(request: Request, here: int, headroom: tuple[int, str] | None = None) -> Plan:
@@ -18,14 +20,7 @@ def plan_worker(request: Request, here: int, headroom: tuple[int, str] | None = 
     """
     resources = request.resources
     if not resources.backend.host_arrays:
-        raise BackendError(
-            f"workers cannot train on the {resources.backend.name} backend yet: they add their "
-            "gradients in host memory. Use "
-            + advice("workers", 1)
-            + ", or "
-            + advice("backend", "numpy")
-            + "."
-        )
+        return _plan_on_cards(request, here if headroom else resources.backend.sharing(here))
     if headroom is None:
         request, _, _ = with_threads_that_fit(request)
         resources = request.resources
@@ -42,6 +37,24 @@ def plan_worker(request: Request, here: int, headroom: tuple[int, str] | None = 
     if layout.spill_bytes or resources.spill_folder:
         check_spill_folder(resources.spill_folder, here * layout.spill_bytes)
     return Plan(request, layout, max(budget, layout.peak))
+
+
+def _plan_on_cards(request: Request, sharing: int) -> Plan:
+    """Each worker plans as if alone, within its share of a card."""
+    resources = request.resources
+    if sharing > 1:
+        free, limit = resources.backend.available(1)
+        share = max(0, free // sharing - CONTEXT_BYTES)
+        budget = resources.budget or int(SAFE_SHARE * share)
+        if (needed := max(budget, request.layouts.nearest(budget).peak)) > share:
+            raise OutOfMemoryError(
+                f"{sharing} workers would share one card, and {limit} leaves each only "
+                f"{format_size(share)}. Use one worker for each card, or a smaller budget.",
+                needed=needed,
+                budget=share,
+            )
+        request = request.with_resources(budget=resources.budget or needed)
+    return make_plan(request, to_run=True)
 
 
 def _apart(request: Request, here: int, addresses: int) -> tuple[int, str]:

@@ -106,7 +106,7 @@ def _quiet(rank: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _Introduction:
-    machine: str
+    machine: str  # and card: ranks with the same one share its memory
     cores: frozenset[int]  # that the launcher bound it to
     headroom: tuple[int, str]
     terms: dict[str, object]  # which must be the same on every rank
@@ -117,7 +117,7 @@ class _Introduction:
 def _plan_together(request: Training, peers: MpiPeers) -> Plan:
     resources = request.resources
     own = _Introduction(
-        machine=peers.mpi.Get_processor_name(),
+        machine=peers.mpi.Get_processor_name() + resources.backend.card_id,
         cores=frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()),
         headroom=resources.backend.available(resources.threads or 1),
         terms=_terms(request),
@@ -163,6 +163,7 @@ def _terms(request: Training) -> dict[str, object]:
         "count of validation samples": len(request.validation or ()),
         "use of checkpoint": resources.checkpoint is not None,
         "reference": resources.reference,
+        "precision": resources.precision,
         "band_rows": resources.band_rows,
     }
 

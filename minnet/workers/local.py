@@ -27,7 +27,7 @@ from minnet.training.signals import HeldSignals, Terminated
 from minnet.training.steps import Update, Updates, call_back, offer
 from minnet.workers.crew import Crew
 from minnet.workers.failure import Failure
-from minnet.workers.parcel import Parcel, Work, load_reply, pack, receive_array, send_array
+from minnet.workers.parcel import Parcel, Work, load_reply, pack, receive_weights, send_weights
 
 
 def direct(plan: Plan, watched: bool) -> Updates:
@@ -198,7 +198,7 @@ class Director:
 
     def _receive_model(self) -> Model:
         with self._connection(0) as connection:
-            receive_array(connection, self.model.vector)
+            receive_weights(connection, self.model)
         return self.model
 
     def _gradients(self) -> dict[str, Array]:
@@ -210,4 +210,4 @@ class Director:
         """With the weights, which the user may have edited."""
         with suppress(OSError):  # a death is reported at the next read
             self.crew.connections[0].send(answer)
-            send_array(self.crew.connections[0], self.model.vector)
+            send_weights(self.crew.connections[0], self.model)

@@ -25,6 +25,7 @@ from minnet.data.rows import ArrayRows
 from minnet.data.tables.store import CacheFile
 from minnet.data.tables.table import Table
 from minnet.errors import UsageError
+from minnet.model.model import Model
 from minnet.training.request import Training
 
 SMALL = 256  # bytes of an array that costs no more to copy than to describe
@@ -96,14 +97,16 @@ def load_reply(data: bytes, classes: list[type]) -> Any:
     return _Unpickler(io.BytesIO(data), classes).load()
 
 
-def send_array(connection: Connection, array: Array) -> None:
-    for start in range(0, len(array), _PIECE):
-        connection.send_bytes(array[start : start + _PIECE].view(np.uint8).data)
+def send_weights(connection: Connection, model: Model) -> None:
+    for start in range(0, len(model.vector), _PIECE):
+        piece = model.backend.on_host(model.vector[start : start + _PIECE])
+        connection.send_bytes(piece.view(np.uint8).data)
 
 
-def receive_array(connection: Connection, array: Array) -> None:
-    for start in range(0, len(array), _PIECE):
-        connection.recv_bytes_into(array[start : start + _PIECE].view(np.uint8).data)
+def receive_weights(connection: Connection, model: Model) -> None:
+    for start in range(0, len(model.vector), _PIECE):
+        piece = np.frombuffer(connection.recv_bytes(), model.vector.dtype)
+        model.backend.upload(piece, model.vector[start : start + _PIECE])
 
 
 class _Unpickler(pickle.Unpickler):

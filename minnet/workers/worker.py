@@ -20,7 +20,8 @@ from typing import Any, NoReturn
 import psutil
 
 from minnet.advice import message_of
-from minnet.backend import Array
+from minnet.backend import get_backend
+from minnet.backend.cuda.hardware import LOCAL_RANKS
 from minnet.model.model import Model
 from minnet.planning.plans import Plan
 from minnet.training.loop import training_steps
@@ -30,7 +31,7 @@ from minnet.workers.collective import MpiPeers, Told, unlink_shared_memory
 from minnet.workers.crew import GRACE, alive
 from minnet.workers.failure import Failure
 from minnet.workers.launchers import PREFIXES, launched_rank
-from minnet.workers.parcel import Work, dump_reply, receive_array, send_array, unpack
+from minnet.workers.parcel import Work, dump_reply, receive_weights, send_weights, unpack
 
 _BAR_SECONDS = 0.05  # between reports of progress
 
@@ -51,7 +52,7 @@ class Caller:
                 socket.send_fds(entrance, [b"%d %d" % (rank, os.getpid())], [far_side.fileno()])
         self.connection = Connection(own.detach())
 
-    def call(self, method: str, *arguments: object, weights: Array | None = None) -> None:
+    def call(self, method: str, *arguments: object, weights: Model | None = None) -> None:
         """Call a method of the caller's `Director`, and send the weights after it if given.
 
         If nobody listens any more, carry on: there may be a checkpoint to finish.
@@ -59,20 +60,18 @@ class Caller:
         with self.lock, suppress(OSError):
             self.connection.send_bytes(dump_reply((method, arguments), self.classes))
             if weights is not None:
-                send_array(self.connection, weights)
+                send_weights(self.connection, weights)
 
     def show(self, news: Epoch | Update) -> Any:
         """Hand the user an epoch or a step, and take back the answer and the edited weights."""
         with self.lock, suppress(EOFError, OSError):
             if isinstance(news, Epoch):
-                self.call("epoch_ended", _without(news, "model"), weights=news.model.vector)
+                self.call("epoch_ended", _without(news, "model"), weights=news.model)
             else:
-                self.call(
-                    "step_taken", _without(news, "model", "_fetch"), weights=news.model.vector
-                )
+                self.call("step_taken", _without(news, "model", "_fetch"), weights=news.model)
             while (answer := self.connection.recv()) == "gradients" and isinstance(news, Update):
                 self.connection.send(news.gradients())
-            receive_array(self.connection, news.model.vector)
+            receive_weights(self.connection, news.model)
             return answer
 
     def call_back(self, epoch: Epoch) -> None:
@@ -164,6 +163,7 @@ def main(caller_id: int, door: int, parcel: int) -> None:
         peers = LocalPeers(caller)
         for name in [name for name in os.environ if name.startswith(PREFIXES)]:
             del os.environ[name]  # so that the user's code, and what it starts, joins nothing
+        os.environ[LOCAL_RANKS[0]] = str(rank)  # by which it takes a card
         _train(unpack(parcel, caller.classes), peers, caller)
     except Abandoned:
         _end_now()
@@ -177,7 +177,7 @@ def main(caller_id: int, door: int, parcel: int) -> None:
 def _train(work: Work, peers: LocalPeers, caller: Caller) -> None:
     request, start = work.request, None
     if work.start is not None:
-        start = Model(request.network, request.schema, request.resources.backend)
+        start = Model(request.network, request.schema, get_backend())
         start.slab.release()  # it is only read, so the shared weights can stand in
         start.vector = work.start
     resources = replace(request.resources, callbacks=(caller.call_back,) * work.callbacks)
@@ -191,7 +191,7 @@ def _train(work: Work, peers: LocalPeers, caller: Caller) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     if run and peers.rank == 0:
-        caller.call("take_run", _without(run, "model", "plan"), weights=run.model.vector)
+        caller.call("take_run", _without(run, "model", "plan"), weights=run.model)
     caller.call("let_go", peers.rank)
 
 

@@ -161,6 +161,7 @@ def test_selftest_passes_on_sim():
     report = json.loads(json.dumps(selftest("sim")))
     assert [check for check in report["checks"] if not check["passed"]] == []
     assert report["passed"] and report["simulated"]
+    assert "CUDA sources have not been run" in report["not_checked"]
     assert set(report["checks"][0]) == {"name", "passed", "detail", "seconds"}
 
 
@@ -168,8 +169,8 @@ def test_selftest_reports_each_kind_of_fault(monkeypatch):
     class Faulty(SimBackend):
         drift = 1e-2
 
-        def matmul(self, a, b, out):
-            super().matmul(a, b, out)
+        def matmul(self, a, b, out, add=False):
+            super().matmul(a, b, out, add)
             self.drift *= 0.9999
             out *= 1 + self.drift
             self.library.cuda.get_allocator()(512)

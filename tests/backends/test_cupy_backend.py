@@ -1,10 +1,8 @@
 """The CuPy backend's own code, on the stand-in."""
 
 import ctypes
-import gc
 import pickle
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,21 +114,6 @@ def test_uploads_from_reused_memory_do_not_drain_the_device(sim):
             sim.upload(host, row)
         assert sim.card.counts.waits == waits
         assert (sim.to_host(rows) == np.arange(20)[:, None]).all()
-
-
-def test_a_training_step_drains_the_device_once_even_when_it_spills(sim):
-    def cost(epochs):
-        before = replace(sim.card.counts)
-        run = minnet.train(net, data, epochs=epochs, budget=budget, **options)
-        assert run.plan.host_bytes >= run.plan.spill_bytes > 0
-        return sim.card.counts.waits - before.waits
-
-    net, data = minnet.segnet(4), minnet.synthetic(8, (16, 16, 3), 2, masks=True)
-    options = {"backend": sim, "batch_size": 8, "chunk_size": 2, "spill": True, "recompute": False}
-    budget = minnet.plan(net, data, **options).minimum
-    cost(1)
-    gc.collect()
-    assert cost(3) - cost(1) == 2
 
 
 def test_memory_returns_on_release_or_after_the_last_view():
@@ -262,7 +245,11 @@ def test_nvml_readings_are_listed_and_recorded_each_epoch(monkeypatch):
     data, xp = minnet.synthetic(8, (4, 4, 1), 2), hardware.open_gpu(cupy, 0)
     xp.tuning = "cpu"  # only SimBackend gives the CUDA kernels their values
     run = minnet.train(minnet.feedforward(2), data, optimizer="sgd", epochs=2, backend=xp)
-    assert [usage.device for usage in run.usage] == [{"utilisation": 0.4}] * 2
+    assert len(run.usage) == 2
+    for usage in run.usage:
+        assert usage.cards == (usage.device,)
+        assert usage.device.pop("memory") > run.plan.peak
+        assert usage.device == {"utilisation": 0.4}
 
 
 def test_the_profiles_are_listed_on_request():

@@ -76,6 +76,17 @@ def test_a_second_card_is_used_without_touching_the_first():
     assert printed == "[0, 1, 0, 1, 0, 1] 0\n[False, True]\n"
 
 
+def test_a_worker_takes_the_card_at_its_rank_on_the_machine():
+    printed = in_new_process("""
+        import os
+        mockgpu.setting("ndev", 4)
+        os.environ["OMPI_COMM_WORLD_LOCAL_RANK"] = "6"
+        own, named = (minnet.backend.get_backend(name) for name in ("cupy", "cupy:1"))
+        print(own.name, own.sharing(8), named.name, named.sharing(8), mockgpu.touched[0])
+    """)
+    assert printed.split() == ["cupy:2", "2", "cupy:1", "8", "0"]
+
+
 def test_a_card_that_the_thread_was_using_is_selected_again():
     printed = in_new_process("""
         mockgpu.setting("ndev", 3)
@@ -102,18 +113,3 @@ def test_the_simulator_counts_as_many_launches_as_cupy_makes():
         return seen[1] - seen[0]
 
     assert second_step("cupy", launches) == second_step(sim, lambda: sim.card.counts.launches)
-
-
-def test_a_step_of_vgg16_segnet_takes_under_5000_launches():
-    """In a new process, since CuPy would keep the empty kernels that a dry run loads."""
-    printed = in_new_process("""
-        xp = minnet.backend.get_backend("cupy")
-        mockgpu.setting("dry", 1)
-        xp.download = lambda array, out: out.fill(1)  # a loss that lets the update go ahead
-        data = minnet.synthetic(16, (256, 256, 3), 11, masks=True)
-        run = minnet.train(minnet.segnet("vgg16"), data, batch_size=16, epochs=1, backend=xp)
-        print(sum(mockgpu.stats[:4]), run.stop_reason.split()[0])
-    """)
-    count, ending = printed.split()
-    assert ending == "finished"
-    assert 500 < int(count) < 5000

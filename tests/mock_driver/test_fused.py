@@ -5,12 +5,35 @@ from functools import partial
 
 import numpy as np
 import pytest
-from nets_under_test import EXAMPLES, IMAGE, check_plain, random_case, resized
+from nets_under_test import (
+    EXAMPLES,
+    IMAGE,
+    Case,
+    build,
+    check_plain,
+    random_case,
+    resized,
+    unsettled,
+)
 from oracle import assert_close
 
 import minnet
 from minnet.backend.cuda.kernel import Kernel
-from minnet.layers import BatchNorm, Conv2d, Dense, MaxPool, MaxUnpool, ReLU, Residual
+from minnet.layers import (
+    Attention,
+    AvgPool,
+    BatchNorm,
+    Conv2d,
+    Dense,
+    Dropout,
+    LayerNorm,
+    MaxPool,
+    MaxUnpool,
+    ReLU,
+    Residual,
+    Upsample,
+)
+from minnet.layers.attention import TILE
 from minnet.testing.comparison import relative_errors
 from minnet.tuned.cuda import TABLE
 
@@ -37,9 +60,19 @@ def small_card():
 
 def check_layers():
     examples = [layers for kind in TABLE.layers for layers in EXAMPLES.get(kind, ())]
+    examples += [[Conv2d(3, padding=4)], [Conv2d(3, 1, 2)], [Conv2d(3, 2, 3, dilation=2)]]
     chained = [Conv2d(16), ReLU(), Residual(Conv2d(16, 5), BatchNorm()), ReLU()]
     for layers in (*examples, chained):
         check_plain(random_case(layers, IMAGE), backend=small_card())
+
+
+def check_attention():
+    """Two tiles of queries; and more samples than heads, and fewer."""
+    for layer, samples in ((Attention(2), 3), (Attention(4, causal=False), 2)):
+        x, y = RANDOM.normal(size=(2, samples, TILE + 5, 8))
+        net = minnet.Sequential(LayerNorm(), layer)
+        weights = unsettled(build(net, x, y).state_dict())
+        check_plain(Case(build(net, x, y, weights), x, y), backend="cupy")
 
 
 def check_losses():
@@ -75,11 +108,18 @@ def test_every_kernel_computes_what_the_plain_forms_do(monkeypatch):
         launch(kernel, *arguments, **given)
 
     monkeypatch.setattr(Kernel, "__call__", watched)
-    for check in (check_layers, check_losses, check_optimizers):
+    for check in (check_layers, check_attention, check_losses, check_optimizers):
         check()
     every = [one for one in gc.get_objects() if type(one) is Kernel]
     assert len(every) > 20
     assert [kernel.name for kernel in every if kernel not in launched] == []
+
+
+def test_bands_give_the_gradients_of_whole_images():
+    layers = Conv2d(8), Dropout(0.3), MaxPool(3), Conv2d(8, 3, 2), LayerNorm(), Upsample()
+    case = random_case([*layers, AvgPool(3, 2, 1), Conv2d(8, 4), Conv2d(4, 7)], (75, 14, 8))
+    assert minnet.plan(case.model, (case.x, case.y), backend="cupy", band_rows=16).bands > 2
+    check_plain(case, backend=small_card(), band_rows=16)
 
 
 def test_they_do_so_in_float32_too():
@@ -100,7 +140,7 @@ def test_relu_and_pooling_do_not_hide_a_nan(place):
     x = np.zeros((1, 2, 2, 2), np.float32)
     x[0, place // 2, place % 2] = 3e38
     net = minnet.Sequential(Conv2d(2, 1), Conv2d(1, 1), ReLU(), MaxPool())
-    data = x, np.zeros((1, 1, 1, 1), np.float32)
+    data = x, np.full((1, 1, 1, 1), 0.5, np.float32)
     weights = minnet.build(net, data, scale=None).state_dict()
     weights["0.weight"].fill(2)
     weights["1.weight"].flat = 1, -1

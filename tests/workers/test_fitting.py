@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import minnet
-from minnet.backend import system
+from minnet.backend import get_backend, system
 from minnet.errors import MissingExtraError
 
 MIB = 2**20
@@ -55,10 +55,13 @@ def test_the_budget_is_per_worker():
     assert caught.value.needed == least
 
 
-@pytest.mark.parametrize("call", [minnet.plan, minnet.train])
-def test_a_device_is_refused(call):
-    with pytest.raises(minnet.BackendError, match="workers cannot train on"):
-        call(NET, DATA, workers=2, backend="sim")
+def test_workers_that_share_a_card_share_its_memory(monkeypatch):
+    xp = get_backend("sim:8gb")
+    alone = minnet.plan(NET, DATA, workers=2, backend=xp)
+    monkeypatch.setattr(xp, "sharing", lambda workers: workers)
+    assert minnet.plan(NET, DATA, workers=2, backend=xp).budget < alone.budget / 2
+    with pytest.raises(minnet.OutOfMemoryError, match="2 workers would share one card"):
+        minnet.plan(NET, DATA, workers=2, backend=xp, budget="4GiB")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

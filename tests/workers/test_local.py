@@ -293,3 +293,14 @@ def test_steps_come_from_workers_and_leaving_the_loop_saves(tmp_path):
                 break
         assert minnet.load(folder).vector.tobytes() == step.model.vector.tobytes()
     np.testing.assert_allclose(seen[2], seen[1], rtol=0, atol=1e-8)
+
+
+def test_workers_on_cards_train_as_those_on_the_cpu_do(tmp_path):
+    """With starting weights, a callback and a checkpoint, each of which passes through the host."""
+    start = minnet.build(NET, (X, Y), dtype="float64")
+    recipe = {"epochs": 2, "batch_size": 16, "optimizer": "adam", "callbacks": lambda epoch: None}
+    run = minnet.train(start, (X, Y), workers=2, backend="sim", checkpoint=tmp_path, **recipe)
+    wanted = minnet.train(start, (X, Y), backend="numpy", **recipe).model.state_dict()
+    for name, weights in run.model.state_dict().items():
+        np.testing.assert_allclose(weights, wanted[name], atol=1e-7)
+    assert [card["memory"] >= run.plan.peak for card in run.usage[-1].cards] == [True, True]

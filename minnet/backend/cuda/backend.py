@@ -51,7 +51,7 @@ class CupyBackend(Backend):
     def __init__(self, name: str, cupy: Any, cublas: Any, index: int = 0) -> None:
         super().__init__(cupy)
         self.name, self.device = name, Selection(cupy, index)
-        self.cublas, self._own = cublas, _Own()
+        self.cublas, self._own, self.card_id = cublas, _Own(), self.device.card.pci_bus_id
         for function in ELEMENTWISE - {"copyto"}:
             setattr(self, function, partial(self._elementwise, getattr(cupy, function)))
 
@@ -99,6 +99,10 @@ class CupyBackend(Backend):
         with self.device:
             free, total = self.library.cuda.runtime.memGetInfo()
         return int(free), int(total)
+
+    def readings(self) -> dict[str, float]:
+        free, total = self.memory()
+        return {"memory": total - free}
 
     def available(self, threads: int) -> tuple[int, str]:
         return max(0, self.memory()[0] - 4 * self._quarter()), f"the free memory of {self.name}"

@@ -1,6 +1,7 @@
 """Opens a real GPU, or says what is missing."""
 
 import importlib
+import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from minnet.errors import BackendError, MinnetError, MissingExtraError
 
 PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 OLD_DRIVER, NO_DEVICE = 35, 100  # cudaErrorInsufficientDriver, cudaErrorNoDevice
+LOCAL_RANKS = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 INSTEAD = (
     advice("backend", "numpy")
     + " trains on the CPU, and "
@@ -27,11 +29,16 @@ class GpuBackend(CupyBackend):
     """A real card, as opposed to a simulated one."""
 
     def readings(self) -> dict[str, float]:
-        return self._meter.read()
+        return super().readings() | self._meter.read()
+
+    def sharing(self, workers: int) -> int:
+        """Workers take the cards in turn, unless they were given one by number."""
+        cards = count_devices(self.library) if self.device.id == own_card(self.library) else 1
+        return -(-workers // cards)
 
     @cached_property
     def _meter(self) -> "Meter":
-        return Meter(self.device.card.pci_bus_id)
+        return Meter(self.card_id)
 
 
 class Meter:
@@ -107,6 +114,12 @@ def count_devices(cupy: Any) -> int:
             "it is set. " + INSTEAD
         )
     return count
+
+
+def own_card(cupy: Any) -> int:
+    """The one that "cupy" means: the first, or for a worker, the one at its rank on the machine."""
+    ranks = (os.environ.get(name, "") for name in LOCAL_RANKS)
+    return next((int(rank) for rank in ranks if rank.isdecimal()), 0) % count_devices(cupy)
 
 
 def why_no_gpu() -> str | None:

@@ -1,5 +1,6 @@
 """A simulated GPU: the CuPy backend's own code, on a strict NumPy stand-in for CuPy."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,6 +23,7 @@ class SimBackend(CupyBackend):
     def __init__(self, profile: Profile) -> None:
         self.card = Card(profile)
         super().__init__(profile.backend, stand_in(self.card), Cublas(self.card))
+        self.card_id = f"of process {os.getpid()}"
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -32,6 +34,9 @@ class SimBackend(CupyBackend):
     def in_thread(self, tf32: bool = False) -> Iterator[None]:
         with NUMPY.in_thread(), super().in_thread(tf32):
             yield
+
+    def sharing(self, workers: int) -> int:
+        return 1  # each process simulates a card of its own
 
     def simulate(self, plain: Callable[..., None], /, **given: Any) -> None:
         arrays = {name: live(one) for name, one in given.items() if isinstance(one, DeviceArray)}

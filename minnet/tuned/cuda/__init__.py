@@ -3,7 +3,16 @@
 from minnet import layers
 from minnet.nets.builder import Table
 from minnet.tuned import chains
-from minnet.tuned.cuda import batchnorm, elementwise, losses, pooling, tiled, updates
+from minnet.tuned.cuda import (
+    attention,
+    batchnorm,
+    elementwise,
+    losses,
+    norms,
+    pooling,
+    tiled,
+    updates,
+)
 
 TABLE = Table(
     chains={pair: rule for pair, rule in chains.CHAINS.items() if pair[0] is not layers.Dense},
@@ -11,6 +20,9 @@ TABLE = Table(
         **chains.LAYERS,
         layers.Conv2d: tiled.convolution,
         layers.BatchNorm: batchnorm.Normalised,
+        layers.LayerNorm: norms.Norm,
+        layers.GroupNorm: norms.Norm,
+        layers.Attention: attention.attention,
         layers.ReLU: elementwise.relu,
         layers.Tanh: elementwise.tanh,
         layers.Sigmoid: elementwise.sigmoid,

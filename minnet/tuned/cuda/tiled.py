@@ -132,7 +132,8 @@ class Tiled(Sliding):
         self.shape = (self.planes, inputs, outputs)  # of the transformed filters
         down, across = ceil_div(node.y.band_rows or height, self.tile), ceil_div(width, self.tile)
         row = self.planes * across
-        self.cut(down, row * (inputs + outputs), ROOM)
+        # A layer that narrows sharply is usually the last, which runs when memory is fullest.
+        self.cut(down, row * (inputs + outputs), ROOM / 2 if inputs > 4 * outputs else ROOM)
         self.most_tiles = self.rows * across * min(self.samples, graph.samples)
         self.scratch = {
             name: Scratch(self.rows * row * channels, graph.dtype, self.samples)
