@@ -104,6 +104,7 @@ class Training(Request):
         if not self.validation:
             return names
         overlap = len(self.network.output_shape) == 3 or self.recipe.monitor == "val_mean_iou"
+        overlap = overlap and not self.schema.of_tokens
         return names + [f"val_{name}" for name in names + ["mean_iou"] * (guesses and overlap)]
 
     @property

@@ -41,8 +41,8 @@ class Scores(Plain):
 
         def scratch(shape: Shape) -> Arrays:
             scores = (shape[0], vocabulary)
-            lines = {"lines": (3, shape[0]), "exact": Typed(shape[:1], EXACT)}
-            return {"scores": scores, "truth": scores} | lines
+            exact = Typed(shape[:1], EXACT)
+            return {"scores": scores, "truth": scores, "lines": (3, shape[0]), "exact": exact}
 
         reads = {"x": node.x, "weight": weight, "targets": targets, "ids": _ids(graph, vocabulary)}
         room = min(width, MOST_TOKENS) * vocabulary * graph.dtype.itemsize

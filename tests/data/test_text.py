@@ -105,6 +105,7 @@ def test_a_tokenizer_goes_into_the_models_file(path, tmp_path):
         (lambda m, p: m.evaluate(minnet.sequences([1, 2, 99], 2)), "token 99 is outside"),
         (lambda m, p: m.generate("the cat sat on the", 1), "prompt has 18 tokens"),
         (
+            lambda m, p: minnet.plan(m, p, validation=0.2, monitor="val_mean_iou"),
             "none of this run",
         ),
         (lambda m, p: m.generate("", 1), "prompt has 0 tokens"),
