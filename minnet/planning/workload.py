@@ -158,8 +158,7 @@ class Workload:
         samples.
         """
         self.loss = loss
-        # Most tokens of a vocabulary are never the guess, and that is no fault.
-        counts = head is None and not network.sites[0].layer.takes_tokens
+        counts = head is None and not source.of_tokens  # most tokens are never the guess
         options, batch, samples = self.resources, len(source), len(source)
         if in_flight and any_count:
             batch, samples = ENDLESS, in_flight
