@@ -70,7 +70,7 @@ class Generation(Request):
                 y = graph.forward(x, 1, -1 if name == FILLING else None)
                 if name != FILLING:
                     graph.add("hand out", _hand_out, reads={"y": y}, transfer=True)
-                workload.add_program(name, graph.steps)
+                workload.add_program(name, graph.finish())
         workload.outside["drawing a token"] = 4 * 8 * self.network.outputs
         return Layouts(workload)
 
