@@ -8,12 +8,9 @@ import pytest
 from nets_under_test import (
     EXAMPLES,
     IMAGE,
-    Case,
-    build,
     check_plain,
     random_case,
     resized,
-    unsettled,
 )
 from oracle import assert_close
 
@@ -26,11 +23,13 @@ from minnet.layers import (
     Conv2d,
     Dense,
     Dropout,
+    Embedding,
     LayerNorm,
     MaxPool,
     MaxUnpool,
     ReLU,
     Residual,
+    Unembedding,
     Upsample,
 )
 from minnet.layers.attention import TILE
@@ -69,10 +68,14 @@ def check_layers():
 def check_attention():
     """Two tiles of queries; and more samples than heads, and fewer."""
     for layer, samples in ((Attention(2), 3), (Attention(4, causal=False), 2)):
-        x, y = RANDOM.normal(size=(2, samples, TILE + 5, 8))
-        net = minnet.Sequential(LayerNorm(), layer)
-        weights = unsettled(build(net, x, y).state_dict())
-        check_plain(Case(build(net, x, y, weights), x, y), backend="cupy")
+        length = TILE + 5
+        data = minnet.sequences(RANDOM.integers(0, 7, samples * length + 1), length, 7)
+        build = partial(minnet.build, minnet.Sequential(Embedding(8), layer, Unembedding()), data)
+        weights = {key: RANDOM.normal(0, 0.5, w.shape) for key, w in build().state_dict().items()}
+        gradients = partial(minnet.gradients, build(weights=weights, dtype="float64"), data)
+        found, wanted = gradients(backend="cupy"), gradients(backend="numpy", reference=True)
+        assert found[0] == pytest.approx(wanted[0], rel=1e-12)
+        assert_close(found[1], wanted[1], 1e-10)
 
 
 def check_losses():
