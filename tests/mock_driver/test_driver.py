@@ -11,6 +11,7 @@ import pytest
 
 import minnet
 from minnet.backend import get_backend
+from minnet.backend.sim import Counts
 from minnet.layers import Dense, Layer
 from minnet.testing import selftest
 
@@ -113,3 +114,13 @@ def test_the_simulator_counts_as_many_launches_as_cupy_makes():
         return seen[1] - seen[0]
 
     assert second_step("cupy", launches) == second_step(sim, lambda: sim.card.counts.launches)
+
+
+def test_a_step_of_vgg16_segnet_takes_under_1500_kernels_and_moves_under_80_gib(monkeypatch):
+    sim, data = get_backend("sim"), minnet.synthetic(16, (256, 256, 3), 11, masks=True)
+    monkeypatch.setattr(sim.card, "dry", True)
+    monkeypatch.setattr(sim.card, "counts", Counts())
+    monkeypatch.setattr("minnet.nets.Network.initialise", lambda *arguments: None)
+    minnet.train(minnet.segnet("vgg16"), data, batch_size=16, epochs=1, backend=sim)
+    assert 500 < sim.card.counts.launches <= 1500
+    assert sim.card.counts.kernel_bytes <= 80 * 2**30

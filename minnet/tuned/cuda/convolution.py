@@ -27,7 +27,7 @@ from minnet.tuned.cuda.windows import (
 )
 
 MOVE_COST = 60  # operations that a card does while one element goes to or from its memory
-ROOM = 7.25  # a convolution's scratch, in blocks: the 6x6 tiles of a full grain of x and y fit
+ROOM = 8  # a convolution's scratch, in blocks: the 6x6 tiles of a full grain of x and y fit
 
 
 class Pointwise(WithReLU, convolution.Pointwise):
