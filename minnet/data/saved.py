@@ -35,14 +35,16 @@ def _are_labels(labels: list[Any]) -> bool:
 
 
 Shape = list[Annotated[int, Rule("a length", lambda length: 0 < length < 2**31)]]
-Names = Annotated[list, Rule("names", lambda names: {*map(type, names)} == {str})]  # type: ignore[type-arg]
+# These lists may be long, so each is checked at once, and not item by item.
+LABELS = Rule("different labels", _are_labels)
+NAMES = Rule("names", lambda names: set(map(type, names)) == {str})
 
 
 @dataclass
 class _Saved:
     """A Schema without its vectors. The readers check their own `details` when they use them."""
 
-    classes: Annotated[list, Rule("different labels", _are_labels)] | None  # type: ignore[type-arg]
+    classes: Annotated[list, LABELS] | None  # type: ignore[type-arg]
     input_shape: Annotated[Shape, Rule("a row or an image", lambda shape: len(shape) in (1, 3))]
     target_shape: Annotated[Shape, Rule("up to 8 lengths", lambda shape: len(shape) <= 8)]
     target_form: TargetForm
@@ -50,8 +52,8 @@ class _Saved:
     dtype: Literal["float32", "float64"]
     scale: Literal["auto", "minmax", "standard", None]
     details: dict  # type: ignore[type-arg]
-    input_names: Names | None
-    target_names: Names | None
+    input_names: Annotated[list, NAMES] | None  # type: ignore[type-arg]
+    target_names: Annotated[list, NAMES] | None  # type: ignore[type-arg]
 
     def __post_init__(self) -> None:
         inputs, shape, form = self.input_shape, self.target_shape, self.target_form

@@ -198,8 +198,8 @@ def check_classes_left(legend: Legend, counts: Array, masks: object, for_model: 
     census, (present,) = legend.census, counts.nonzero()
     if len(present) == 0:
         problem = f"every pixel of the masks in {masks} is void, so there is nothing to learn ("
-        cure = "Check the masks, " + advice("ignore") + " and " + advice("groups")
-        raise DataError(problem + legend.summary() + "). " + cure)
+        options = advice("ignore") + " and " + advice("groups")
+        raise DataError(problem + legend.summary() + "). Check the masks, " + options)
     seen = [code for code, pixels in census.totals.items() if pixels]
     if len(present) > 1 or not (len(seen) == 1 or (len(legend.classes) > 1 and not for_model)):
         return
