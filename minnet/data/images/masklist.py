@@ -60,7 +60,8 @@ def list_masks(
     if names[0].lower().endswith(ANNOTATION_EXTENSIONS[1:]):
         drawings, listed = _read_shapes(pairs, survey.catalog, known or {})
         known = known or listed
-    how, paths = Reading(eager=True, former=survey.options.former), Paths(pairs.masks.root, names)
+    how = Reading(labels=True, eager=True, former=survey.options.former)
+    paths = Paths(pairs.masks.root, names)
     return Catalog(paths, survey.catalog.sizes, places, how, drawings=drawings), known
 
 

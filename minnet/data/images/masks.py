@@ -42,7 +42,8 @@ class MaskDecoder:
             return draw(path, json.dumps([masks.size(index), shapes]).encode(), self.shape_names)
         if path.lower().endswith(".npy"):
             return _open_array(path)
-        raster = open_image(path, pages, replace(masks.how, labels=True))
+        how = masks.how if masks.how.labels else replace(masks.how, labels=True)  # an older pickle
+        raster = open_image(path, pages, how)
         if raster.bands not in (1, 3):
             raise DataError(
                 f"the mask {raster.path} has {raster.bands} bands. A mask has one, of class "
