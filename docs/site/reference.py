@@ -22,9 +22,11 @@ MARK = "<!-- The rest is written by docs/site/reference.py: edit the code, and r
 MODULES = ["minnet.layers", "minnet.memory", "minnet.data", "minnet.data.images", "minnet.backend"]
 MODULES = ["minnet", *MODULES, "minnet.sklearn", "minnet.testing", "minnet.report"]
 # Classes whose members are for users. The first are given to users, who never construct them.
-RECEIVED = {"Model", "Run", "Epoch", "Step", "Plan", "Dataset", "Comparison"}
+RECEIVED = {"Model", "Run", "Epoch", "Update", "Plan", "Dataset", "Comparison"}
 WITH_MEMBERS = RECEIVED | {"Arena", "Layer", "Loss", "Sequential"}
 LONE_MEMBERS = {"SCG.minimize"}
+# Members that only minnet's other packages call
+INTERNAL = {"Layer.built_in_base", "Dataset.checked_sample", "Loss.is_weighted", "Loss.totals"}
 ARGUMENTS = re.compile(r"^([a-z_]\w*(?:, \w+)*): ", re.MULTILINE)
 
 
@@ -72,7 +74,7 @@ def members(cls: type) -> Iterator[Entry]:
     for name, (called_with, text) in found.items():
         entry = Entry(f"{cls.__name__}.{name}", called_with, text)
         wanted = cls.__name__ in (WITH_MEMBERS if text else RECEIVED) and name[0] != "_"
-        if wanted or entry.name in LONE_MEMBERS:
+        if (wanted and entry.name not in INTERNAL) or entry.name in LONE_MEMBERS:
             yield entry
 
 

@@ -12,7 +12,7 @@ from minnet.advice import advice
 from minnet.errors import BackendError, UsageError
 
 Array = Any  # a NumPy or CuPy array, as the backend has it
-Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # an array's length along each axis
 
 
 class Slab(Protocol):

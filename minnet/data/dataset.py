@@ -48,13 +48,13 @@ class Dataset(ABC):
     name: str = ""  # the file or folder that it was read from, as it was given
     classes: list[Label] | None = None  # the user's own labels; None for regression
     input_shape: tuple[int, ...]  # (columns,) or (height, width, channels)
-    input_dtype: np.dtype[Any]
+    input_dtype: np.dtype[Any]  # of a sample as it is read
     target_shape: tuple[int, ...] | None = None  # () labels, (H, W) masks, (k,) values, or none
     slow: bool = True  # reading decodes files or runs the user's code
     parallel: bool = True  # several threads may read at once
-    target_form: TargetForm = "plain"
-    input_names: tuple[str, ...] | None = None
-    target_names: tuple[str, ...] | None = None
+    target_form: TargetForm = "plain"  # how the user's y was shaped, such as "one-hot"
+    input_names: tuple[str, ...] | None = None  # of a table's columns, after one-hot
+    target_names: tuple[str, ...] | None = None  # of the columns to predict
     indicators: tuple[int, ...] = ()  # the input columns that are one-hot categories
     own_sizes: bool = False  # images differ in size; the two shapes give the most rows and columns
     measured: bool = False  # pixels have no usual range, so they are standardised; NaN is no data
@@ -83,6 +83,7 @@ class Dataset(ABC):
 
     @property
     def task(self) -> Task:
+        """Either "classification" or "regression"."""
         return "regression" if self.classes is None else "classification"
 
     def with_task(self, task: Task) -> "Dataset":

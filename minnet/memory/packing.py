@@ -16,7 +16,7 @@ from minnet.memory.skyline import Item, stack
 
 # Efforts, in steps. A step places one buffer once, and takes a few microseconds.
 QUICK = 60_000
-THOROUGH = 2_500_000
+THOROUGH = 2_500_000  # the effort that `pack` makes by default
 
 # The search's other numbers were found by trial, on the problems of benchmarks/packing.py.
 _OPENING = 30  # attempts that `explore` gets before any go to `refine`

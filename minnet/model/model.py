@@ -64,6 +64,7 @@ class Model:
 
     @property
     def net(self) -> Sequential:
+        """Its layers, without their weights."""
         return self.network.net
 
     @property
@@ -73,7 +74,10 @@ class Model:
 
     @property
     def scaling(self) -> dict[str, Array]:
-        """How inputs and targets are scaled: see `Schema.scaling`."""
+        """The net sees (x - input_shift) * input_scale, where a gap in x is `input_fill`.
+
+        A regression's result is output / target_scale + target_shift.
+        """
         return self.schema.scaling()
 
     def predict(self, x: Any, *, out: Array = None, **resources: Any) -> Array:

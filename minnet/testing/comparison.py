@@ -41,9 +41,9 @@ class Difference:
 class Comparison:
     """`differences` are in the order of computing: outputs, the loss, then gradients backwards."""
 
-    reference: str
-    rtol: float
-    differences: list[Difference]
+    reference: str  # the first backend, which the others are held against
+    rtol: float  # the largest error allowed, as a share of an array's largest value
+    differences: list[Difference]  # one for each array on each other backend
     not_compared: list[str] = field(default_factory=list)  # what a peer could not run
 
     @property
@@ -65,6 +65,8 @@ class Comparison:
 
 
 class BackendsDiffer(CheckFailed):
+    """The `CheckFailed` of `compare_backends`, with the whole result as `comparison`."""
+
     comparison: Comparison
 
 
