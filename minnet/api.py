@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -97,22 +98,24 @@ def _request(
             + ". Leave one of them out."
         )
     if is_module(subject):
-        subject, options = _imported(subject, data, options)
+        imported, subject = _imported(subject, data, checked(options, RECIPE | RESOURCES))
+        if "freeze" not in options and (frozen := imported.frozen()):
+            options = options | {"freeze": frozen}
     request = request_training(subject, data, options | {"folds": 0} if one_net else options)
     return FoldTraining.of(request) if request.recipe.folds else request
 
 
-def _imported(module: Any, data: Any, options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
-    """The model to train on, and the options with what the module says of freezing."""
-    given = checked(options, RECIPE | RESOURCES)
+def _imported(module: Any, data: Any, given: dict[str, Any]) -> tuple[Imported, Model]:
+    """`given` holds checked options."""
     dataset, loss = data_and_loss(data, given, begun={})
     scale, augment, shape = given.get("scale", "auto"), given.get("augment"), dataset.input_shape
+    imported = Imported(module, tuple(augment.shape(shape)) if augment and augment.crop else shape)
+    if not given.keys() & {"task", "loss"} and (task := imported.other_task(dataset)):
+        with suppress(DataError):  # then the shapes do not fit, as the model will say
+            dataset, loss = data_and_loss(data, {"task": task}, begun={})
     if scale not in ("auto", None):  # which is fitted on the training part alone
         dataset = hold_out(dataset, given)[0]
-    imported = Imported(module, tuple(augment.shape(shape)) if augment and augment.crop else shape)
-    frozen = [] if "freeze" in options else imported.frozen()
-    model = imported.model(dataset, loss, scale, given.get("dtype"), augment)
-    return model, options | ({"freeze": frozen} if frozen else {})
+    return imported, imported.model(dataset, loss, scale, given.get("dtype"), augment)
 
 
 def _joined(
@@ -165,12 +168,13 @@ def build(
     unscaled unless `scale` names a method, but 8-bit images are divided by 255. `dtype` is by
     default float32, or float64 for a module that has it.
     """
-    dataset, loss = data_and_loss(data, checked({"loss": loss, "task": task}, RECIPE), begun={})
+    given = checked({"loss": loss, "task": task}, RECIPE)
     if is_module(net):
         if weights is not None:
             raise UsageError("a module brings its own weights. Give it these by load_state_dict")
-        model = Imported(net, dataset.input_shape).model(dataset, loss, scale, dtype)
+        model = _imported(net, data, given | {"scale": scale, "dtype": dtype})[1]
     else:
+        dataset, loss = data_and_loss(data, given, begun={})
         schema = suit_schema(fit_schema(dataset, scale=scale, dtype=dtype), loss)
         network = network_for(check_net(net), schema, schema.source(dataset), like=None)
         model = Model(network, schema, get_backend(), loss)

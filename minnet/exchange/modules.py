@@ -62,6 +62,14 @@ class Imported:
         network.load_state_dict(model.vector, self.weights)
         return model
 
+    def other_task(self, data: Dataset) -> str | None:
+        """Whole numbers may be labels or quantities, and the module's width tells which."""
+        several = self.network.output_shape[-1] > 1
+        if data.classes is None:
+            return "classification" if several and data.target_form == "flat" else None
+        numbers = all(type(label) is int for label in data.classes)
+        return "regression" if numbers and not several and len(data.classes) > 2 else None
+
     def _with_classes(self, schema: Schema) -> Schema:
         """Labels that are numbers name the module's outputs, even if some never occur."""
         outputs = max(2, self.network.output_shape[-1])

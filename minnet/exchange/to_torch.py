@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from minnet import layers
+from minnet.backend import Shape
 from minnet.errors import UsageError
 from minnet.exchange.tracing import pytorch
 from minnet.model import Model
@@ -39,6 +40,8 @@ class Writer:
         outputs = [self.values[site.index].node for site in self.model.network.sites]
         self.graph.output(outputs if every_layer else outputs[-1])
         module = self.torch.fx.GraphModule(self.parts, self.graph, "Net")
+        module.graph.eliminate_dead_code()
+        module.recompile()
         state = self.model.state_dict().items()
         weights = {
             k: self.torch.from_numpy(a) for k, a in state if k.rpartition(".")[0] in self.parts
@@ -61,7 +64,7 @@ class Writer:
             return _transposed(apply(module, x), image[2]) if image else apply(module)
 
         if image and isinstance(layer, layers.Dense | layers.BatchNorm | layers.LayerNorm):
-            x = _transposed(x, image[0] * image[1])  # to the order of their weights in `state_dict`
+            x = self._in_pytorch_order(self.model.network.sites[site.inputs[0]], image)
         match None if layer.written_by_user or len(shape) == 2 else layer:
             case layers.Dense():
                 linear = nn.Linear(prod(shape), width, "bias" in site.slots)
@@ -125,6 +128,12 @@ class Writer:
             case layers.Skip():
                 return self.torch.cat([x, *other], 1)
         return None
+
+    def _in_pytorch_order(self, source: Site, image: Shape) -> Value:
+        """A flattened image, in the order of the weights that follow it in `state_dict()`."""
+        if len(source.input_shape) == 3:
+            return self.values[source.inputs[0]].flatten(1)
+        return _transposed(self.values[source.index], image[0] * image[1])
 
     def _size(self, halving: Site) -> Value:
         return self.values[halving.inputs[0]].shape[2:]

@@ -4,6 +4,8 @@ import linecache
 import logging
 import traceback
 from collections.abc import Iterable
+from contextlib import redirect_stderr
+from io import StringIO
 from types import FrameType
 from typing import Any
 
@@ -23,6 +25,11 @@ def exported(module: Any, shape: Shape) -> Any:
     torch, name = pytorch(), type(module).__name__
     if (weight := next(module.parameters(), None)) is None:
         raise UsageError(f"{name} has no weights to train")
+    for path, part in module.named_modules():
+        if getattr(part, "momentum", 0) is None:
+            raise UsageError(
+                f"minnet cannot import {path}, as it has momentum=None. Give a number."
+            )
     x = torch.empty(SAMPLES, shape[-1], *shape[:-1], dtype=weight.dtype, device=weight.device)
 
     class NotingLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
@@ -36,10 +43,10 @@ def exported(module: Any, shape: Shape) -> Any:
 
     modes, quiet = {part: part.training for part in module.modules()}, logging.root.manager.disable
     try:
-        logging.disable()  # PyTorch would log each error that it raises
+        logging.disable()  # PyTorch would log and print each error that it raises
         if not module.training:
             module.train()
-        with torch.fx.traceback.preserve_node_meta(), NotingLines():
+        with redirect_stderr(StringIO()), torch.fx.traceback.preserve_node_meta(), NotingLines():
             return torch.export.export(module, (x,), strict=False)
     except Exception as error:  # the user's code runs here
         line = _own_line(reversed(list(traceback.walk_tb(error.__traceback__))))
@@ -110,7 +117,8 @@ def _own_line(frames: Iterable[tuple[FrameType, int]]) -> str:
             frame.f_globals.get("__name__", "").partition(".")[0],
             frame.f_code.co_filename,
         )
-        if package not in ("torch", "minnet", "contextlib"):
+        generated = file == "<string>" and package != "__main__"
+        if package not in ("torch", "minnet", "contextlib") and not generated:
             return (
                 f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'
             )

@@ -254,6 +254,8 @@ def test_a_module_that_does_not_suit_is_named():
     x, module = images()[:, 0, 0], nn.Sequential(nn.Linear(3, 2))
     with pytest.raises(minnet.DataError, match="2 outputs, and the data 3 classes"):
         minnet.plan(module, (x, ["a", "b", "c", "a"]))
+    with pytest.raises(minnet.UsageError, match="import 1, as it has momentum=None"):
+        minnet.plan(nn.Sequential(module, nn.BatchNorm1d(2, momentum=None)), (x, x[:, :2]))
     with pytest.raises(minnet.UsageError, match="other layers than the model"):
         minnet.build(minnet.feedforward(2), (x, x[:, :2])).to_torch(module)
 
@@ -262,3 +264,15 @@ def test_a_module_is_a_party_to_its_comparison():
     module = MODULES["tangled"]()
     found = compare_backends(module, data_for(module, images()), ("numpy", "torch")).differences
     assert {one.backend for one in found} == {"torch", "the module"}
+
+
+def test_the_modules_width_tells_labels_from_quantities():
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    assert minnet.build(nn.Linear(3, 90), (x, np.arange(40) * 2)).classes == list(range(90))
+    assert minnet.build(nn.Linear(3, 1), (x, np.arange(40) % 4)).classes is None
+
+
+def test_a_model_comes_back_from_its_own_module():
+    data = minnet.synthetic(4, (9, 8, 3), classes=3)
+    model = minnet.build(minnet.cnn(4), data)
+    assert_same_bits(minnet.build(model.to_torch(), data), model)
