@@ -187,7 +187,8 @@ class Translation:
         _insist(zeros, f"it pads with {given.get('value') or given.get('mode')!r}, and not zeros")
         _insist(x.is_image and kept[0] == range(SAMPLES), "it is not of an image's own axes")
         _insist(kept[1].step == 1 and kept[2].step == kept[3].step, "its steps differ by axis")
-        pad = Pad(*((-kept[axis].start, kept[axis].stop - before[axis]) for axis in (2, 3, 1)))
+        amounts = [(-part.start, part.stop - side) for part, side in zip(kept, before, strict=True)]
+        pad = Pad(rows=amounts[2], columns=amounts[3], channels=amounts[1])
         if (like := self._partner(node)) and pad == Pad().to_size(before[2:], _size(node)):
             pad = Pad(size_of=like.position)
         x = self._add(None if pad == Pad() else pad, x)

@@ -39,13 +39,19 @@ class Imported:
         self.translation = Translation(exported(module, shape))
         self.network = self._sized(self.translation)
         if len(self.network.output_shape) == 3:
-            # Which sizes does it compute from others? Those guessed at another size, if they
-            # also give the layers that were found at this one.
-            with suppress(UsageError):
-                free = Translation(exported(module, (*AWKWARD, shape[2])), guessing=True)
+            self._free_sizes()
+        self.weights = {key: attrgetter(own)(module) for key, own in self.translation.keys.items()}
+
+    def _free_sizes(self) -> None:
+        """Which sizes does the module compute from others? Guess them at a second size, and keep
+        the guesses if they also give the layers that were found at the first.
+        """
+        for size in (AWKWARD, (2 * self.shape[0], 2 * self.shape[1])):
+            with suppress(UsageError):  # it may take only some sizes
+                free = Translation(exported(self.module, (*size, self.shape[2])), guessing=True)
                 if _wiring(network := self._sized(free)) == _wiring(self.network):
                     self.translation, self.network = free, network
-        self.weights = {key: attrgetter(own)(module) for key, own in self.translation.keys.items()}
+                return
 
     def _sized(self, translation: Translation) -> Network:
         return Network(Sequential(*translation.layers), self.shape, 1, np.float32)

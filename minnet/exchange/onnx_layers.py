@@ -181,7 +181,7 @@ class Layers:
         return self.op("Transpose", x, perm=order) if len(shape) == 3 else x
 
 
-def _sliding(windows: Windows, overhang: int = 0) -> dict[str, list[int]]:
+def _sliding(windows: Windows, overhang: int = 0) -> dict[str, Any]:
     pads = [windows.padding] * 2 + [windows.padding + overhang] * 2  # above, left, below, right
     return {"kernel_shape": [windows.size] * 2, "strides": [windows.stride] * 2, "pads": pads}
 

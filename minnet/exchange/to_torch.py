@@ -116,8 +116,8 @@ class Writer:
                 )
             case layers.Upsample(mode, corners):
                 y = apply(nn.Upsample(None, 2, mode, corners or None))
-                size = site.undone and self._size(site.undone)
-                return y if size is None else y[:, :, : size[0], : size[1]]
+                kept = self._size(site.undone) if site.undone else None
+                return y if kept is None else y[:, :, : kept[0], : kept[1]]
             case layers.Resize(size, mode, corners):
                 sizes = (size, None) if isinstance(size, tuple) else (None, size)
                 return apply(nn.Upsample(*sizes, mode, corners or None))

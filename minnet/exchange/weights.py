@@ -22,7 +22,7 @@ from minnet.data.text import Vocabulary
 from minnet.errors import DataError, MinnetError, UsageError
 from minnet.exchange.gpt2 import gpt2_prefix, set_gpt2
 from minnet.exchange.pretrained import ENCODERS, for_bands, set_encoder
-from minnet.layers import Conv2d, Dense
+from minnet.layers import Conv2d, ConvTranspose2d, Dense, GroupNorm, Pad
 from minnet.model.container import BadFileError, reading
 from minnet.model.description import read_schema
 from minnet.model.files import as_path
@@ -148,7 +148,8 @@ def _reordered(
             mixes = isinstance(site.layer, Conv2d | Dense)
             readers = [other for other in sites if site.inputs[0] in other.inputs]
             branches = len(site.inputs) > 1 or (places is inputs and len(readers) > 1)
-            if branches or (site.layer.written_by_user and site.slots):
+            by_place = isinstance(site.layer, ConvTranspose2d | GroupNorm | Pad)
+            if branches or by_place or (site.layer.written_by_user and site.slots):
                 raise DataError(
                     "the weights' columns or classes are in another order than the data's, and "
                     f"cannot be moved through layer {site.position}. Put the data in their order, "

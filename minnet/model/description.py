@@ -171,7 +171,7 @@ def _layer_to_json(layer: Layer, aside: list[Layer] | None) -> dict[str, Any]:
         aside.append(layer)
         return {"aside": len(aside) - 1}
     kind, settings = type(layer), settings_of(layer)
-    for one in fields(layer) if is_dataclass(layer) else ():
+    for one in getattr(layer, "__dataclass_fields__", {}).values():
         if one.metadata.get("later") and settings.get(one.name, ...) == one.default:
             del settings[one.name]
     if shadows := [name for name in settings if _is_function(kind, name)]:

@@ -15,6 +15,7 @@ from minnet.errors import require
 from minnet.exchange import onnx_layers, to_torch
 from minnet.exchange.modules import Imported
 from minnet.exchange.onnx_file import FLOAT, graph_model
+from minnet.exchange.tracing import pytorch
 from minnet.model import Model
 from minnet.nets.sites import Site
 
@@ -121,7 +122,7 @@ class Trial:
                 functions, targets = [partial(functions[0], ignore_index=-1)], targets.long()
             with writer.torch.enable_grad():
                 y = module.train()(*tensors)[-1]
-                loss = sum(function(y, targets) for function in functions)
+                loss: Any = sum(function(y, targets) for function in functions)
                 loss.backward()
             results.loss = loss.item()
             results.gradients = {key: p.grad.numpy() for key, p in module.named_parameters()}
@@ -147,9 +148,7 @@ class Trial:
 
 
 def _tensor(array: Array) -> Any:
-    return to_torch.pytorch().from_numpy(
-        np.moveaxis(array, -1, 1).copy() if array.ndim == 4 else array
-    )
+    return pytorch().from_numpy(np.moveaxis(array, -1, 1).copy() if array.ndim == 4 else array)
 
 
 def _array(tensor: Any) -> Array:

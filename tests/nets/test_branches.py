@@ -192,3 +192,10 @@ MISTAKES = {
 def test_mistakes_are_named(message, mistake):
     with pytest.raises(UsageError, match=message):
         mistake()
+
+
+def test_a_reuse_must_look_back_and_leave_nothing_unused():
+    with pytest.raises(minnet.UsageError, match="layer 1 refers to 2, which is no layer before"):
+        minnet.build(Sequential(Conv2d(3), minnet.layers.Reuse(2), Conv2d()), DATA)
+    with pytest.raises(minnet.UsageError, match="layer 0's output is never used"):
+        minnet.build(Sequential(Conv2d(3), minnet.layers.Reuse("input"), Conv2d()), DATA)
