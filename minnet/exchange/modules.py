@@ -47,11 +47,15 @@ class Imported:
         the guesses if they also give the layers that were found at the first.
         """
         for size in (AWKWARD, (2 * self.shape[0], 2 * self.shape[1])):
-            with suppress(UsageError):  # it may take only some sizes
-                free = Translation(exported(self.module, (*size, self.shape[2])), guessing=True)
+            try:
+                program = exported(self.module, (*size, self.shape[2]))
+            except UsageError:  # it takes only some sizes
+                continue
+            with suppress(UsageError):  # a wrong guess may not even fit together
+                free = Translation(program, guessing=True)
                 if _wiring(network := self._sized(free)) == _wiring(self.network):
                     self.translation, self.network = free, network
-                return
+            return
 
     def _sized(self, translation: Translation) -> Network:
         return Network(Sequential(*translation.layers), self.shape, 1, np.float32)
