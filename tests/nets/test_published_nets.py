@@ -11,6 +11,7 @@ from support import absent, extra, shared
 
 import minnet
 from minnet.cli import main
+from minnet.exchange.pretrained import ENCODERS
 
 PUBLISHED = "timm/resnet18.a1_in1k"
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -99,8 +100,9 @@ def test_the_command_trains_a_decoder_on_the_frozen_encoder(published, tmp_path)
     ],
 )
 def test_other_nets_and_weights_are_refused(message, net, more):
+    weights = dict.fromkeys(ENCODERS[1].keys, np.ones(3)) | more
     with pytest.raises(minnet.MinnetError, match=message):
-        minnet.build(net, (PIXELS, ["cat", "dog"]), weights={"conv1.weight": np.ones(3)} | more)
+        minnet.build(net, (PIXELS, ["cat", "dog"]), weights=weights)
 
 
 def test_a_name_that_the_hub_cannot_have_is_named():
