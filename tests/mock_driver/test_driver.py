@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 import textwrap
+from functools import partial
 
 import mockgpu
 import numpy as np
 import pytest
+from nets_under_test import resized
 
 import minnet
-from minnet.backend import get_backend
+from minnet.backend import Backend, get_backend
 from minnet.backend.sim import Counts
 from minnet.layers import Dense, Layer
 from minnet.testing import selftest
@@ -113,7 +115,11 @@ def test_the_simulator_counts_as_many_launches_as_cupy_makes():
         minnet.train(net, data, epochs=2, backend=backend, **options)
         return seen[1] - seen[0]
 
-    assert second_step("cupy", launches) == second_step(sim, lambda: sim.card.counts.launches)
+    gpu, graphs = get_backend("cupy"), mockgpu.stats[8]
+    call_by_call = resized(gpu, capture=partial(Backend.capture, gpu))
+    assert second_step(call_by_call, launches) == second_step(sim, lambda: sim.card.counts.launches)
+    assert second_step(gpu, launches) == 0  # they are all in the step's two graphs
+    assert mockgpu.stats[8] == graphs + 2
 
 
 def test_a_step_of_vgg16_segnet_takes_under_1500_kernels_and_moves_under_80_gib(monkeypatch):

@@ -122,7 +122,8 @@ class CupyBackend(Backend):
 
     def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], None]:
         """The first time, the calls are made, which loads their kernels, and then captured."""
-        make_calls, graphs = super().capture(calls), []
+        make_calls = super().capture(calls)
+        graphs: list[Any] = []
 
         def replay() -> None:
             with self.device:

@@ -48,7 +48,8 @@ class Kernel:
         if not threads:  # as in a band that lies past the end of a pool's output
             return
         types = dict(DTYPES)
-        arguments, constants = [np.int32(threads)], []
+        arguments: list[Any] = [np.int32(threads)]
+        constants = []
         for kind, name in self.declared():
             if kind == "constant":
                 constants.append((name, given[name]))

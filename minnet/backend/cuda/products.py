@@ -20,7 +20,7 @@ from minnet.errors import BackendError
 LONGEST_STACK = 65_535  # a launch's grid has no more blocks along its last axis
 AS_IT_IS, TRANSPOSED = 0, 1  # cublasOperation_t
 EXACT_MATH, TF32_MATH = 0, 3  # cublasMath_t
-_LETTERS = {np.dtype(np.float32): "S", np.dtype(np.float64): "D"}
+_LETTERS: dict[Any, str] = {np.dtype(np.float32): "S", np.dtype(np.float64): "D"}
 _ZERO_AND_ONE = {letter: np.array([0, 1], dtype) for dtype, letter in _LETTERS.items()}
 
 
@@ -29,7 +29,7 @@ def load_cublas() -> Any:
     """The library that CuPy itself would use."""
     from cuda import pathfinder
 
-    library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+    library: Any = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
     address, number = ctypes.c_void_p, ctypes.c_int
     operand = [address, number, ctypes.c_longlong]
     product = [address, *[number] * 5, address, *operand, *operand, address, *operand, number]

@@ -158,9 +158,8 @@ class Card:
 
     def copy(self, dst: int, src: int, size: int, kind: int, stream: int) -> None:
         """`memcpyAsync`."""
-        to, source = (
-            np.frombuffer((ctypes.c_char * size).from_address(at), np.uint8) for at in (dst, src)
-        )
+        memory: Any = ctypes.c_char * size
+        to, source = (np.frombuffer(memory.from_address(at), np.uint8) for at in (dst, src))
         if kind == ON_DEVICE:
             self.launch(partial(np.copyto, to, source), 1, 2 * size)
         elif kind == TO_DEVICE:

@@ -52,7 +52,7 @@ class Cublas:
         copies = [batchCount if stride else 1 for stride in (strideA, strideB, strideC)]
         sizes = m * k * copies[0], k * n * copies[1], m * n * copies[2] * (1 + int(add))
         tf32 = id(handle) in self.tf32 and kind is ctypes.c_float
-        product = partial(_product, *(x.swapaxes(1, 2) for x in (b, a, c)), add, tf32)
+        product = partial(_product, b.mT, a.mT, c.mT, bool(add), tf32)
         self.card.launch(product, max(sizes), sum(sizes) * a.itemsize)
         return 0
 

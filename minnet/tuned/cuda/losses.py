@@ -23,7 +23,7 @@ from minnet.losses import (
 from minnet.losses.classes import LEAST_SIZE
 from minnet.nets.builder import EVERY_SAMPLE, Builder
 from minnet.nets.scoring import add_plain_loss
-from minnet.tuned.cuda.steps import Partials, add_pieces, stand_in
+from minnet.tuned.cuda.steps import Partials, add_pieces, in_a_call, stand_in
 
 THREADS = 2**15  # each leaves ten sums, so they are fewer than elsewhere
 TOTALS, BY_CLASS = 4, 3
@@ -157,7 +157,7 @@ def add_loss(
 
     scratch = {"room": partials.scratch}
     if known is OF_CLASSES:
-        scratch["rows"] = Scratch(3 * y.size // width, graph.dtype, EVERY_SAMPLE)
+        scratch["rows"] = Scratch(3 * in_a_call(y) // width, graph.dtype, EVERY_SAMPLE)
     add_plain_loss(graph, name, loss, reads, sums, dy)
     stand_in(graph, launch, scratch, {"ones": partials.ones(per_piece=width)})
     return True

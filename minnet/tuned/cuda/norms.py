@@ -14,7 +14,7 @@ from minnet.layers import GroupNorm, LayerNorm
 from minnet.nets.builder import EVERY_SAMPLE, EXACT, Builder, Node
 from minnet.nets.plain import Plain
 from minnet.shapes import ceil_div
-from minnet.tuned.cuda.steps import Partials, add_pieces, stand_in
+from minnet.tuned.cuda.steps import Partials, add_pieces, in_a_call, stand_in
 
 TERMS_PER_LANE, MOST_LANES = 32, 1024
 SUMS = 4  # for each lane, and then as many figures for each set
@@ -99,8 +99,7 @@ class Norm(Plain):
         self.count = pixels * channels // groups  # in a set
         self.lanes = min(MOST_LANES, ceil_div(self.count, TERMS_PER_LANE))
         self.sizes = {"channels": channels, "groups": groups, "pixels": pixels, "lanes": self.lanes}
-        rows = node.x.band_rows if pixels == 1 and node.x.band_rows else node.x.shape[0]
-        sets = rows * prod(node.x.shape[1:]) // self.count
+        sets = in_a_call(node.x) // self.count
         self.scratch = {
             "sums": Scratch(SUMS * sets * self.lanes, EXACT, EVERY_SAMPLE),
             "figures": Scratch(SUMS * sets, graph.dtype, EVERY_SAMPLE),

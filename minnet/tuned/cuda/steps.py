@@ -115,8 +115,10 @@ class Partials:
 
     def __post_init__(self) -> None:
         self.width = self.x.shape[-1]
-        self.most = self.pieces(self.x.size * self.graph.samples, self.threads // self.width)
-        in_one = self.pieces(self.x.size)
+        each = in_a_call(self.x)
+        whole = each * (1 if self.x.band_rows else self.graph.samples)
+        self.most = self.pieces(whole, self.threads // self.width)
+        in_one = self.pieces(each)
         samples = ceil_div(self.most, in_one)
         self.scratch = Scratch(in_one * self.terms * self.width, self.dtype, samples)
 
@@ -130,6 +132,11 @@ class Partials:
     def carve(self, scratch: Array, x: Array) -> Array:
         """(pieces, terms, columns), for this much of x."""
         return carve(scratch, self.pieces(x.size), self.terms, self.width)
+
+
+def in_a_call(x: Tensor) -> int:
+    """The most elements of one sample that a call gets: all of them, or a band's."""
+    return x.size // x.shape[0] * x.band_rows if x.band_rows else x.size
 
 
 def adds(job: Job) -> bool:
