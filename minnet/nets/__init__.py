@@ -3,6 +3,7 @@
 sites.py, network.py   a net meets its data: every shape, and one flat vector of weights
 graph.py               walks the layers forward and back, and has each write its steps
 plain.py, blocks.py    the steps of a layer as it is written; tuned/ has quicker ones for some
+methods.py             gives a layer's method the arrays that its arguments name
 scoring.py, heads.py   what follows the last layer: the loss, or a prediction
 """
 

@@ -5,7 +5,7 @@ stay in the cache, bounds the scratch, and can go to any thread. The cuts decide
 and so the rounding. They therefore depend on shapes alone, never on the budget or the threads.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import gcd, prod
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.engine import Band, Job, Scratch, Tensor
+from minnet.engine.grains import power_of_two
 from minnet.layers.base import Arrays, Typed
 from minnet.nets.builder import ELEMENT_COST, Builder, Node
 from minnet.shapes import carve, ceil_div, even_step
@@ -34,8 +35,9 @@ class Block:
 class Blocks:
     """A step's kernel, which calls `function(xp, **arrays)` on each block of its job.
 
-    x is the tensor whose shape `scratch` is asked about. By default, a block may be any rows of
-    the tensors that have x's height, so the function must treat each pixel alone.
+    x is the tensor whose shape `scratch` is asked about. `scales` names the tensors that are cut by
+    rows, each with its rows for one row of a block: 2 for a pool's x, and 1 for its y. By default
+    all are cut alike, so the function must treat each pixel alone.
     """
 
     graph: Builder
@@ -43,11 +45,9 @@ class Blocks:
     x: Tensor
     reads: Mapping[str, Tensor]
     writes: Mapping[str, Tensor]
-    sums: Mapping[str, Tensor] = field(
-        default_factory=dict
-    )  # each call writes the sum over its own block
+    sums: Mapping[str, Tensor] = field(default_factory=dict)  # a call writes its own block's share
     scratch: Callable[[Shape], Arrays] = lambda shape: {}
-    scales: Mapping[str, int] | None = None  # the tensors that are cut by rows, and in what ratio
+    scales: Mapping[str, int] | None = None
     x_scale: int = 1
     discarded: Mapping[str, Tensor] = field(default_factory=dict)  # outputs that nobody wants
     tell_block: bool = False  # the function also takes the `Block`, after xp
@@ -57,26 +57,24 @@ class Blocks:
         self.tensors = {**self.reads, **self.writes}
         self.per_sample = {name: t for name, t in self.tensors.items() if t.per_sample}
         if self.scales is None:
-            has_rows = len(self.x.shape) > 1
-            self.scales = {name: 1 for name in self.per_sample if has_rows}
+            self.scales = dict.fromkeys(self.per_sample, 1) if len(self.x.shape) > 1 else {}
         self.cut = {name: self.scales[name] for name in self.per_sample if name in self.scales}
         # An output with no rows is a sum over them, so all of a sample's go to one thread.
-        self.pooled = [n for n in self.writes if self.cut and n not in self.cut]
+        self.pooled = [name for name in self.writes if self.cut and name not in self.cut]
         own = (name for name in self.cut if name not in self.halo)
         self.height = max((ceil_div(self.tensors[n].shape[0], self.cut[n]) for n in own), default=1)
-        band_rows = gcd(*(self.tensors[name].band_rows for name in self.cut))
+        self.band_rows = gcd(*(self.tensors[name].band_rows for name in self.cut))
+        self.sizes = [t.nbytes for t in self.per_sample.values()]  # of each array, for one sample
+        self.sizes += [_nbytes(one) for one in self._scratch_for(self.x.shape).values()]
+        self.samples, self.rows = self._block_size()
 
-        # Each block reads all the weights, so it is no smaller than they are.
+    def _block_size(self) -> tuple[int, int]:
+        """Its samples and rows. Each block reads all the weights, so it is no smaller than they."""
         weights = (t.nbytes for t in self.tensors.values() if not t.per_sample)
         room = max(self.graph.xp.block_bytes, self.room or max(weights, default=0))
-        self.sizes = [t.nbytes for t in self.per_sample.values()]
-        self.sizes += [self._nbytes(one) for one in self._scratch_for(self.x.shape).values()]
-        self.samples = 1 if band_rows else 1 << (max(1, room // max(self.sizes)).bit_length() - 1)
+        samples = 1 if self.band_rows else power_of_two(room // max(self.sizes))
         rows = self.height if self.pooled else room * self.height // max(self.sizes)
-        self.rows = even_step(band_rows or self.height, max(rows, self.fewest_rows))
-        self.most_blocks = (
-            self.count(1, Band(0, band_rows, 0)) if band_rows else self.count(self.graph.samples)
-        )
+        return samples, even_step(self.band_rows or self.height, max(rows, self.fewest_rows))
 
     @property
     def halo(self) -> dict[str, tuple[int, int]]:
@@ -101,22 +99,28 @@ class Blocks:
 
     def __call__(self, xp: Backend, job: Job, /, **arrays: Array) -> None:
         samples = len(arrays[next(iter(self.per_sample))])
-        height = job.band.rows if job.band else self.height
-        down, numbers = ceil_div(height, self.rows), job.share(self.count(samples, job.band))
-        later_band = bool(self.pooled and job.band and job.band.top)
-        for number in numbers:
-            first, top = number // down * self.samples, number % down * self.rows
-            count, bottom = min(self.samples, samples - first), min(height, top + self.rows)
-            block = Block(job, slice(first, first + count), count, top, bottom)
+        # Once an output holds a share, the next goes to spare room, and is added from there.
+        begun = self.pooled if self.pooled and job.band and job.band.top else []
+        for number, block in enumerate(self._blocks_of(job, samples)):
+            adding = [*self.sums, *begun] if number else begun
             own = {name: arrays[name] for name in (*self.reads, *self.writes, *self.sums)}
             own |= {name: own[name][block.samples] for name in self.per_sample}
-            own |= {n: carve(arrays[_spare(n)], *t.shape) for n, t in self.discarded.items()}
-            # After the first, a block's share of a sum goes to spare room, and is added from there.
-            adding = [*self.sums] * (number > numbers.start) + self.pooled * later_band
+            for name, like in self.discarded.items():
+                if not like.per_sample:
+                    own[name] = carve(arrays[_spare(name)], *like.shape)
             shares = {name: carve(arrays[_spare(name)], *own[name].shape) for name in adding}
             self._run(xp, block, own | shares, arrays)
             for name, share in shares.items():
                 xp.add(own[name], share, out=own[name])
+
+    def _blocks_of(self, job: Job, samples: int) -> Iterator[Block]:
+        """A job's share of the blocks, which are numbered down each group of samples in turn."""
+        height = job.band.rows if job.band else self.height
+        for number in job.share(self.count(samples, job.band)):
+            group, down = divmod(number, ceil_div(height, self.rows))
+            first, top = group * self.samples, down * self.rows
+            count = min(self.samples, samples - first)
+            yield Block(job, slice(first, first + count), count, top, min(height, top + self.rows))
 
     def _run(
         self, xp: Backend, block: Block, own: dict[str, Array], room: Mapping[str, Array]
@@ -139,7 +143,10 @@ class Blocks:
     ) -> None:
         for name, one in self._scratch_for(shape).items():
             own[name] = carve(room[name], block.count, *one.shape)
-        self.function(xp, *[block] * self.tell_block, **own)
+        if self.tell_block:
+            self.function(xp, block, **own)
+        else:
+            self.function(xp, **own)
 
     def _is_like_x(self, name: str) -> bool:
         return (self.cut[name], self.tensors[name].shape[0]) == (self.x_scale, self.x.shape[0])
@@ -153,15 +160,15 @@ class Blocks:
         """One thread's scratch."""
         working = self._scratch_for(self.largest_shape())
         room = {n: Scratch(prod(one.shape), one.dtype, self.samples) for n, one in working.items()}
-        spares = {**self.discarded, **(self.sums if self.most_blocks > 1 else {})}
+        spares = {name: like for name, like in self.discarded.items() if not like.per_sample}
+        most_samples = 1 if self.band_rows else self.graph.samples
+        if most_samples > self.samples or (self.band_rows or self.height) > self.rows:
+            spares |= self.sums  # since a job may have several blocks
         spares |= {name: self.tensors[name] for name in self.pooled if self.x.band_rows}
         return room | {_spare(name): Scratch(t.size, t.dtype) for name, t in spares.items()}
 
     def _scratch_for(self, shape: Shape) -> dict[str, Typed]:
         return {name: typed(one, self.graph.dtype) for name, one in self.scratch(shape).items()}
-
-    def _nbytes(self, array: Typed) -> int:
-        return prod(array.shape) * np.dtype(array.dtype).itemsize
 
 
 @dataclass
@@ -177,7 +184,10 @@ class OverlappingBlocks(Blocks):
     output_shape: Callable[[Shape], Shape] = lambda shape: shape
     like_y: frozenset[str] = frozenset()  # the tensors with the rows of the output
     counted: frozenset[str] = frozenset()
-    thrown_away: Mapping[str, Tensor] = field(default_factory=dict)  # images that nobody wants
+
+    @property
+    def discarded_images(self) -> dict[str, Tensor]:
+        return {name: like for name, like in self.discarded.items() if like.per_sample}
 
     @property
     def halo(self) -> dict[str, tuple[int, int]]:
@@ -194,14 +204,15 @@ class OverlappingBlocks(Blocks):
         self, xp: Backend, block: Block, own: dict[str, Array], room: Mapping[str, Array]
     ) -> None:
         start = block.job.band.top if block.job.band else 0
-        top, bottom = start + block.top, start + block.bottom
-        first = max(0, top - self.margin)
-        last = min(self.x.shape[0], (bottom + self.margin) * self.x_scale)
-        shape, halo, results = (last - first * self.x_scale, *self.x.shape[1:]), self.halo, []
+        top, bottom = start + block.top, start + block.bottom  # in the whole image
+        first = max(0, top - self.margin)  # the window's top
+        end_of_x = min(self.x.shape[0], (bottom + self.margin) * self.x_scale)
+        shape = (end_of_x - first * self.x_scale, *self.x.shape[1:])
+        halo, results = self.halo, []
         for name, scale in self.cut.items():
             tensor = self.tensors[name]
             rows = min(self._rows_of(name, shape), tensor.shape[0] - first * scale)
-            if name in halo:
+            if name in halo:  # it is read where it lies
                 above = (first - max(0, start - self.margin)) * scale
                 own[name] = own[name][:, above : above + rows]
                 continue
@@ -213,7 +224,7 @@ class OverlappingBlocks(Blocks):
                 xp.copyto(inside, kept)
             else:
                 results.append((kept, inside))
-        for name, tensor in self.thrown_away.items():
+        for name, tensor in self.discarded_images.items():
             own[name] = carve(room[_window(name)], block.count, shape[0], *tensor.shape[1:])
         self._call(xp, block, shape, own, room)
         for kept, inside in results:
@@ -229,7 +240,7 @@ class OverlappingBlocks(Blocks):
     def _room(self) -> dict[str, Scratch]:
         room, shape = super()._room(), self.largest_shape()
         windows = {name: self.tensors[name] for name in self.cut if name not in self.halo}
-        for name, tensor in (windows | dict(self.thrown_away)).items():
+        for name, tensor in (windows | self.discarded_images).items():
             size = self._rows_of(name, shape) * prod(tensor.shape[1:])
             room[_window(name)] = Scratch(size, tensor.dtype, self.samples)
         return room
@@ -237,6 +248,10 @@ class OverlappingBlocks(Blocks):
 
 def typed(array: Shape | Typed, usual: np.dtype[Any]) -> Typed:
     return array if isinstance(array, Typed) else Typed(tuple(array), usual)
+
+
+def _nbytes(array: Typed) -> int:
+    return prod(array.shape) * np.dtype(array.dtype).itemsize
 
 
 def _spare(name: str) -> str:

@@ -5,11 +5,13 @@ step, another chunking and another backend all draw the same ones.
 """
 
 from functools import partial
+from math import prod
 
 import numpy as np
 
-from minnet.backend import Array, Backend
+from minnet.backend import Array, Backend, Shape
 from minnet.engine import Batch, Tensor
+from minnet.layers.base import Typed
 from minnet.nets.builder import Builder, Node
 from minnet.shapes import carve
 
@@ -18,12 +20,18 @@ GOLDEN_RATIO = 0x9E3779B1  # about 2³² / φ: its multiples spread evenly over 
 STEP_BITS = 40  # the seed goes above them
 
 
-def key(graph: Builder, node: Node) -> Tensor:
-    """A random layer's own number, in a table that is filled anew for each batch."""
+def tables(graph: Builder, node: Node, longest: int) -> dict[str, Tensor]:
+    """What `fill` reads: 0, 1, 2, ..., and the layer's key, which is made anew for each batch."""
+    counting = graph.counting(longest)
     layers = [site.index for site in graph.network.sites if site.layer.is_random]
-    table = Tensor(KEYS, (len(layers),), np.dtype(np.uint32), "scratch", resident=True)
-    table.per_batch = partial(_keys, layers)
-    return graph.tables.setdefault(KEYS, table).view((1,), layers.index(node.site.index))
+    keys = Tensor(KEYS, (len(layers),), np.dtype(np.uint32), "scratch", resident=True)
+    keys.per_batch = partial(_keys, layers)
+    key = graph.tables.setdefault(KEYS, keys).view((1,), layers.index(node.site.index))
+    return {"random counting": counting, "random key": key}
+
+
+def scratch(shape: Shape) -> dict[str, Typed]:
+    return {"random": Typed(shape, np.uint32), "random spare": Typed((prod(shape) + 1,), np.uint32)}
 
 
 def _keys(layers: list[int], batch: Batch) -> Array:
@@ -31,13 +39,14 @@ def _keys(layers: list[int], batch: Batch) -> Array:
     return np.array([_mix_key(step + layer) % 2**32 for layer in layers], np.uint32)
 
 
-def draw(
-    xp: Backend, key: Array, counting: Array, sample: int, element: int, out: Array, spare: Array
-) -> None:
-    """Fill out (n, elements), from that sample of the batch and that element of each on.
+def fill(xp: Backend, arrays: dict[str, Array], sample: int, element: int) -> None:
+    """Fill `arrays["random"]`, from that sample of the batch and that element of each on.
 
-    `counting` is 0, 1, 2, ..., and `spare` has one more column than `out`.
+    It takes the rest of its `tables` and `scratch` out of `arrays`, which then suit the layer.
     """
+    key, counting = arrays.pop("random key"), arrays.pop("random counting")
+    out = arrays["random"].reshape(len(arrays["random"]), -1)
+    spare = arrays.pop("random spare").reshape(-1)
     samples, elements = out.shape
     seeds, spare = carve(spare, samples, 1), spare[samples:]
     xp.add(counting[:samples, None], sample, out=seeds)

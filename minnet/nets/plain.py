@@ -1,10 +1,8 @@
 """The steps of a layer as it is written: one for each of its methods. See `Layer`."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from functools import partial
 from math import prod
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from minnet.layers.base import Arrays, Layer, Typed
 from minnet.nets import draws
 from minnet.nets.blocks import Block, Blocks, OverlappingBlocks, typed
 from minnet.nets.builder import EXACT, Builder, Form, Node, given
+from minnet.nets.methods import Method
 from minnet.shapes import ceil_div
 
 Named = dict[str, Tensor]
@@ -29,217 +28,178 @@ class Plain(Form):
         self.known = given({"x": node.x, "other": node.other}) | node.weights  # to every method
         if node.undone:
             self.known |= {name: node.undone.saved[name] for name in self.layer.undoes or ()}
-        for name, array in self.layer.constants(node.x.shape).items():
-            dtype, title = None if array.dtype.kind == "f" else array.dtype, f"{node.name}.{name}"
-            self.known[name] = graph.table(f"{title} {array.shape}", array.view, dtype)
-        self.like_y = {"y", "dy", *self.layer.saves(node.x.shape)}
+        self.known |= self._constants()
+        self.like_y = {"y", "dy", *self.layer.saves(node.x.shape)}  # these have the rows of y
         # A layer that looks at neighbouring rows gets whole images, unless they are large.
         large = node.x.band_rows or max(node.x.size, node.y.size) > graph.block
         self.by_rows = bool(node.site.row_scale) and (large or not self.layer.reach)
 
     def forward(self) -> None:
-        graph, node, layer, shape = self.graph, self.node, self.layer, self.node.x.shape
+        graph, node, layer = self.graph, self.node, self.layer
         learning = graph.training and not node.site.frozen
-        if sums := self._once(layer.batch_sums(shape) if learning else {}, EXACT):
-            self._add("add_up", "sum", self.known, {}, sums)
+        sums = self._once(layer.batch_sums(node.x.shape), EXACT) if learning else {}
+        if sums:
+            self._add(Method(layer, "add_up"), "sum", self.known, {}, sums)
             self.known |= sums
-        if values := self._once(layer.batch_values(shape), graph.dtype):
-            # The batch's statistics go where a gradient would, for the update to find.
-            new = {
-                f"new_{name}": t for name, t in node.gradients.items() if not self._trained(name)
-            }
-            self._add_prepare(values | new, cheap=not sums)
+        if values := self._once(layer.batch_values(node.x.shape), graph.dtype):
+            self._add_prepare(values, cheap=not sums)
             self.known |= values
-        for name, array in layer.saves(shape).items():
-            if node.needs_dy or node.site.is_undone or self._requires("forward", name):
+        method = Method(layer, "forward")
+        for name, array in layer.saves(node.x.shape).items():
+            if node.needs_dy or node.site.is_undone or method.requires(name):
                 node.saved[name] = self._saved(name, typed(array, graph.dtype))
-        writes = {"y": node.y} | node.saved | (self._caches() if graph.context else {})
-        self._add("forward", "", self.known, writes, {}, cheap=layer.cheap)
+        caches = self._caches(method) if graph.context else {}
+        self._add(method, "", self.known, {"y": node.y} | node.saved | caches, {}, layer.cheap)
 
     def backward(self) -> None:
         graph, node, layer = self.graph, self.node, self.layer
         if layer.overrides("forward") and not layer.overrides("backward"):
             self._refuse_inherited_backward()
         reads = self.known | node.saved | {"y": node.y, "dy": node.dy}
+        writes = given({"dx": node.dx, "dother": node.dother})
         sums = {f"d{name}": t for name, t in node.gradients.items() if self._trained(name)}
         if hasattr(layer, "add_up_gradients"):
-            reads |= {} if node.site.frozen else self._add_up_gradients(reads, sums)
+            if not node.site.frozen:
+                reads |= self._add_up_gradients(reads, sums)
             sums = {}
-        writes = given({"dx": node.dx, "dother": node.dother})
-        if self._margin("backward") and sums:
+        method = Method(layer, "backward")
+        if self._margin(method) and sums:
             # A sum counts the rows of dy, and dx has its own. So each is a step.
-            self._add("backward", "weight", reads, {}, sums)
+            self._add(method, "weight", reads, {}, sums)
             sums = {}
         if writes or sums:
-            for name, like in given({"dx": node.x, "dother": node.other}).items():
-                if name not in writes and self._requires("backward", name):
+            for name, like in self._unwanted(method, reads | writes).items():
+                if like.per_sample:
                     writes[name] = graph.gradient_of(like, f"{node.name}.unused {name}")
-            self._add("backward", "", reads, writes, sums)
+            self._add(method, "", reads, writes, sums)
+
+    def _add_prepare(self, values: Named, cheap: bool) -> None:
+        node, method, facts = self.node, Method(self.layer, "prepare"), ("samples", "shape")
+        # The batch's statistics go where a gradient would, for the update to find.
+        new = {f"new_{name}": t for name, t in node.gradients.items() if not self._trained(name)}
+        known = {name: tensor for name, tensor in self.known.items() if not tensor.per_sample}
+        taken = method.takes(known, values | new, facts)
+        self.graph.add(
+            node,
+            method.as_kernel(taken.intersection(facts), node.x.shape),
+            "statistics",
+            reads={name: tensor for name, tensor in known.items() if name in taken},
+            writes=values | new,
+            cheap=cheap,
+            replay=not self.layer.written_by_user,
+        )
 
     def _add_up_gradients(self, reads: Named, gradients: Named) -> Named:
         """`backward` reads these sums whole, so they are tensors of their own, and then copied."""
-        graph, node, taken = self.graph, self.node, self._arguments("add_up_gradients")
+        graph, node, method = self.graph, self.node, Method(self.layer, "add_up_gradients")
         shapes = {f"d{name}": t.shape for name, t in self.known.items() if not t.per_sample}
-        sums = self._once({n: s for n, s in shapes.items() if n in gradients or n in taken}, EXACT)
-        self._add("add_up_gradients", "sum", reads, {}, sums)
+        wanted = {*gradients, *method.arguments}
+        sums = self._once({name: shapes[name] for name in shapes if name in wanted}, EXACT)
+        self._add(method, "sum", reads, {}, sums)
         for name, gradient in gradients.items():
             graph.add(node, _copy, name, reads={"source": sums[name]}, writes={"out": gradient})
         return sums
 
-    def _add_prepare(self, writes: Named, cheap: bool) -> None:
-        known = {name: tensor for name, tensor in self.known.items() if not tensor.per_sample}
-        taken = self._taken("prepare", known, writes, ("samples", "shape"))
-        method = self._method("prepare", taken)
-
-        def kernel(xp: Backend, job: Job, /, **arrays: Array) -> None:
-            method(xp, job, **arrays)
-
-        reads = {name: tensor for name, tensor in known.items() if name in taken}
-        options: dict[str, Any] = {"cheap": cheap, "replay": not self.layer.written_by_user}
-        self.graph.add(self.node, kernel, "statistics", reads=reads, writes=writes, **options)
+    # A step for one method
 
     def _add(
-        self, name: str, part: str, reads: Named, writes: Named, sums: Named, cheap: bool = False
+        self,
+        method: Method,
+        part: str,
+        reads: Named,
+        writes: Named,
+        sums: Named,
+        cheap: bool = False,
     ) -> None:
-        """One step, which calls the method of that `name` with those arrays that it takes."""
-        graph, node, layer = self.graph, self.node, self.layer
-        working = layer.scratch(node.x.shape)
-        # A method may insist on writing what this step does not need.
-        unwanted = {f"d{n}": t for n, t in node.weights.items() if name == "backward"}
-        unwanted |= given({"dx": node.x, "dother": node.other}) if name == "backward" else {}
-        unwanted = {
-            n: t
-            for n, t in unwanted.items()
-            if n not in reads | writes | sums and self._requires(name, n)
-        }
-        extras = [
-            "samples",
-            "shape",
-            *["random"] * graph.training,
-            *["start"] * bool(graph.context),
-        ]
-        extras = [extra for extra in extras if extra not in {*reads, *working}]
-        taken = self._taken(name, reads, writes | sums | unwanted, (*working, *extras))
-        reads = {n: tensor for n, tensor in reads.items() if n in taken}
-        method = self._method(name, taken.intersection(extras))
-        random = "random" in taken.intersection(extras)
+        """It calls the method on one block after another, with those arrays that it takes."""
+        node, layer = self.node, self.layer
+        working, unwanted = (
+            layer.scratch(node.x.shape),
+            self._unwanted(method, reads | writes | sums),
+        )
+        on_offer = [name for name in self._facts() if name not in reads and name not in working]
+        taken = method.takes(reads, writes | sums | unwanted, (*working, *on_offer))
+        reads = {name: tensor for name, tensor in reads.items() if name in taken}
+        facts, margin = taken.intersection(on_offer), self._margin(method)
+        kernel = method.as_kernel(facts, node.x.shape)
 
         def scratch(shape: Shape) -> Arrays:
-            arrays = {n: array for n, array in layer.scratch(shape).items() if n in taken}
-            return arrays | (_room_to_draw(shape) if random else {})
+            arrays = {name: one for name, one in layer.scratch(shape).items() if name in taken}
+            return arrays | draws.scratch(shape) if "random" in facts else arrays
 
-        def function(xp: Backend, block: Block, /, **arrays: Array) -> None:
-            if random:
-                self._draw(xp, block, margin, arrays)
-            method(xp, block.job, **arrays)
+        def on_block(xp: Backend, block: Block, /, **arrays: Array) -> None:
+            if "random" in facts:
+                draws.fill(xp, arrays, *self._place_of(block, margin))
+            kernel(xp, block.job, **arrays)
 
-        margin, scale = self._margin(name), node.site.row_scale
-        images = {n: t for n, t in (reads | writes).items() if t.per_sample and len(t.shape) > 1}
-        scales = {n: scale.numerator if n in self.like_y else scale.denominator for n in images}
-        if len(set(scales.values())) == 1 and not self.like_y.intersection(scales):
-            scales = dict.fromkeys(scales, 1)  # it sees only x, so the stride does not matter
-        options: dict[str, Any] = {
-            "scratch": scratch,
-            "scales": scales if self.by_rows else {},
-            "x_scale": scales.get("x", scale.denominator),
-            "discarded": {n: t for n, t in unwanted.items() if not t.per_sample},
-            "tell_block": True,
-        }
-        if margin:
-            options |= {
-                "margin": margin,
-                "output_shape": layer.output_shape,
-                "like_y": frozenset(self.like_y),
-                "counted": frozenset({"dy"} if sums else ()),
-                "thrown_away": {n: t for n, t in unwanted.items() if t.per_sample},
-            }
         kind = OverlappingBlocks if margin else Blocks
-        blocks = kind(graph, function, node.x, reads, writes, sums, **options)
-        if random:
-            elements = prod(blocks.largest_shape())
-            reads["random counting"] = graph.counting(
-                max(elements, min(blocks.samples, graph.samples))
-            )
-            reads["random key"] = draws.key(graph, node)
+        cuts = self._cuts(reads | writes, unwanted, margin, bool(sums))
+        blocks = kind(self.graph, on_block, node.x, reads, writes, sums, scratch, **cuts)
+        if "random" in facts:
+            longest = max(prod(blocks.largest_shape()), min(blocks.samples, self.graph.samples))
+            blocks.reads = reads | draws.tables(self.graph, node, longest)
         # Each matrix of weights is taken to multiply every position of the output.
         matrices = sum(t.size for t in node.weights.values() if len(t.shape) > 1)
         products = 2 * matrices * prod(node.y.shape[:-1]) * (bool(writes) + bool(sums))
-        # A user's code is checked one whole call at a time, and may print or count.
-        own = {"blocks": None, "replay": False} if layer.written_by_user else {}
-        own |= {"replay": False} if "start" in taken else {}
-        blocks.add(node, part, products, cheap=cheap, **own)
+        if layer.written_by_user:  # it is checked one whole call at a time, and may print or count
+            blocks.add(node, part, products, cheap=cheap, replay=False, blocks=None)
+        else:
+            blocks.add(node, part, products, cheap=cheap, replay="start" not in facts)
 
-    def _margin(self, method: str) -> int:
+    def _facts(self) -> list[str]:
+        """What a method may ask for beside its tensors and scratch."""
+        facts = ["samples", "shape"]
+        if self.graph.training:
+            facts.append("random")
+        if self.graph.context:
+            facts.append("start")
+        return facts
+
+    def _unwanted(self, method: Method, has: Named) -> Named:
+        """Gradients that `backward` insists on writing in vain, each by the tensor that it is of."""
+        if method.name != "backward":
+            return {}
+        of = self.node.weights | given({"x": self.node.x, "other": self.node.other})
+        insisted = {
+            f"d{name}": tensor for name, tensor in of.items() if method.requires(f"d{name}")
+        }
+        return {name: tensor for name, tensor in insisted.items() if name not in has}
+
+    def _cuts(self, tensors: Named, unwanted: Named, margin: int, sums: bool) -> dict[str, Any]:
+        """The settings of `Blocks`. For every `x_rows` rows of x, a block has `y_rows` of y."""
+        y_rows, x_rows = self.node.site.row_scale.as_integer_ratio()
+        images = [name for name, t in tensors.items() if t.per_sample and len(t.shape) > 1]
+        if images and self.like_y.isdisjoint(images):
+            x_rows = 1  # the method sees only x, so the stride does not matter
+        scales = {name: y_rows if name in self.like_y else x_rows for name in images}
+        cuts = {
+            "scales": scales if self.by_rows else {},
+            "x_scale": x_rows if "x" in images else self.node.site.row_scale.denominator,
+            "discarded": unwanted,
+            "tell_block": True,
+        }
+        if not margin:
+            return cuts
+        return cuts | {
+            "margin": margin,
+            "output_shape": self.layer.output_shape,
+            "like_y": frozenset(self.like_y),
+            "counted": frozenset({"dy"} if sums else ()),
+        }
+
+    def _margin(self, method: Method) -> int:
         """A row of dx depends on the rows of y within `reach`, and so on x within twice that."""
-        if not self.by_rows or method == "add_up":
+        if not self.by_rows or method.name == "add_up":
             return 0
-        rows = (self.layer.reach or 0) * (1 if method == "forward" else 2)
+        rows = (self.layer.reach or 0) * (1 if method.name == "forward" else 2)
         return ceil_div(rows, self.node.site.row_scale.denominator)
 
-    def _draw(self, xp: Backend, block: Block, margin: int, arrays: dict[str, Array]) -> None:
-        job, x = block.job, self.node.x
+    def _place_of(self, block: Block, margin: int) -> tuple[int, int]:
+        """Where a block of x begins: its sample in the batch, and its element in that sample."""
+        job, node = block.job, self.node
         top = max(0, (job.band.top if job.band else 0) + block.top - margin)
-        before = top * self.node.site.row_scale.denominator * prod(x.shape[1:])
-        key, counting = arrays.pop("random key"), arrays.pop("random counting")
-        out, spare = arrays["random"].reshape(block.count, -1), arrays.pop("random spare")
-        sample = job.position + block.samples.start
-        draws.draw(xp, key, counting, sample, before, out, spare.reshape(-1))
-
-    # A method's arguments
-
-    def _arguments(self, method: str) -> Mapping[str, inspect.Parameter]:
-        function = getattr(self.layer, method, None)
-        if not callable(function):
-            raise UsageError(
-                f"{self._title(method)} is missing: a layer needs forward and backward"
-            )
-        return dict(list(inspect.signature(function).parameters.items())[1:])
-
-    def _requires(self, method: str, name: str) -> bool:
-        argument = self._arguments(method).get(name)
-        return argument is not None and argument.default is not None
-
-    def _taken(
-        self, method: str, reads: Named, outputs: Named, others: tuple[str, ...]
-    ) -> set[str]:
-        """The names that a method takes, of those on offer. It must take all its outputs."""
-        title, arguments = self._title(method), self._arguments(method)
-        offered = [*reads, *outputs, *others]
-        if len(set(offered)) < len(offered):
-            raise UsageError(f"{title}: two of its arrays share a name among {offered}")
-        unknown = [
-            name for name in arguments if name not in offered and self._requires(method, name)
-        ]
-        missing = [name for name in outputs if name not in arguments]
-        if unknown or missing:
-            problem = f"asks for {unknown[0]!r}" if unknown else f"does not take {missing[0]!r}"
-            raise UsageError(
-                f"{title} {problem}. Here it must take {', '.join(outputs)} after xp, and may take "
-                f"{', '.join((*reads, *others))}. Give a default of None to what it can do without."
-            )
-        return set(offered).intersection(arguments)
-
-    def _method(self, name: str, extras: set[str]) -> Callable[..., None]:
-        """The method, called as `(xp, job, **arrays)`."""
-        method = getattr(self.layer, name)
-        if "shape" in extras:
-            method = partial(method, shape=self.node.x.shape)
-
-        def call(xp: Backend, job: Job, /, **arrays: Any) -> None:
-            if "samples" in extras:
-                arrays["samples"] = job.total
-            if "start" in extras:
-                arrays["start"] = job.batch.values["start"]
-            if method(xp, **arrays) is not None:
-                raise UsageError(
-                    f"{self._title(name)} returned a value. It must write its results into the "
-                    "arrays that it is given, with out=."
-                )
-
-        return call
-
-    def _title(self, method: str) -> str:
-        return f"{type(self.layer).__name__}.{method}"
+        element = top * node.site.row_scale.denominator * prod(node.x.shape[1:])
+        return job.position + block.samples.start, element
 
     def _refuse_inherited_backward(self) -> None:
         base = self.layer.built_in_base
@@ -254,11 +214,20 @@ class Plain(Form):
     def _trained(self, name: str) -> bool:
         return name in self.layer.tied or self.node.site.slots[name].parameter.trained
 
-    def _caches(self) -> Named:
+    def _constants(self) -> Named:
+        """Images of several sizes share one arena, so each table is named for its values too."""
+        tables = {}
+        for name, array in self.layer.constants(self.node.x.shape).items():
+            title = f"{self.node.name}.{name} {array.shape} {crc32(array.tobytes()):08x}"
+            dtype = None if array.dtype.kind == "f" else array.dtype
+            tables[name] = self.graph.table(title, array.view, dtype)
+        return tables
+
+    def _caches(self, forward: Method) -> Named:
         graph, node, caches = self.graph, self.node, {}
-        if self.layer.reach != 0 and "start" not in self._arguments("forward"):
+        if self.layer.reach != 0 and "start" not in forward.arguments:
             raise UsageError(
-                f"{self._title('forward')} cannot go on from one token to the next. If it treats "
+                f"{forward.title} cannot go on from one token to the next. If it treats "
                 "each alone, give its class reach = 0; otherwise see Layer.caches."
             )
         for name, shape in self.layer.caches((graph.context, *node.x.shape[1:])).items():
@@ -267,24 +236,22 @@ class Plain(Form):
         return caches
 
     def _once(self, arrays: Arrays, dtype: np.dtype[Any]) -> Named:
-        types = {name: typed(array, dtype) for name, array in arrays.items()}
-        return {
-            n: self.graph.once(f"{self.node.name}.{n}", t.shape, t.dtype) for n, t in types.items()
-        }
+        """Tensors that the whole batch shares."""
+        tensors = {}
+        for name, array in arrays.items():
+            one = typed(array, dtype)
+            tensors[name] = self.graph.once(f"{self.node.name}.{name}", one.shape, one.dtype)
+        return tensors
 
     def _saved(self, name: str, array: Typed) -> Tensor:
         y = self.node.y
         if self.node.site.row_scale and (len(array.shape) < 2 or array.shape[0] != y.shape[0]):
             raise UsageError(
-                f"{self._title('saves')} gives {name} the shape {array.shape}, but a layer with a "
-                f"reach must save a row for each of the {y.shape[0]} in its output"
+                f"{type(self.layer).__name__}.saves gives {name} the shape {array.shape}, but a "
+                f"layer with a reach must save a row for each of the {y.shape[0]} in its output"
             )
         kind = "activations" if np.dtype(array.dtype).kind == "f" else "indices"
         return y.like(f"{self.node.name}.{name}", kind, array.dtype, array.shape)
-
-
-def _room_to_draw(shape: Shape) -> dict[str, Typed]:
-    return {"random": Typed(shape, np.uint32), "random spare": Typed((prod(shape) + 1,), np.uint32)}
 
 
 def _copy(xp: Backend, job: Job, source: Array, out: Array) -> None:

@@ -92,7 +92,8 @@ class Session:
         """Copy those small residents out. Call the result, before the next fetch, to get them."""
         arrays = {name: self.arrays[name] for name in names if name in self.arrays}
         if self.xp.host_arrays:
-            return {name: array.copy() for name, array in arrays.items()}.copy
+            copies = {name: array.copy() for name, array in arrays.items()}
+            return lambda: copies
         for name, array in arrays.items():
             if name not in self._fetched:
                 slab = self.xp.allocate_host(array.nbytes)

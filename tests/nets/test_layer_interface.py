@@ -215,3 +215,67 @@ def test_an_own_loss_may_need_sums_over_the_batch():
     assert loss == pytest.approx(np.sum(error**2), rel=1e-12)
     wanted = {"0.bias": 2 * error, "0.weight": 2 * np.outer(error, case.x.mean(axis=0))}
     assert_close(gradients, wanted, 1e-12)
+
+
+class Mean(Layer):
+    """Over the image, which it may be given some rows at a time."""
+
+    reach = 0
+
+    def output_shape(self, shape):
+        return shape[2:]
+
+    def forward(self, xp, x, y, shape):
+        xp.sum(x, axis=(1, 2), out=y)
+        y /= shape[0] * shape[1]
+
+    def backward(self, xp, dy, dx, shape):
+        xp.divide(dy[:, None, None], shape[0] * shape[1], out=dx)
+
+
+def test_an_own_sum_over_the_rows_adds_up_its_bands():
+    case = random_case([Mean()], (12, 5, 2))
+    assert_close(case.gradients(band_rows=4)[1], case.gradients()[1], 1e-12)
+
+
+class EvenRows(Layer):
+    """The first of each two rows, and not an odd one at the end. It saves a mark of -1."""
+
+    reach, stride = 0, 2
+
+    def output_shape(self, shape):
+        return (shape[0] // 2, *shape[1:])
+
+    def saves(self, shape):
+        return {"marks": Typed(self.output_shape(shape), "int8")}
+
+    def forward(self, xp, x, y, marks):
+        xp.copyto(y, x[:, :-1:2])
+        marks.fill(-1)
+
+    def backward(self, xp, dy, dx):
+        dx.fill(0)
+        xp.copyto(dx[:, :-1:2], dy)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_an_own_layer_may_save_any_integer_and_have_a_band_with_no_output(debug):
+    case = random_case([EvenRows()], (9, 5, 2))
+    assert_close(case.gradients(band_rows=4, debug=debug)[1], case.gradients()[1], 1e-12)
+
+
+class ByHeight(Layer):
+    def constants(self, shape):
+        return {"height": np.array([float(shape[0])])}
+
+    def forward(self, xp, x, height, y):
+        xp.multiply(x, height, out=y)
+
+    def backward(self, xp, dy, height, dx):
+        xp.multiply(dy, height, out=dx)
+
+
+def test_constants_that_depend_on_the_size_suit_both_crops_and_whole_images():
+    net = minnet.Sequential(ByHeight(), Conv2d(None, 1))
+    run = minnet.train(net, MASKS, validation=MASKS, augment="crop:8x8", epochs=1)
+    assert run.history["val_loss"] == [pytest.approx(run.model.evaluate(MASKS)["loss"], rel=1e-5)]
