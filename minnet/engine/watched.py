@@ -93,10 +93,10 @@ def probing(step: Step) -> Callable[..., None]:
     """Wrap a kernel so that its first call of a run fails if it leaves an output unwritten."""
 
     def kernel(xp: Backend, job: Job, /, **arrays: Array) -> None:
-        if job.batch.number or job.start:
+        if job.batch.number or job.start or (job.band and job.band.top):
             step.kernel(xp, job, **arrays)
             return
-        for name in (*step.writes, *step.sums):
+        for name in _outputs(step):
             arrays[name].view(np.uint8).fill(POISON)
         step.kernel(xp, job, **arrays)
         _check_written(step, arrays)
@@ -104,10 +104,16 @@ def probing(step: Step) -> Callable[..., None]:
     return kernel
 
 
+def _outputs(step: Step) -> list[str]:
+    """Those that can be checked. A cache is written in part, and any bits are a valid integer."""
+    whole = {name: tensor for name, tensor in step.writes.items() if not tensor.resident}
+    return [name for name, tensor in {**whole, **step.sums}.items() if tensor.dtype.kind == "f"]
+
+
 def _check_written(step: Step, arrays: dict[str, Array]) -> None:
-    for name in (*step.writes, *step.sums):
+    for name in _outputs(step):
         bits = arrays[name].view(f"u{arrays[name].itemsize}")
-        if bits.max() == np.iinfo(bits.dtype).max:
+        if bits.max(initial=0) == np.iinfo(bits.dtype).max:
             raise UsageError(
                 f"step {step.name} left some of {name} unwritten, or read it or its scratch "
                 f"before writing. Set it with out=: `{name} = ...` only rebinds the name, and "

@@ -23,7 +23,7 @@ class ReLU(Layer):
     others, arXiv:1502.01852).
     """
 
-    reach, cheap, gain = 0, True, 2
+    reach, cheap, init_gain = 0, True, 2
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         xp.relu(x, out=y)
@@ -39,7 +39,7 @@ class LeakyReLU(Layer):
     """y = max(x, slope x), for a slope from 0 to 1 (Maas, Hannun and Ng, ICML 2013)."""
 
     slope: float = 0.01
-    reach, cheap, gain = 0, True, 2
+    reach, cheap, init_gain = 0, True, 2
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         xp.multiply(x, self.slope, out=y)
@@ -93,7 +93,7 @@ class Sigmoid(Layer):
 class SiLU(Layer):
     """y = x sigmoid(x) (Elfwing and others, Neural Networks 107, 2018)."""
 
-    reach, cheap, gain = 0, True, 2
+    reach, cheap, init_gain = 0, True, 2
 
     def scratch(self, shape: Shape) -> Arrays:
         return {"gate": shape}
@@ -128,7 +128,7 @@ class GELU(Layer):
     """
 
     approximate: bool = False
-    reach, cheap, gain = 0, True, 2
+    reach, cheap, init_gain = 0, True, 2
     A, B = sqrt(2 / pi), 0.044715 * sqrt(2 / pi)
 
     def scratch(self, shape: Shape) -> Arrays:

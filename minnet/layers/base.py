@@ -79,8 +79,8 @@ class Layer:
     cheap: bool = False
     """Its output is made again when needed, and never stored. For elementwise arithmetic only."""
 
-    gain: float = 1.0
-    """The weights before this layer start with a variance of `gain` / inputs."""
+    init_gain: float = 1.0
+    """The weights before this layer start with a variance of `init_gain` / inputs."""
 
     undoes: tuple[str, ...] | None = None
     """Set by a layer that brings an image back to the size that it had before an earlier layer

@@ -58,6 +58,9 @@ class Projection(Dense):
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         return {"weight": super().parameters(shape)["weight"]}
 
+    def for_tokens(self) -> Layer:
+        return _TokenProjection(self.units) if type(self) is Projection else self
+
 
 class _TokenDense(Dense):
     """x (n, T, inputs), y (n, T, units)."""
@@ -72,7 +75,11 @@ class _TokenDense(Dense):
         return {"weight": first_weights(units, shape[1]), "bias": Parameter((units,))}
 
 
-_TokenDense.__name__ = "Dense"  # in plans and messages
+class _TokenProjection(Projection, _TokenDense):
+    """The same, with no bias."""
+
+
+_TokenDense.__name__, _TokenProjection.__name__ = "Dense", "Projection"  # in plans and messages
 
 
 def first_weights(outputs: int, inputs: int) -> Parameter:

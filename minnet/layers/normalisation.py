@@ -28,7 +28,7 @@ class BatchNorm(Layer):
     eps: float = 1e-5
     momentum: float | None = later(None)
     reach, cheap = 0, True
-    gain = 1 / 3  # PyTorch's. Any would do, since the layer undoes it
+    init_gain = 1 / 3  # PyTorch's. Any would do, since the layer undoes it
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         channels = shape[-1:]
@@ -208,7 +208,7 @@ class LayerNorm(Layer):
     """
 
     eps: float = 1e-5
-    reach, cheap, gain = 0, True, 1 / 3
+    reach, cheap, init_gain = 0, True, 1 / 3
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter(shape[-1:], mean=1.0), "bias": Parameter(shape[-1:])}
@@ -264,7 +264,7 @@ class GroupNorm(Layer):
     groups: int
     eps: float = 1e-5
     affine: bool = True
-    gain = 1 / 3
+    init_gain = 1 / 3
 
     def output_shape(self, shape: Shape) -> Shape:
         if shape[-1] % self.groups:

@@ -124,7 +124,7 @@ class Network:
         """
         if parameter.std is not None:
             return parameter.std
-        gain = self.sites[site.readers[0]].layer.gain if site.readers else LAST_GAIN
+        gain = self.sites[site.readers[0]].layer.init_gain if site.readers else LAST_GAIN
         return float(np.sqrt(gain / (parameter.fan_in or prod(parameter.shape[:-1]))))
 
     def state_dict(self, vector: Array, trained_only: bool = False) -> dict[str, Array]:

@@ -156,7 +156,7 @@ class Plain(Form):
         return facts
 
     def _unwanted(self, method: Method, has: Named) -> Named:
-        """Gradients that `backward` insists on writing in vain, each by the tensor that it is of."""
+        """Gradients that `backward` must be given though none needs them, and what each is of."""
         if method.name != "backward":
             return {}
         of = self.node.weights | given({"x": self.node.x, "other": self.node.other})

@@ -27,14 +27,9 @@ from minnet.training.request import BEST, Training, training_of
 from minnet.training.run import Epoch, Memory, Run
 from minnet.training.scores import held_out_scores, never_predicted
 from minnet.training.signals import Terminated
-from minnet.training.steps import Update, Updates, call_back, offer, to_the_end
+from minnet.training.steps import Update, Updates, call_back, offer
 from minnet.training.usage import Meter
 from minnet.training.vectors import Vector
-
-
-def run_training(plan: Plan, peers: Peers) -> Run:
-    """Follow a plan to its end."""
-    return to_the_end(training_steps(plan, peers, watched=False))
 
 
 def training_steps(plan: Plan, peers: Peers, watched: bool) -> Updates:
@@ -137,10 +132,7 @@ class Trainer:
         self.meter.start()
         # Setting the thread up once is quicker, but the user's code must not run under that.
         settings = nullcontext() if self.watched else self.session.xp.in_thread()
-        with (
-            settings,
-            closing(objective.epoch()) as steps,
-        ):  # its readers must end before the arena does
+        with settings, closing(objective.epoch()) as steps:  # its readers end before the arena does
             for totals in steps:
                 bar.update(1)
                 if self.watched and totals.weight:

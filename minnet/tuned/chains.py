@@ -122,7 +122,7 @@ def _add(xp: Backend, x: Array, other: Array, y: Array, relu: bool) -> None:
         xp.relu(y, out=y)
 
 
-class View(Form):
+class View(Plain):
     """y is another view of x's bytes, so it has no steps."""
 
     def forward(self) -> None:
@@ -130,7 +130,11 @@ class View(Form):
         self.node.y = x if x.shape == y.shape else x.view(y.shape)
 
     def backward(self) -> None:
-        self.node.dx = self.node.dy.view(self.node.x.shape)
+        node = self.node
+        if node.dy.root.band_rows == node.x.root.band_rows:
+            node.dx = node.dy.view(node.x.shape)
+        else:  # a `Sum` has handed on its own dy, which cannot be taken in x's bands
+            super().backward()
 
 
 CHAINS: dict[tuple[type, type], Rewrite] = {

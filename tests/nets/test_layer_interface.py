@@ -10,18 +10,23 @@ from minnet.layers import (
     BatchNorm,
     Conv2d,
     Dense,
+    Embedding,
+    Flatten,
     Layer,
     MaxPool,
     Parameter,
+    Projection,
     ReLU,
     Residual,
+    Tanh,
     Typed,
+    Unembedding,
     Upsample,
 )
 
 
 class Norm(Layer):
-    reach, cheap, gain = 0, True, 1 / 3
+    reach, cheap, init_gain = 0, True, 1 / 3
 
     def parameters(self, shape):
         return {
@@ -279,3 +284,46 @@ def test_constants_that_depend_on_the_size_suit_both_crops_and_whole_images():
     net = minnet.Sequential(ByHeight(), Conv2d(None, 1))
     run = minnet.train(net, MASKS, validation=MASKS, augment="crop:8x8", epochs=1)
     assert run.history["val_loss"] == [pytest.approx(run.model.evaluate(MASKS)["loss"], rel=1e-5)]
+
+
+def test_branches_that_flatten_an_image_in_bands_get_its_gradient():
+    case = random_case([Residual(Flatten(), Tanh(), shortcut=Flatten())], (9, 5, 2))
+    assert_close(case.gradients(band_rows=2)[1], case.gradients(reference=True)[1], 1e-12)
+
+
+def test_an_own_setting_named_gain_leaves_the_first_weights_alone():
+    loud = ByHeight()
+    loud.gain = 100
+    nets = (minnet.Sequential(Conv2d(2), layer, Conv2d(None)) for layer in (loud, ByHeight()))
+    assert_same_bits(*(minnet.build(net, MASKS) for net in nets))
+
+
+TOKENS = minnet.sequences(np.arange(25) % 7, 8, 7)
+
+
+def test_a_projection_takes_tokens_one_by_one_as_a_dense_layer_does():
+    net = minnet.Sequential(Embedding(4), Projection(None))
+    model = minnet.build(net, TOKENS, dtype="float64")
+    weights, tokens = model.state_dict(), [3, 1, 4]
+    wanted = (weights["0.weight"][tokens] + weights["0.positions"][:3]) @ weights["1.weight"].T
+    np.testing.assert_allclose(model.forward([tokens])[0], wanted, atol=1e-12)
+
+
+class PlusFirst(Layer):
+    """Adds the first token to every one."""
+
+    def caches(self, shape):
+        return {"kept": shape}
+
+    def forward(self, xp, x, y, kept=None, start=None):
+        if start == 0:
+            xp.copyto(kept[0], x[0, 0])
+        xp.add(x, x[:, :1] if kept is None else kept[0], out=y)
+
+
+def test_an_own_cache_lasts_from_one_token_to_the_next():
+    model = minnet.build(minnet.Sequential(Embedding(4), PlusFirst(), Unembedding()), TOKENS)
+    tokens = [3, 1]
+    for _ in range(4):
+        tokens.append(int(model.forward([tokens])[0, -1].argmax()))
+    assert model.generate(tokens[:2], 4, temperature=0).tolist() == tokens[2:]
