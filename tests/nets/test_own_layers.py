@@ -93,7 +93,9 @@ MISTAKES = {
     "does not take 'dw'": faulty(parameters=lambda self, shape: {"w": Parameter(shape)}),
     "must be a minnet.layers.Parameter": faulty(parameters=lambda self, shape: {"w": shape}),
     "share a name": faulty(scratch=lambda self, shape: {"y": shape}),
-    "output_shape must give a shape": faulty(output_shape=lambda self, shape: (shape[0] / 2,)),
+    "output_shape, for an input of .*, must give a shape": faulty(
+        output_shape=lambda self, shape: (shape[0] / 2,)
+    ),
 }
 
 
