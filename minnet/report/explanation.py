@@ -44,7 +44,7 @@ def explain(plan: Plan, name: str) -> str:
     lines = _spilled(plan, name) if name in list(plan.spilled_state) else []
     if lives or not lines:
         lines += _buffer(plan, plan.buffer(name))  # which refuses an unknown name
-    if len(lives) > 1:
+    if any(buffer.role != "compute" for buffer in lives):  # validation reuses names too
         lines.append(f"It is made again or read back: plan.buffers has its {len(lives)} lifetimes.")
     return Text("\n".join(lines))
 

@@ -147,3 +147,10 @@ def test_a_run_as_text(run, table):
     assert re.search(rf"val_loss .*{run.history['val_loss'][-1]:.4g}\n", text)
     assert run.stop_reason in text and f"peak {format_size(run.memory.peak)}" in text
     assert "0 epochs" in str(minnet.train(minnet.feedforward(2), table, epochs=0))
+
+
+@pytest.mark.parametrize("choice", ["keep", "recompute", "spill"])
+def test_only_a_buffer_that_is_not_kept_is_said_to_come_back(choice):
+    net, data = minnet.segnet((4,)), minnet.synthetic(10, (8, 8, 3), classes=2, masks=True)
+    plan = minnet.plan(net, data, validation=0.2, force={"0.conv2d.out": choice})
+    assert ("made again or read back" in plan.explain("0.conv2d.out")) == (choice != "keep")
