@@ -119,6 +119,7 @@ def rounding_of(plan: Plan, workers: int) -> dict[str, Any]:
         "a band's rows": plan.band_rows,
         "workers": workers,
         "reference": resources.reference,
+        "TF32": resources.precision == "tf32" or None,  # None, as in checkpoints that predate it
         "the BLAS kernel": blas_kernel() if resources.backend.host_arrays else None,
         "NumPy": np.__version__,
     }

@@ -264,6 +264,12 @@ def test_other_rounding_gets_a_notice(tmp_path, monkeypatch, change, message):
     assert len(run.usage) == 2
 
 
+def test_another_precision_gets_a_notice(tmp_path):
+    quick(tmp_path, epochs=2, backend="sim")
+    with pytest.warns(minnet.MinnetWarning, match="TF32 was.*rounding will differ"):
+        quick(tmp_path, backend="sim", precision="tf32")
+
+
 def test_a_damaged_checkpoint_is_refused_and_left(tmp_path):
     quick(tmp_path, epochs=2)
     damaged = (tmp_path / FILE).read_bytes()[:-2] + b"ab"
