@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import compress, repeat
+from itertools import repeat
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class Contents:
                 if lacking.any():
                     first_line = first_line if unlabelled else lines[int(lacking.argmax())]
                     unlabelled += int(lacking.sum())
-                    x, y, lines = x[~lacking], y[~lacking], list(compress(lines, ~lacking))
+                    x, y, lines = x[~lacking], y[~lacking], np.array(lines)[~lacking].tolist()
                 self.lines += [_compact(lines)] if lines else []
                 self.gaps += np.isnan(x).sum(axis=0)
                 self.lowest = np.fmin(self.lowest, np.fmin.reduce(x, initial=np.nan))

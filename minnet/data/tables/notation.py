@@ -78,10 +78,8 @@ class Detection:
         expected, name = self.expected.get(position), self.grid.names[position]
         if expected and expected.kind in ("category", "flag"):
             found.left = [expected]
-        elif (
-            not found.left and self._holds_numbers(cells, expected) and not _DATE_NAME.search(name)
-        ):
-            found.left = [replace(expected or Column(name), decimal=".")]
+        elif not found.left and (bare := self._bare(cells, expected or Column(name))):
+            found.left = bare
         else:
             counts = self._count(cells)
             if not found.left and (counts or expected or isinstance(cells, np.ndarray)):
@@ -95,14 +93,19 @@ class Detection:
                 found.line = block.lines[[*map(clean, Coded.of(cells))].index(found.doubt)]
         return found.left
 
-    def _holds_numbers(self, cells: Cells, expected: Column | None) -> bool:
-        """Whether they need no closer look: they are stored so, or bare and with the usual mark."""
+    def _bare(self, cells: Cells, column: Column) -> list[Column]:
+        """The notations of numbers that need no closer look, and none for any other cells."""
+        if _DATE_NAME.search(column.name):
+            return []
         if isinstance(cells, np.ndarray):
-            return True
-        usual = self.marks == {"."} and self.grid.separator != ";" and not self.options.missing
-        if not usual or not isinstance(cells, tuple) or (expected and expected.kind != "number"):
-            return False
-        return not is_missing(cells[0].strip()) and plain_numbers(cells, ".") is not None
+            return [replace(column, decimal=".")]
+        if column.kind != "number" or self.options.missing or is_missing(cells[0].strip()):
+            return []
+        if not isinstance(cells, tuple) or plain_numbers(cells, ".") is None:
+            return []
+        if self.marks == {"."} and self.grid.separator != ";":
+            return [replace(column, decimal=".")]
+        return [] if "." in "".join(cells) else self._spellings(column, Counter())
 
     def _count(self, cells: Cells) -> Counter[str]:
         """How often each of the first different cells occurs, without the gaps."""
@@ -235,7 +238,7 @@ class Detection:
 def _number_or_category(name: str, counts: Counter[str]) -> Column:
     order = "K" if _has_magnitudes(name, counts) else ""
     unjoined = (text for text in counts if not re.search(r"\d-[^\W\d]", text))  # 2-door is not -2
-    quantities = {text: number for text in unjoined if (number := any_number(text, bool(order)))}
+    quantities = {text: found for text in unjoined if (found := any_number(text, bool(order)))}
     units = Counter(quantity.unit for quantity in quantities.values())
     if not units:
         return Column(name, "category")

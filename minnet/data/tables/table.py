@@ -69,7 +69,8 @@ class Table(ArrayDataset):
             self.target_names = tuple(names)
         self.incomplete = bool(contents.gaps.any() or request.wanted)  # a new category is a gap
         self.new_categories = contents.new_categories
-        self.lines, self.date_steps = contents.lines, contents.clock and contents.clock.finish()
+        self.lines = contents.lines
+        self.date_steps = contents.clock.finish() if contents.clock else None
         self.identifier_columns = sorted(contents.roles.identifiers)
         if (together := contents.roles.together) is not None:
             self.group_keys = _group_keys(self._cells(grid, together), len(contents.x))
