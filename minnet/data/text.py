@@ -30,7 +30,12 @@ class Vocabulary:
 
     @staticmethod
     def of(details: dict[str, Any]) -> "Vocabulary | None":
-        return Vocabulary(**details["vocabulary"]) if "vocabulary" in details else None
+        match details.get("vocabulary"):
+            case None:
+                return None
+            case {"characters": str(characters), "tokenizer": str(tokenizer)}:
+                return Vocabulary(characters, tokenizer)
+        raise DataError("the model's record of its vocabulary is damaged")
 
     @cached_property
     def _compiled(self) -> Any:
