@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 from minnet.engine.schedule import Buffer, Entry, Pass, Schedule
 from minnet.engine.steps import Band, Step, Tensor
+from minnet.shapes import ceil_div
 
 
 def add_windows(schedule: Schedule) -> dict[Buffer, int]:
@@ -50,7 +51,7 @@ def band_numbers(pass_: Pass) -> range:
     """From the first at which any step reaches the image, to the last at which one is in it."""
     entries = [entry for entry in pass_.loop if entry.step.band_rows]
     first = min(entry.lag // entry.step.band_rows for entry in entries)
-    return range(first, max(-(-(e.step.height + e.lag) // e.step.band_rows) for e in entries))
+    return range(first, max(ceil_div(e.step.height + e.lag, e.step.band_rows) for e in entries))
 
 
 def band_at(entry: Entry, number: int) -> Band | None:
@@ -76,7 +77,7 @@ def _least_lags(steps: list[Step]) -> dict[Step, int]:
     for step in steps:
         if step.band_rows:
             needs = [
-                -(-(made.get(tensor, 0) + below) // step.scale(tensor))
+                ceil_div(made.get(tensor, 0) + below, step.scale(tensor))
                 for tensor, _, below in _images_read(step)
             ]
             lags[step] = lag = max(needs, default=0)

@@ -20,6 +20,7 @@ from minnet.engine.grains import power_of_two
 from minnet.engine.program import Program
 from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL
 from minnet.engine.steps import Step, Tensor
+from minnet.shapes import ceil_div
 
 SPILL_COST = 200  # operations that take as long as moving one byte to or from the spill store
 BAND_SPILL_COST = 50  # lower, as the transfers of many small bands hide behind the arithmetic
@@ -330,7 +331,7 @@ def _segmented(sketch: Sketch) -> list[list[str]]:
         return min(patterns, key=lambda choices: sketch.cost_of(choices).peak)
 
     count = sum(tensor.can_recompute for tensor in tensors)
-    usual = -(-place[-1] // count)  # the bytes of an average tensor
+    usual = ceil_div(place[-1], count)  # the bytes of an average tensor
     return [leanest(stride) for stride in (1, *STRIDES)]
 
 

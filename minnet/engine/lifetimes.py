@@ -16,6 +16,7 @@ from minnet.engine.schedule import Buffer, Entry, Pass, Policy, Schedule
 from minnet.engine.steps import Tensor
 from minnet.memory import align
 from minnet.memory.spill import PAGE
+from minnet.shapes import ceil_div
 
 BYTE = np.dtype(np.uint8)
 FEWEST_STEPS_AHEAD = 3  # with two, the one meeting that is saved does not repay the memory
@@ -73,7 +74,7 @@ def _can_run_ahead(work: list[Entry], chunk: int, threads: int) -> bool:
     return (
         len(work) >= FEWEST_STEPS_AHEAD
         and len({entry.grain for entry in work}) == 1
-        and -(-chunk // work[0].grain) >= max(2, threads)
+        and ceil_div(chunk, work[0].grain) >= max(2, threads)
         and sum(costs) >= len(work) * RUN_AHEAD_COST
         and sum(cost < TINY_STEP_COST for cost in costs) <= len(work) / 2
         and all(entry.parts <= 2 and not entry.step.splits_sums for entry in work)
@@ -143,7 +144,7 @@ def _add_scratch(schedule: Schedule, pass_: Pass, group: list[Entry]) -> None:
     """Decide how many threads a group gets, and give each a row of working space."""
     head, program = group[0], schedule.program
     samples = pass_.chunk if head.step.looped else 1
-    jobs = -(-samples // head.grain) * (head.parts if len(group) == 1 else 1)
+    jobs = ceil_div(samples, head.grain) * (head.parts if len(group) == 1 else 1)
     worth = int(sum(e.step.cost * e.step.band_share for e in group) * samples / THREAD_COST)
     threads = 1 if head.step.transfer else max(1, min(schedule.policy.threads, jobs, worth))
     for entry in group:

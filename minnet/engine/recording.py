@@ -51,7 +51,8 @@ class Recorder:
     def reserve(self, nbytes: int) -> bool:
         """Take so much of the room, if it is there."""
         fits = nbytes <= self.room
-        self.room -= nbytes * fits
+        if fits:
+            self.room -= nbytes
         return fits
 
     def record(self, call: "partial[None]", allowed: bool) -> list[Run]:
@@ -65,7 +66,8 @@ class Recorder:
             try:
                 call.func(_BackendStandIn(xp), _JobStandIn(job), **arguments)
             except (_CannotRecord, TypeError):  # a stand-in has no operators
-                self.room *= notes.room >= 0  # once it has run out, later kernels are not tried
+                if notes.room < 0:  # it has run out, so later kernels are not tried
+                    self.room = 0
             else:
                 self.room = notes.room
                 return notes.calls

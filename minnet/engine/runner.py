@@ -21,6 +21,7 @@ from minnet.engine.steps import Batch
 from minnet.engine.threads import Team
 from minnet.engine.views import Place, Views
 from minnet.memory.faults import any_armed
+from minnet.shapes import ceil_div
 
 REPAYS_RECORDING = 8  # chunks or bands in a loop; a shorter one is recorded only to be kept
 
@@ -80,28 +81,29 @@ class Runner:
         for entry in schedule.entries():
             chunk = schedule.passes[entry.pass_number].chunk
             each = entry.grain if entry.step.looped and not entry.step.transfer else chunk
-            jobs += entry.parts * (-(-batch.count // each) if entry.in_loop else 1)
+            jobs += entry.parts * (ceil_div(batch.count, each) if entry.in_loop else 1)
         if not self.recorder.reserve(jobs * JOB_BYTES):
             return
         xp, lowered = self.views.xp, Lowering(self, batch, keep=True).calls()
         if not xp.host_arrays:  # the host cannot time a device's work, so one graph takes it all
             lowered = (c._replace(spent_on="compute") if c.capturable else c for c in lowered)
         capture = joined if any_armed() else xp.capture  # `fail` counts each spill as it is made
-        for (spent_on, capturable), alike in groupby(lowered, key=lambda call: call[1:]):
+        for (spent_on, capturable), alike in groupby(lowered, key=_kind_of):
             runs = [call.run for call in alike]
             calls.append(Call(capture(runs) if capturable else joined(runs), spent_on))
         self._kept[size] = batch, calls
+
+
+def _kind_of(call: Call) -> tuple[str, bool]:
+    return call.spent_on, call.capturable
 
 
 class Lowering:
     """Writes out the calls that take one batch through a runner's schedule."""
 
     def __init__(self, runner: Runner, batch: Batch, keep: bool) -> None:
-        self.views, self.all_reduce, self.recorder = (
-            runner.views,
-            runner.all_reduce,
-            runner.recorder,
-        )
+        self.views, self.recorder = runner.views, runner.recorder
+        self.all_reduce = runner.all_reduce
         self.binder = Binder(runner.views, runner.checks, runner.team, batch)
         self.xp, self.schedule = runner.views.xp, runner.views.schedule
         self.batch, self.keep = batch, keep
@@ -168,13 +170,17 @@ class Lowering:
             return (call([entry], at) for at in places for entry in pass_.loop)
         if any(entry.background for entry in pass_.loop):
             return self._overlapped(pass_, places, call)
-        program = self.schedule.program
-        reads = any(entry.step.transfer and entry.step.outputs for entry in pass_.loop)  # not held
-        predicts = reads and len(program.passes) == 1 and not program.first_backward
-        predicts = predicts and not pass_.banded
-        if predicts and len(firsts) > 2 and not (self.keep or self.xp.host_arrays or any_armed()):
+        if len(firsts) > 2 and self._can_share_graphs(pass_):
             return self._sharing_graphs(pass_, places)
         return (call(group, at) for at in places for group in pass_.groups)
+
+    def _can_share_graphs(self, pass_: Pass) -> bool:
+        """Whether this is a device's prediction, which reads each chunk into the same place."""
+        if self.keep or self.xp.host_arrays or any_armed() or pass_.banded:
+            return False
+        program = self.schedule.program
+        reads = any(entry.step.transfer and entry.step.outputs for entry in pass_.loop)
+        return reads and len(program.passes) == 1 and not program.first_backward
 
     def _sharing_graphs(self, pass_: Pass, places: Iterator[Place]) -> Iterator[Call]:
         """In prediction, what lies between reading a chunk and handing it out is captured once."""

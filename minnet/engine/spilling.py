@@ -105,13 +105,9 @@ def spill_when_written(steps: list[Step], vector: Tensor, stored: int, rest: Ten
         start + size <= following for (start, size), (following, _) in pairwise(sorted(pieces))
     )
     for (start, size), piece in pieces.items():
-        step, kernel = (
-            last_user[start, size],
-            partial(_spill_piece, vector=vector.name, start=start),
-        )
-        spill = Step(
-            f"spill {piece.name}", kernel, {"piece": piece.view((size,), piece.size - size)}
-        )
+        step, values = last_user[start, size], piece.view((size,), piece.size - size)
+        kernel = partial(_spill_piece, vector=vector.name, start=start)
+        spill = Step(f"spill {piece.name}", kernel, {"piece": values})
         spill.transfer, spill.replay, spill.backward, spill.layer = True, True, True, step.layer
         after[step].append(spill)
     return [step for following in after.values() for step in following]

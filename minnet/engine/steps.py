@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minnet.backend import Array, Shape
+from minnet.shapes import ceil_div
 
 KINDS = ("weights", "gradients", "optimizer", "activations", "indices", "inputs", "scratch")
 
@@ -126,10 +127,9 @@ class Step:
             (name, tensor, self.scale(tensor), *self.halo.get(name, (0, 0)))
             for name, tensor in images.items()
         ]
-        self.height = max(  # the rows that its bands must cover; -(-a // b) divides, rounding up
-            (-(-t.shape[0] // self.scale(t)) for n, t in images.items() if n not in self.halo),
-            default=0,
-        )
+        # The rows that its bands must cover.
+        own = [tensor for name, tensor in images.items() if name not in self.halo]
+        self.height = max((ceil_div(t.shape[0], self.scale(t)) for t in own), default=0)
 
     def scale(self, image: Tensor) -> int:
         """An image's rows for each of the step's own: 2 for the input of a pool, say."""

@@ -11,6 +11,7 @@ from math import lcm, prod
 from minnet.backend import Backend
 from minnet.nets.network import Network
 from minnet.nets.sites import INPUT, Site
+from minnet.shapes import ceil_div
 
 LARGE = 4  # an image is banded if one of its tensors is more than so many chunks large
 LEAST_GAIN = 4  # and if what must stay whole is smaller than that by at least this factor
@@ -37,18 +38,19 @@ def choose_bands(
     height, item = network.input_shape[0], network.dtype.itemsize
     unit = lcm(*(scale.denominator for scale in scales.values()))  # whole rows at every size
     if asked:
-        rows = -(-asked // unit) * unit
+        rows = ceil_div(asked, unit) * unit
     else:
         widest = item * max(map(_elements, banded))
         whole = item * max((_elements(s) for s in sites if s.index not in scales), default=0)
         if widest <= max(LARGE * xp.chunk_bytes, LEAST_GAIN * whole - 1):
             return Bands()
-        rows = unit * max(2, -(-USUAL_ROWS // unit))
+        rows = unit * max(2, ceil_div(USUAL_ROWS, unit))
         while 2 * rows * widest <= xp.chunk_bytes * height:
             rows *= 2
     if rows >= height:
         return Bands()
-    return Bands(rows, int(rows * scales.get(sites[-1].index, 0)) * _is_image(sites[-1]))
+    last = sites[-1]
+    return Bands(rows, int(rows * scales.get(last.index, 0)) if _is_image(last) else 0)
 
 
 def in_the_way(network: Network) -> Site | None:

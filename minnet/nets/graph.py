@@ -79,8 +79,8 @@ class Graph(Builder):
         self.banded = bool(x.band_rows)
         for node in self._chained(self.nodes[:layers]):
             self._name_tensors(node)
-            tuned = self.tuning.layers.get(type(node.site.layer))
-            self.forms[node] = (tuned and tuned(self, node)) or Plain(self, node)
+            choose = self.tuning.layers.get(type(node.site.layer), Plain)
+            self.forms[node] = choose(self, node) or Plain(self, node)  # a tuned one may decline
             self.forms[node].forward()
             self.values[node.output] = node.y
         return node.y
@@ -92,8 +92,11 @@ class Graph(Builder):
             for node in nodes[1:]:
                 last = done[-1]
                 adjacent = last.output in node.inputs and not self._is_shared(last.output)
-                matches = adjacent and (type(last.site.layer), type(node.site.layer)) == kinds
-                done[-1:] = (matches and rewrite(self, last, node)) or [last, node]
+                pair = type(last.site.layer), type(node.site.layer)
+                if adjacent and pair == kinds and (replacing := rewrite(self, last, node)):
+                    done[-1:] = replacing
+                else:
+                    done.append(node)
             nodes = done
         return nodes
 
@@ -103,7 +106,7 @@ class Graph(Builder):
         # A layer that needs whole samples reads a view, since a view is never in bands.
         node.x, *other = (x.view(x.shape) if x.band_rows and not rows else x for x in inputs)
         node.other = other[0] if other else None
-        node.y = Tensor(f"{node.name}.out", node.output_shape, self.dtype, "activations", True)
+        node.y = node.x.like(f"{node.name}.out", "activations", self.dtype, node.output_shape)
         node.y.band_rows = rows if len(node.output_shape) == 3 else 0
 
     def _to_float(self, pixels: Tensor, scale: float) -> Tensor:
@@ -130,12 +133,15 @@ class Graph(Builder):
             for value, share in zip(node.inputs, (node.dx, node.dother), strict=False):
                 if share:
                     shares[value].append(share)
+        self._add_tied_gradients()
+        self.going_back = False
+
+    def _add_tied_gradients(self) -> None:
         for node in self.nodes:
             for name in node.gradients.keys() & node.site.layer.tied:
                 total, share = node.tied_to.gradients[name], node.gradients[name]
                 reads = {"one": total, "other": share}
                 self.add(node, _add_once, "tie", reads=reads, writes={"out": total})
-        self.going_back = False
 
     def _new_gradient(self, node: Node, value: int, x: Tensor, name: str) -> Tensor | None:
         """It is named after x, unless it is only one reader's share of x's gradient."""
@@ -145,6 +151,7 @@ class Graph(Builder):
 
     def _total(self, node: Node, shares: list[Tensor]) -> Tensor:
         """An output that several layers read gets the sum of their gradients."""
+        # A reader that needs whole samples wrote a view, whose root is in the bands of y.
         total, *others = (share.root if node.y.band_rows else share for share in shares)
         for number, share in enumerate(others, 1):
             name = f"{node.name}.dsum" + (str(number) if number > 1 else "")

@@ -143,9 +143,8 @@ class Network:
             raise DataError(f"this net has no weights named {unknown[0]!r}; its own begin {known}")
         for slot, view, shape in self.pytorch_views(vector):
             if slot.key in state:
-                view[...] = _checked(slot.key, state[slot.key], shape, self.dtype).reshape(
-                    view.shape
-                )
+                given = _checked(slot.key, state[slot.key], shape, self.dtype)
+                view[...] = given.reshape(view.shape)
         return keys.difference(state)
 
     def pytorch_views(
@@ -174,9 +173,8 @@ def _checked(key: str, given: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
     array = as_numbers(key, given)
     if array.shape != shape:
         raise DataError(f"the weights {key!r} have shape {array.shape}, and this net's {shape}")
-    if not max(float(array.max(initial=0)), -float(array.min(initial=0))) <= float(
-        np.finfo(dtype).max
-    ):
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    if not largest <= float(np.finfo(dtype).max):  # which a NaN fails too
         raise DataError(f"the weights {key!r} are not all finite numbers in {dtype}")
     if key.endswith(".running_var") and (array < 0).any():
         raise DataError(f"the weights {key!r} are variances, and some are negative")

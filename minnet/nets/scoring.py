@@ -61,10 +61,8 @@ def add_loss(
         return dy
     # The gradient waits for the batch's sums, which ends a pass as batch norm does. Only a sum that
     # is the program's own does so, and the host is given a copy.
-    own, weight = (
-        graph.once("loss.sums", (rows, width), EXACT),
-        graph.once("loss.weight", (1,), EXACT),
-    )
+    own = graph.once("loss.sums", (rows, width), EXACT)
+    weight = graph.once("loss.weight", (1,), EXACT)
     add("loss", reads, sums | {"batch": own}, None)
     copies = {"kept": sums["batch"], "weight": weight}
     graph.add(
@@ -93,10 +91,10 @@ def add_plain_loss(
     dy: Tensor | None,
 ) -> None:
     y, of_classes = reads["y"], "classes" in reads
-    methods = [
-        (t, m) for t in loss.terms for m in ("add_up" if t.batch_sums else "forward", "backward")
-    ]
-    working = {(type(term), method): _working_arrays(term, method) for term, method in methods}
+    working: Working = {}
+    for term in loss.terms:
+        for method in ("add_up" if term.batch_sums else "forward", "backward"):
+            working[type(term), method] = _working_arrays(term, method)
     spares = max(working.values())
     spares += len(loss.terms) > 1  # for a second term's gradient
     spares = max(spares, 2 * loss.yes_no, int(of_classes))  # for counting
@@ -111,15 +109,8 @@ def add_plain_loss(
             arrays["guesses"] = Typed(shape[:-1], np.int64)
         return arrays
 
-    blocks = Blocks(
-        graph,
-        partial(_score, loss=loss, working=working),
-        y,
-        reads,
-        given({"dy": dy}),
-        sums,
-        scratch,
-    )
+    score = partial(_score, loss=loss, working=working)
+    blocks = Blocks(graph, score, y, reads, given({"dy": dy}), sums, scratch)
     blocks.add(name, cost=LOSS_COST * y.size, replay=not loss.written_by_user)
 
 
@@ -191,9 +182,13 @@ def _score(
             totals[1:2].fill(y.size)
     for number, term in enumerate(loss.terms if dy is not None else ()):
         out = rows.spares[-1] if number else as_rows(dy)
-        rows.call(term, "backward", out, *[batch] * bool(term.batch_sums))
-        rows.weigh(out, rows.labelled if term.batch_sums else rows.weight)
-        rows.weigh(out, batch_weight if term.batch_sums else None)  # the update divides by it
+        if term.batch_sums:
+            rows.call(term, "backward", out, batch)
+            rows.weigh(out, rows.labelled)
+            rows.weigh(out, batch_weight)  # the update divides by it
+        else:
+            rows.call(term, "backward", out)
+            rows.weigh(out, rows.weight)
         if number:
             xp.add(as_rows(dy), out, out=as_rows(dy))
 
@@ -251,9 +246,8 @@ def _count_answers(rows: _Rows, exact: Array, totals: Array, counts: Array) -> N
 def _count(xp: Backend, true: Array, guessed: Array, exact: Array, counts: Array) -> None:
     """For each column: how many rows are true, guessed, and both."""
     if counts is not None:
-        for (one, other), out in zip(
-            ((true, 1), (guessed, 1), (true, guessed)), counts, strict=True
-        ):
+        factors = (true, 1), (guessed, 1), (true, guessed)
+        for (one, other), out in zip(factors, counts, strict=True):
             xp.multiply(one, other, out=exact)
             xp.sum(exact, axis=0, out=out)
 
@@ -268,13 +262,9 @@ def _working_arrays(term: Loss, method: str) -> int:
     title = f"{type(term).__name__}.{method}"
     if not callable(function):
         raise UsageError(f"{title} is missing: a loss needs forward and backward")
-    own = [
-        "xp",
-        "y",
-        "targets",
-        OUTPUTS[method],
-        *["sums"] * (method == "backward" and term.batch_sums > 0),
-    ]
+    own = ["xp", "y", "targets", OUTPUTS[method]]
+    if method == "backward" and term.batch_sums:
+        own.append("sums")
     extra = len(inspect.signature(function).parameters) - len(own)
     if extra < 0:
         names = f"{', '.join(own[:-1])} and {own[-1]}"

@@ -153,7 +153,7 @@ class TrainingLoss:
         order, recipe, done = self.order, self.recipe, self.at.batch * self.size
         if order is None:
             return range(done, self.samples)
-        order.fill(1)
+        order.fill(1)  # 0, 1, 2, ... in place, since `arange` would take as much room again
         order[0] = 0
         np.cumsum(order, out=order)
         if recipe.shuffle:

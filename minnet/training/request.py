@@ -178,21 +178,25 @@ class Training(Request):
         training = replace(self, resources=replace(self.resources, force=force))._training
         spilled = [name for name in vectors if choices[name] == SPILL]
         free = [name for name in vectors if self.resources.spill and not choices[name]]
-        # Where every step sees the same samples, and they are one chunk, one reading is enough.
-        xp, room = self.resources.backend, room_for(self.source, self.share)
-        whole = (self.resources.chunk_size or self.share) >= self.share
-        hold = self.recipe.optimizer.whole_set and room <= xp.chunk_bytes and whole
-        preloaded = hold and not force.keys() & {"input", "targets"}
-        # A GPU takes each small batch whole, since a reading would cut its graph in two.
-        if isinstance(self.recipe.optimizer, Descent) and room <= xp.staging_bytes:
-            preloaded = not force.keys() & {"input", "targets"}
-            if preloaded and whole:  # or else the user wants fewer samples in flight
-                training, preloaded = partial(training, preload=True), False
+        always, if_room = self._preloading()
+        training = partial(training, preload=always)
         return Layouts(
             training(spilled),
-            training(spilled, preload=True) if preloaded else None,
+            training(spilled, preload=True) if if_room else None,
             [partial(training, spilled + free[: count + 1]) for count in range(len(free))],
         )
+
+    def _preloading(self) -> tuple[bool, bool]:
+        """Whether a batch is read whole into the arena: always, or only if there is room."""
+        xp, room = self.resources.backend, room_for(self.source, self.share)
+        whole = (self.resources.chunk_size or self.share) >= self.share
+        if self.resources.force.keys() & {"input", "targets"}:
+            return False, False
+        if self.recipe.optimizer.whole_set:  # every step sees the same samples, so read them once
+            return False, whole and room <= xp.chunk_bytes
+        # A GPU takes each small batch whole, since a reading would cut its graph in two.
+        small = room <= xp.staging_bytes
+        return small and whole, small and not whole
 
     def _training(self, spilled: list[str], preload: bool = False) -> Workload:
         workload = Workload(self.purpose, self.network, self.resources, STATE in spilled)
