@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from minnet import older
 from minnet.errors import (
     BackendError,
     DataError,
@@ -119,4 +118,4 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-older.stand_in_for_moved_modules()
+importlib.import_module("minnet.older").stand_in_for_moved_modules()

@@ -10,6 +10,7 @@ from minnet import layers as kinds
 from minnet.backend import get_backend
 from minnet.layers import (
     GELU,
+    Attention,
     BatchNorm,
     Conv2d,
     Dense,
@@ -76,6 +77,7 @@ EXAMPLES = {
 # The same for tokens. `random_case` then takes the images' height as the length.
 TOKEN_EXAMPLES = {
     Embedding: [[Embedding(6), Dense()]],
+    Attention: [[Embedding(6), Attention(2), Dense()]],
     Unembedding: [[Embedding(6), Unembedding()]],
 }
 

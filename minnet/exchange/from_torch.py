@@ -275,7 +275,7 @@ def _elementwise(name: str, given: dict[str, Any]) -> Layer | None:
 
 
 def _convolution(node: Node, given: dict[str, Any]) -> Layer:
-    _insist(given["groups"] == 1, f"it has groups={given['groups']}")
+    _insist(given["groups"] == 1, f"it has {given['groups']} groups")
     size = _square({"kernel_size": shape_of(given["weight"])[2:]}, "kernel_size")
     common = shape_of(node)[1], size, _square(given, "stride"), bool(given["bias"])
     dilation = _square(given, "dilation")

@@ -28,7 +28,7 @@ def exported(module: Any, shape: Shape) -> Any:
     for path, part in module.named_modules():
         if getattr(part, "momentum", 0) is None:
             raise UsageError(
-                f"minnet cannot import {path}, as it has momentum=None. Give a number."
+                f"minnet cannot import {path}, as its momentum is None. Give a number."
             )
     x = torch.empty(SAMPLES, shape[-1], *shape[:-1], dtype=weight.dtype, device=weight.device)
 

@@ -155,12 +155,8 @@ def test_data_one_does_not_have_is_planned_as_real_data_is(cli):
     assert shown["buffers"] == real.to_dict()["buffers"]
     x = np.random.default_rng(0).random((200, 50), np.float32)
     real = minnet.plan(minnet.feedforward(10), (x, np.arange(200) % 4), **fixed)
-    assert (
-        cli(
-            f"plan --shape 50 --samples 200 --classes 4 --validation 0.15 --net feedforward:10 {flags}"
-        ).json["peak"]
-        == real.peak
-    )
+    table = "plan --shape 50 --samples 200 --classes 4 --validation 0.15 --net feedforward:10"
+    assert cli(f"{table} {flags}").json["peak"] == real.peak
 
 
 def test_the_plan_says_how_to_ask_for_a_size_as_arithmetic(cli):

@@ -110,7 +110,7 @@ def test_integer_images_stay_integers():
     assert schema.source(IMAGES.astype(int), targets=False).x_dtype == np.uint8
     as_floats = read_all(schema.source(IMAGES.astype(float), targets=False))[0]
     np.testing.assert_allclose(as_floats, IMAGES / 255, rtol=1e-6)
-    with pytest.raises(DataError, match="reach 255.*these reach 1"):
+    with pytest.raises(DataError, match=r"reach 255.*these reach 1"):
         schema.source(IMAGES / 255, targets=False)
     deep = schema.source(IMAGES.astype(np.uint16) * 257, targets=False)
     assert deep.x_scale == pytest.approx(1 / 65535)

@@ -228,7 +228,7 @@ def through_a_view(net, x):
 
 REFUSED = {
     r"(?s)import mul: .*test_modules.py\", line \d+\n.*x \* net": lambda net, x: x * net.last(x),
-    "groups=3": lambda net, x: net.grouped(x),
+    "3 groups": lambda net, x: net.grouped(x),
     r"prelu in other \(PReLU\)": lambda net, x: net.other(x),
     "last.weight is used twice": lambda net, x: net.last(net.last(x)),
     "pads with 'reflect'": lambda net, x: F.pad(net.last(x), (1, 1, 1, 1), "reflect"),
@@ -254,7 +254,7 @@ def test_a_module_that_does_not_suit_is_named():
     x, module = images()[:, 0, 0], nn.Sequential(nn.Linear(3, 2))
     with pytest.raises(minnet.DataError, match="2 outputs, and the data 3 classes"):
         minnet.plan(module, (x, ["a", "b", "c", "a"]))
-    with pytest.raises(minnet.UsageError, match="import 1, as it has momentum=None"):
+    with pytest.raises(minnet.UsageError, match="import 1, as its momentum is None"):
         minnet.plan(nn.Sequential(module, nn.BatchNorm1d(2, momentum=None)), (x, x[:, :2]))
     with pytest.raises(minnet.UsageError, match="other layers than the model"):
         minnet.build(minnet.feedforward(2), (x, x[:, :2])).to_torch(module)
