@@ -165,7 +165,6 @@ def test_cupy_computes_each_call_of_the_kernels_in_the_same_type_as_numpy():
     """CuPy picks a ufunc's loop by rules of its own, and can be asked without a device."""
     cupy, slab = extra("cupy"), slab_pair(256)[1]
     xp, calls = SimBackend(Profile("recording", 2**28)), {}
-    xp.tuning = "cpu"  # whose kernels are made of such calls
 
     def record(name, function, *inputs, out):
         kinds = tuple(getattr(value, "dtype", type(value)) for value in inputs)
@@ -175,7 +174,8 @@ def test_cupy_computes_each_call_of_the_kernels_in_the_same_type_as_numpy():
     for name in ELEMENTWISE - {"copyto"}:
         setattr(xp, name, partial(record, name, getattr(xp, name)))
     for case in self_test._cases():
-        case.train(xp, epochs=1).model.evaluate(case.data)
+        for reference in (True, False):
+            case.train(xp, epochs=1, reference=reference).model.evaluate(case.data)
     assert len(calls) > 30
     for (name, kinds, out), inputs in calls.items():
         arguments = [

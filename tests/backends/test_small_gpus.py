@@ -6,7 +6,6 @@ from oracle import assert_same_bits
 
 import minnet
 from minnet import layers
-from minnet.advice import advice_in
 from minnet.backend import get_backend, system
 from minnet.memory import fail
 from minnet.testing import compare_backends
@@ -70,15 +69,13 @@ def test_a_batch_of_1024_large_images_makes_no_call_past_32_bits():
 
 
 def test_one_sample_past_32_bits_is_taken_in_bands_or_refused_while_planning():
-    net = minnet.Sequential(layers.Conv2d(512), layers.GlobalAvgPool(), layers.Dense())
-    data = minnet.synthetic(4, (2048, 2048, 1), 2)
-    with pytest.raises(minnet.UsageError, match="2,147,483,648 elements in a single call") as error:
-        minnet.plan(net, data, backend="sim:rtx8000")
-    cure = advice_in(error.value)[0]
-    assert minnet.plan(net, data, backend="sim:rtx8000", **{cure.option: cure.value}).bands > 1
-    assert (
-        minnet.plan(net, minnet.synthetic(4, (2049, 2048, 1), 2), backend="sim:rtx8000").bands > 1
-    )
+    def plan(pool):
+        net = minnet.Sequential(layers.Conv2d(512), pool, layers.Dense())
+        return minnet.plan(net, minnet.synthetic(4, (2048, 2048, 1), 2), backend="sim:rtx8000")
+
+    assert plan(layers.GlobalAvgPool()).bands > 1
+    with pytest.raises(minnet.UsageError, match="2,147,483,648 elements in a single call"):
+        plan(layers.GlobalMaxPool())  # which needs the whole image
 
 
 def test_weights_past_32_bits_are_refused_while_planning():

@@ -179,10 +179,11 @@ def test_devices(cli):
 @pytest.mark.parametrize("passed", [True, False])
 def test_selftest_writes_its_findings_and_fails_with_them(cli, monkeypatch, passed):
     check = {"name": "values", "passed": passed, "detail": "off by 1", "seconds": 0.1}
-    findings = {"passed": passed, "checks": [check]}
+    findings = {"passed": passed, "checks": [check], "not_checked": "No CUDA was run."}
     monkeypatch.setattr("minnet.testing.selftest", lambda backend: findings | {"on": backend})
     shown = cli("selftest --backend sim", status=0 if passed else 1)
     assert ("FAILED" in shown.out) != passed
+    assert "No CUDA was run." in shown.out
     assert json.loads(Path("minnet-selftest.json").read_text()) == findings | {"on": "sim"}
 
 

@@ -66,9 +66,9 @@ def check_layers():
 
 
 def check_attention():
-    """Two tiles of queries; and more samples than heads, and fewer."""
-    for layer, samples in ((Attention(2), 3), (Attention(4, causal=False), 2)):
-        length = TILE + 5
+    """Two tiles of queries, and a short one that is kept; more samples than heads, and fewer."""
+    causal, both_ways = Attention(2), Attention(4, causal=False)
+    for layer, samples, length in ((causal, 3, TILE + 5), (both_ways, 2, TILE + 5), (causal, 3, 9)):
         data = minnet.sequences(RANDOM.integers(0, 7, samples * length + 1), length, 7)
         build = partial(minnet.build, minnet.Sequential(Embedding(8), layer, Unembedding()), data)
         weights = {key: RANDOM.normal(0, 0.5, w.shape) for key, w in build().state_dict().items()}

@@ -36,6 +36,7 @@ CASES = {
     "focal": (SEGNET, MASKS, STEPS | {"loss": "focal"}),
     "binary": (RESIDUAL, (PHOTOS[0], np.eye(6)[:, :3]), STEPS | {"loss": "binary"}),
     "MAE": (DENSE, TABLE, {"epochs": 2, "loss": "mae"}),
+    "clipped": (minnet.cnn((9, 15)), PHOTOS, STEPS | {"clip": 0.01}),
     "Huber": (DENSE, TABLE, {"epochs": 2, "loss": "huber"}),
     "SegNet in bands": (SEGNET, FEW_MASKS, {"epochs": 1, "batch_size": 2, "band_rows": 8}),
     "U-Net in bands": (UNET, FEW_MASKS, {"epochs": 1, "batch_size": 2, "band_rows": 8}),
@@ -46,7 +47,11 @@ CASES = {
 
 
 def alignments(work, log):
-    """What `work` returns, and for each shape of product, how its operands were aligned."""
+    """What `work` returns, and for each shape of product, how its operands were aligned.
+
+    Without `clip`, a step of SGD or Adam uses its sums of squares only to see an overflow coming,
+    and cuts them as suits a spill. So there, products of a row and a column are left out.
+    """
     mockgpu.lib.log_gemms(bytes(log))
     try:
         result = work()
@@ -56,6 +61,9 @@ def alignments(work, log):
     for line in log.read_text().splitlines():
         *shape, a, b, out = map(int, line.split())
         found[tuple(shape)].add(tuple(gcd(address, 16) for address in (a, b, out)))
+    recipe = result.plan.request.recipe if isinstance(result, minnet.Run) else None
+    if recipe and not (recipe.optimizer.whole_set or recipe.clip):
+        found = {shape: ones for shape, ones in found.items() if shape[2:4] != (1, 1)}
     assert found
     return result, found
 

@@ -113,7 +113,7 @@ class CupyBackend(Backend):
             "cuBLAS's workspace, on the device": quarter,
             "uploads under way, on the device": quarter,
             "loaded kernels and graphs, on the device": 2 * quarter,
-            "uploads under way": quarter,
+            "uploads under way": MARGIN // 4,
         }
 
     def _quarter(self) -> int:

@@ -40,7 +40,7 @@ SOFTMAX = Kernel(
     if (log_sums) log_sums[head * length + position] = top + log(total);
     """,
 )
-SOFTMAX_BACKWARD = Kernel(  # it finds p again, and turns dp into the gradient of q k
+SOFTMAX_BACKWARD = Kernel(  # finds p again, unless it was kept; dp becomes the gradient of q k
     "attention_softmax_backward",
     f"T* p, T* dp, const T* log_sums, {SIZES}",
     QUERY
@@ -48,7 +48,7 @@ SOFTMAX_BACKWARD = Kernel(  # it finds p again, and turns dp into the gradient o
     T mean = 0;
     for (int key = 0; key < keys; ++key) {
         const int k = start + key * queries;
-        p[k] = key < seen ? exp(score(key) - log_sums[head * length + position]) : 0;
+        if (log_sums) p[k] = key < seen ? exp(score(key) - log_sums[head * length + position]) : 0;
         mean += p[k] * dp[k];
     }
     for (int k = start; k < start + keys * queries; k += queries)
@@ -85,21 +85,23 @@ class ByQueries(Plain):
         return cut.transpose(2, 0, 3, 1, 4)
 
     def _tiles(
-        self, xp: CupyBackend, q: Array, k: Array, room: Array
+        self, xp: CupyBackend, q: Array, k: Array, given: dict[str, Array]
     ) -> Iterator[tuple[slice, slice, Array, dict[str, Any]]]:
         """Each tile's queries, keys, their products and `SIZES`. The first has every key."""
         samples, heads, length, depth = q.shape
+        room = given.get("scores", given["p"]).reshape(-1)  # a short sequence keeps its one tile
         for rows in reversed(slices(length, TILE)):
             keys, queries = rows.stop if self.layer.causal else length, rows.stop - rows.start
             p = carve(room, samples, heads, keys, queries)
-            _product(xp, k[:, :, :keys], q[:, :, rows].swapaxes(2, 3), p)
+            if not ("scores" in given and "dy" in given):
+                _product(xp, k[:, :, :keys], q[:, :, rows].swapaxes(2, 3), p)
             sizes = {"keys": keys, "queries": queries, "first": rows.start, "length": length}
             yield rows, slice(keys), p, sizes | {"causal": self.layer.causal, "scale": depth**-0.5}
 
     def _forward(self, xp: CupyBackend, job: Job, /, **given: Array) -> None:
         linear(xp, given["x"], given["in_weight"], given["in_bias"], given["qkv"])
         (q, k, v), (out,) = self._heads(given["qkv"], 3), self._heads(given["mixed"], 1)
-        for rows, keys, p, sizes in self._tiles(xp, q, k, given["p"]):
+        for rows, keys, p, sizes in self._tiles(xp, q, k, given):
             SOFTMAX(xp, p[:, :, 0].size, p=p, log_sums=given.get("log_sums"), **sizes)
             _product(xp, p.swapaxes(2, 3), v[:, :, keys], out[:, :, rows])
         linear(xp, given["mixed"], given["out_weight"], given["out_bias"], given["y"])
@@ -111,10 +113,11 @@ class ByQueries(Plain):
         linear_backward(xp, given["mixed"], given["out_weight"], given["dy"], *gradients)
         (q, k, v), (dq, dk, dv) = self._heads(given["qkv"], 3), self._heads(dqkv, 3)
         (dout,) = self._heads(dmixed, 1)
-        for number, (rows, keys, p, sizes) in enumerate(self._tiles(xp, q, k, given["p"])):
+        for number, (rows, keys, p, sizes) in enumerate(self._tiles(xp, q, k, given)):
             dp = carve(given["dp"], *p.shape)
             _product(xp, v[:, :, keys], dout[:, :, rows].swapaxes(2, 3), dp)
-            SOFTMAX_BACKWARD(xp, p[:, :, 0].size, p=p, dp=dp, log_sums=given["log_sums"], **sizes)
+            sizes["log_sums"] = given.get("log_sums")
+            SOFTMAX_BACKWARD(xp, p[:, :, 0].size, p=p, dp=dp, **sizes)
             _product(xp, p, dout[:, :, rows], dv[:, :, keys], add=number > 0)
             _product(xp, dp, q[:, :, rows], dk[:, :, keys], add=number > 0)
             _product(xp, dp.swapaxes(2, 3), k[:, :, keys], dq[:, :, rows])
