@@ -58,7 +58,8 @@ def test_the_machine_s_total_leaves_out_what_is_on_the_card():
     assert small.machine_bytes == large.machine_bytes
     narrow = minnet.plan(minnet.feedforward(2), data, backend="sim:8gb", epochs=1)
     assert narrow.peak < large.peak
-    assert narrow.machine_bytes == large.machine_bytes > large.host_bytes
+    calls = large.outside["recorded calls"] - narrow.outside["recorded calls"]  # on the host
+    assert narrow.machine_bytes + calls == large.machine_bytes > large.host_bytes
 
 
 def test_a_batch_of_1024_large_images_makes_no_call_past_32_bits():
