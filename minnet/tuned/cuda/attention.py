@@ -89,7 +89,7 @@ class ByQueries(Plain):
     ) -> Iterator[tuple[slice, slice, Array, dict[str, Any]]]:
         """Each tile's queries, keys, their products and `SIZES`. The first has every key."""
         samples, heads, length, depth = q.shape
-        room = given.get("scores", given["p"]).reshape(-1)  # a short sequence keeps its one tile
+        room = given["scores" if "scores" in given else "p"].reshape(-1)  # short ones are kept
         for rows in reversed(slices(length, TILE)):
             keys, queries = rows.stop if self.layer.causal else length, rows.stop - rows.start
             p = carve(room, samples, heads, keys, queries)
