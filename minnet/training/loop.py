@@ -204,12 +204,14 @@ class Trainer:
     def _track_best(self, score: float) -> None:
         at = self.at
         loss = score if self._monitored.endswith("loss") else -score  # the others should rise
-        if loss < at.best_loss:
-            at.best_loss, at.best_epoch, at.stale = loss, at.epoch, 0
+        at.stale = 0 if loss < at.best_loss else at.stale + 1
+        # A score such as accuracy can reach its top long before the net has finished learning.
+        losses = at.history["val_loss" if self._monitored.startswith("val_") else "loss"]
+        wins_tie = loss == at.best_loss and at.best_epoch and losses[-1] < losses[at.best_epoch - 1]
+        if loss < at.best_loss or wins_tie:
+            at.best_loss, at.best_epoch = loss, at.epoch
             if self.request.keeps_best:
                 self.best_weights.write(0, self.model.vector)
-        else:
-            at.stale += 1
 
     def _take_best(self) -> None:
         if self._best_epoch is not None:

@@ -40,6 +40,14 @@ def test_monitor_returns_its_best_epoch_with_or_without_patience():
     assert "val_mean_iou has not improved since epoch 2" in run.stop_reason
 
 
+def test_the_loss_decides_between_epochs_with_the_same_score():
+    data = np.array([[-1.0], [1.0]]), np.array(["down", "up"])
+    options = {"optimizer": AdamW(0.1), "validation": data, "monitor": "val_accuracy"}
+    run = minnet.train(minnet.feedforward(4), data, epochs=12, **options)
+    assert run.history["val_accuracy"][-3:] == [1, 1, 1]
+    assert run.best_epoch == np.argmin(run.history["val_loss"]) + 1 == 12
+
+
 def test_labels_get_a_mean_iou_only_if_it_is_monitored():
     data = IMAGES.reshape(-1, 1)[:60], MASKS.reshape(-1)[:60]
     options = {"validation": data, "epochs": 3}
