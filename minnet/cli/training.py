@@ -16,12 +16,13 @@ from minnet.cli.job import JobFlags
 from minnet.cli.outputs import Overwrite
 from minnet.cli.reporting import ReportRows
 from minnet.cli.terminal import Result, Terminal
-from minnet.errors import UsageError
+from minnet.errors import DataError, StorageError, UsageError
 from minnet.memory import format_size
 from minnet.model.model_file import MODEL_FILE
 from minnet.notices import counted
 from minnet.planning.summary import frozen_text
 from minnet.training import Epoch, Run
+from minnet.training.checkpoint import stored_run
 from minnet.training.hints import cure_for_divergence
 from minnet.training.identity import DifferentRunError
 from minnet.training.request import training_of
@@ -91,19 +92,30 @@ def train(
     try:
         job = flags.job(data, terminal.quiet, to_train=True, folder=out)
         planned = job.plan(out)
-    except DifferentRunError:
-        if not (folder and overwrite) or launch:  # the ranks of a job would race for the folder
+    except (UsageError, DataError) as error:
+        # A stored run lends its net and recipe, which may fail on other data before any comparison.
+        is_another = isinstance(error, DifferentRunError)
+        if isinstance(error, StorageError) or not (folder and (is_another or stored_run(out))):
+            raise
+        if not overwrite or launch:  # the ranks of a job would race for the folder
+            if not is_another:
+                terminal.advice = (
+                    f"This would resume the run in {out}, with its net and recipe. "
+                    "For a new run, use another folder or --overwrite."
+                )
             raise
         job = flags.job(data, terminal.quiet, to_train=True)
         planned = job.plan()
         folder.forget_run()
-    terminal.note("\n".join([*str(planned).splitlines()[:2], *frozen_text(planned)]))
+    recipe = training_of(planned).recipe
+    frozen = frozen_text(planned) if recipe.freeze else []  # not what the folds fix by themselves
+    terminal.note("\n".join([*str(planned).splitlines()[:2], *frozen]))
     if folder is None and not no_save:
         folder = RunFolder.new(Path(data or "synthetic").resolve().name.partition(".")[0])
         terminal.note(f"There is no --out, so this run is kept in {folder.path}.")
 
     has_bar = job.options.get("progress", terminal.interactive)
-    callbacks = [] if has_bar or training_of(planned).recipe.folds else [EpochLog(terminal)]
+    callbacks = [] if has_bar or recipe.folds else [EpochLog(terminal)]
     checkpoint = folder.path if folder else None
     try:
         run = minnet.train(

@@ -75,7 +75,7 @@ def test_a_table_is_tuned_on_folds_and_its_predictions_have_bounds(cli, table, m
     command = "train t.csv --target value --drop kind --out r"
     shown = cli(command)
     assert shown.out.startswith("Scores on the folds") and "A linear model gives" in shown.out
-    assert "Tried 32 x 32 units" in shown.err
+    assert "Tried 32 x 32 units" in shown.err and "Frozen" not in shown.err
     assert cli(f"{command} --json").json["epochs_run"] == 0
 
     model, found = minnet.load("r"), cli("predict r t.csv --level 0.8 --json").json

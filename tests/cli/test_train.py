@@ -245,6 +245,19 @@ def test_only_overwrite_replaces_other_files_or_another_run_and_never_an_input(c
     assert cli(f"{line} --seed 1 --overwrite --json").json["epochs_run"] == 1
 
 
+def test_overwrite_replaces_a_run_on_another_kind_of_data(cli, table, scenes):
+    on_table = "train t.csv --target value --optimizer adam --epochs 1 --out r"
+    on_masks = "train photos --masks masks --net segnet:2 --epochs 1 --out r"
+    cli(on_table)
+    before = contents("r")
+    assert "--overwrite" in cli(on_masks, status=2).err
+    assert "absent" in cli(f"{on_table} --drop absent --overwrite", status=2).err
+    assert contents("r") == before
+    for line, masks in [(on_masks, True), (on_table, False)]:
+        cli(f"{line} --overwrite")
+        assert minnet.load("r").schema.masks == masks
+
+
 @pytest.mark.parametrize(
     "line",
     [
