@@ -56,7 +56,7 @@ class Vocabulary:
         if unknown := sorted(set(text).difference(self.characters)):
             raise DataError(
                 f"this text has {counted(len(unknown), 'character')} outside the model's "
-                f"vocabulary: {listing(list(map(repr, unknown)))}"
+                f"vocabulary: {listing(unknown)}"
             )
         numbered = text.translate({ord(one): at for at, one in enumerate(self.characters)})
         return np.frombuffer(numbered.encode("utf-32-le", "surrogatepass"), "<i4")

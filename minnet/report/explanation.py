@@ -162,7 +162,7 @@ def _meaning(name: str) -> str:
 
 
 def _last_word(name: str) -> str:
-    return name.replace(" ", ".").rpartition(".")[2]
+    return name.replace(" ", ".").replace("_", ".").rpartition(".")[2]
 
 
 def _unpadded(buffer: Buffer) -> int:

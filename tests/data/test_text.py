@@ -59,6 +59,11 @@ def test_another_text_is_read_by_the_models_vocabulary(run, tmp_path):
         run.model.evaluate(minnet.read_text(other, 16))
 
 
+def test_a_generation_plan_explains_its_caches(run):
+    plan = run.model.plan("the", generate=4)
+    assert "tokens so far" in plan.explain("1.0.body.1.attention.key_cache")
+
+
 def test_weights_are_refused_for_other_characters_of_the_same_number(run, tmp_path):
     (other := tmp_path / "other.txt").write_bytes(TEXT.replace("c", "z").encode())
     with pytest.raises(minnet.DataError, match="another vocabulary"):
@@ -109,7 +114,7 @@ def test_a_tokenizer_goes_into_the_models_file(path, tmp_path):
             "none of this run",
         ),
         (lambda m, p: m.generate("", 1), "prompt has 0 tokens"),
-        (lambda m, p: m.generate("Q", 1), "outside the model's vocabulary.*Q"),
+        (lambda m, p: m.generate("Q", 1), "outside the model's vocabulary: 'Q'$"),
         (lambda m, p: m.generate("t", 1, temperature=-1), "temperature"),
         (lambda m, p: minnet.train(NET, (np.eye(4), [0, 1, 0, 1])), "read_text"),
     ],
