@@ -24,11 +24,13 @@ def tool(monkeypatch):
 
 @pytest.mark.parametrize("name", ["api.md", "flags.md"])
 def test_a_generated_page_is_current(tool, name):
+    extra("sklearn")
     written = (DOCS / name).read_text(encoding="utf-8")
     assert written == tool("reference").page(name), "run: python docs/site/reference.py"
 
 
 def test_the_reference_has_every_name_and_flag(tool):
+    extra("sklearn")
     api, flags = (tool("reference").page(name, whole=True) for name in ("api.md", "flags.md"))
     names = [name for name in minnet.__all__ if not inspect.ismodule(getattr(minnet, name))]
     assert [name for name in [*names, "Plan.peak", "Run.history"] if f"# `{name}`" not in api] == []

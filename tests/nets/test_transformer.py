@@ -146,6 +146,8 @@ def test_the_vocabularys_scores_never_exist_whole():
 
 
 def test_workers_train_what_one_process_does():
+    extra("mpi4py")
+    extra("cloudpickle")
     net, data = minnet.transformer(8, 1, 2), made_up(4, 7, LARGE)
     options = {"epochs": 1, "batch_size": 3, "dtype": "float64", "optimizer": minnet.SGD(0.1)}
     alone, together = (minnet.train(net, data, workers=n, **options).model for n in (1, 2))

@@ -36,6 +36,11 @@ def lasting(files):
     return left
 
 
+def shared_memory():
+    """Without joblib's semaphores, which a scikit-learn search in another test process may hold."""
+    return {path for path in Path("/dev/shm").glob("*") if not path.name.startswith("sem.loky-")}
+
+
 @pytest.fixture
 def nothing_left(tmp_path, monkeypatch):
     """The test leaves no process, temporary file, shared-memory file or open descriptor."""
@@ -44,13 +49,13 @@ def nothing_left(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     this = psutil.Process()
-    descriptors, shared = this.num_fds(), set(Path("/dev/shm").glob("*"))
+    descriptors, shared = this.num_fds(), shared_memory()
 
     def check():
         marked = [p for p in psutil.process_iter(["environ"]) if p != this and p.info["environ"]]
         assert [p for p in marked if p.info["environ"].get("TMPDIR") == str(temporary)] == []
         assert list(temporary.iterdir()) == []
-        assert lasting(set(Path("/dev/shm").glob("*")) - shared) == []
+        assert lasting(shared_memory() - shared) == []
         assert this.num_fds() <= descriptors
 
     yield check
