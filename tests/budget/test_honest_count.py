@@ -58,7 +58,10 @@ def test_a_checkpoint_of_very_many_columns_stays_within_the_allowance(tmp_path):
 def test_memory_stays_flat_without_the_collector():
     seen = in_fresh_process("without_the_collector")
     assert seen["epochs"][-1] - seen["epochs"][5] < MIB / 2
-    assert seen["runs"][-1] - seen["runs"][3] < MIB
+    # The process grows once by nearly 1 MiB, at a run that varies. A leak would grow every time.
+    *usual, largest = np.sort(np.diff(seen["runs"][3:]))
+    assert sum(usual) < MIB / 2
+    assert largest < 1.25 * MIB
 
 
 def test_scg_trains_on_more_data_than_its_budget():

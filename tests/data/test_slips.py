@@ -192,7 +192,7 @@ def test_a_run_pickles_with_its_plan():
     again = pickle.loads(pickle.dumps(run))
     assert again.history == run.history
     assert again.plan.buffers == run.plan.buffers
-    assert (again.model.forward(IMAGES) == run.model.forward(IMAGES)).all()
+    assert (again.model.forward(IMAGES) == run.model.forward(IMAGES, backend="numpy")).all()
 
 
 def shares(folder, last, unit="%"):

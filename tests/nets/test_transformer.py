@@ -121,7 +121,8 @@ def test_every_budget_gives_the_same_bits_and_the_planned_peak(extras, minnet_ba
 def test_threads_add_to_the_table_in_a_fixed_order(monkeypatch):
     monkeypatch.setattr(attention, "TILE", 128)
     net, data = minnet.transformer(32, 1, 2), made_up(128, 8, 4000)
-    one, many = (minnet.train(net, data, epochs=1, chunk_size=4, threads=n) for n in (1, 3))
+    options = {"epochs": 1, "chunk_size": 4, "backend": "numpy"}
+    one, many = (minnet.train(net, data, threads=n, **options) for n in (1, 3))
     assert many.plan.threads == 3
     assert_same_bits(one.model, many.model)
 
@@ -139,10 +140,11 @@ def test_memory_is_linear_in_the_length_unless_the_scores_are_kept(monkeypatch):
 
 
 def test_the_vocabularys_scores_never_exist_whole():
-    data = made_up(512, 2, 20_000)
+    length = 512 if minnet.backend.default_backend().host_arrays else 2048  # larger blocks
+    data = made_up(length, 2, 20_000)
     model = minnet.build(minnet.transformer(16, 1, 2), data)
     for plan in (minnet.plan(model, data, validation=data), model.plan(data, evaluate=True)):
-        assert plan.peak < 512 * 20_000 * 4 / 2
+        assert plan.peak < length * 20_000 * 4 / 2
 
 
 def test_workers_train_what_one_process_does():

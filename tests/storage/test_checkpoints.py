@@ -349,10 +349,15 @@ def ctrl_c_at(*counts):
     return Watched(lambda count: count in counts and signal.raise_signal(signal.SIGINT))
 
 
+def step_of_sample_20():
+    """Where a run stops for it. A GPU reads a batch while the step before it is under way."""
+    return (2, 2 if minnet.backend.default_backend().host_arrays else 1)
+
+
 def test_ctrl_c_saves_after_the_step(tmp_path, handlers):
     with pytest.raises(KeyboardInterrupt):
         quick(tmp_path, threads=1, **ctrl_c_at(20).from_epoch(3))
-    assert position(tmp_path) == (2, 2)
+    assert position(tmp_path) == step_of_sample_20()
     assert_same_run(quick(tmp_path, data=Watched()), quick(data=Watched()))
 
 
@@ -378,7 +383,7 @@ def test_the_programs_own_handler_runs_after_the_save(tmp_path, handlers):
     usual = signal.signal(signal.SIGINT, lambda number, frame: seen.append(position(tmp_path)))
     run = quick(tmp_path, threads=1, **ctrl_c_at(20).from_epoch(3))
     signal.signal(signal.SIGINT, usual)
-    assert (seen, run.epochs) == ([(2, 2)], 4)
+    assert (seen, run.epochs) == ([step_of_sample_20()], 4)
 
 
 def test_it_works_off_the_main_thread(tmp_path, handlers):

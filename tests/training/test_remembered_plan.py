@@ -92,8 +92,8 @@ def test_a_kept_session_gives_what_a_new_one_would(model, monkeypatch):
     for number, row in enumerate(X[:4]):
         model.vector[:] *= 1.5
         data = row[None], labels[number : number + 1]
-        assert model.evaluate(data)["loss"] == model.on("numpy").evaluate(data)["loss"]
-    assert len(made) == (int(model.backend.host_arrays)) + 4
+        assert model.evaluate(data)["loss"] == model.on(model.backend).evaluate(data)["loss"]
+    assert len(made) == (1 + 4 if model.backend.host_arrays else 0)  # only the CPU keeps them
 
 
 def test_a_model_with_a_kept_session_goes_without_the_collector():

@@ -56,7 +56,8 @@ def test_the_whole_loop_ends_with_the_model_that_train_returns(optimizer):
     net, data = minnet.feedforward(2), (X[:, :2], X[:, 2])
     options = {"optimizer": optimizer, "epochs": 5, "validation": 0.25, "dtype": "float64"}
     *_, last = minnet.steps(net, data, **options)
-    assert last.model.vector.tobytes() == minnet.train(net, data, **options).model.vector.tobytes()
+    trained = minnet.train(net, data, **options).model
+    assert last.model.host_vector().tobytes() == trained.host_vector().tobytes()
     with pytest.raises(minnet.UsageError, match="inside the loop"):
         last.gradients()
 

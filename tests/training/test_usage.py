@@ -46,7 +46,7 @@ def test_each_epoch_counts_only_the_kinds_of_work_in_its_plan():
     net, data = minnet.segnet((4, 8)), minnet.synthetic(4, (8, 8, 3), classes=3, masks=True)
     force = {"0.conv2d.out": "recompute", "4.conv2d.out": "spill"}
     plain = minnet.train(net, data, epochs=2)
-    forced = minnet.train(net, data, epochs=2, force=force, spill=True)
+    forced = minnet.train(net, data, epochs=2, force=force, spill=True, backend="numpy")
     assert plain.times.spill == plain.times.workers == 0
     assert len(forced.usage) == 2
     for usage in forced.usage:

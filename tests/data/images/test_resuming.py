@@ -21,6 +21,9 @@ LOSSES = {"masks": [1.047393, 1.045331, 1.043261], "classes": [0.705357, 0.69926
 @pytest.fixture(autouse=True)
 def _among_the_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED / "runs", tmp_path / "runs"))
+    # These images are full of ties in pooling, which a GPU's tiles break otherwise than LOSSES did.
+    with minnet.backend.using("numpy"):
+        yield
 
 
 @pytest.mark.parametrize("run", LOSSES)
