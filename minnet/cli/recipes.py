@@ -31,7 +31,7 @@ FEWEST_EPOCHS, MOST_EPOCHS = 10, 40
 
 UNET_WIDTHS = (16, 32, 64, 128)
 MASK_BATCH = 4
-MASK_PIXELS = 450_000_000  # to train on in all: about ten minutes of two cores
+MASK_PIXELS = 320_000_000  # to train on in all, so that two cores need about a quarter of an hour
 MOST_PASSES = 60  # over the pixels of a small set
 FEWEST_STEPS = 500
 WIDEST_CROP = 256  # over twice as far as the U-Net sees
