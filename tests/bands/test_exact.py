@@ -49,7 +49,7 @@ def test_convolutions_that_reach_beyond_the_next_band(size, stride):
 @pytest.mark.parametrize(("size", "band_rows"), [(3, 5), (7, 8)])
 def test_tiled_convolutions(size, band_rows, minnet_backend):
     case = random_case([Conv2d(24, size), ReLU()], (23, 17, 24), samples=1)
-    plan = case.model.plan(case.x, band_rows=band_rows)
+    plan = case.model.plan(case.x, band_rows=band_rows, backend=minnet_backend)
     name = "filters" if minnet.backend.get_backend(minnet_backend).host_arrays else "tiled filters"
     assert plan.buffer(f"1.conv2d.{name}").shape[0] > size**2, "it has transformed filters"
     check_in_bands(case, band_rows, backend=resized(minnet_backend, block_bytes=4096))
