@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -148,8 +148,8 @@ class WholeSet(Optimizer, ABC):
         """Add this optimizer's residents and programs to the plan."""
 
     @abstractmethod
-    def epoch(self, objective: Objective) -> Generator[None, None, None]:
-        """The rest of the current epoch. It yields after its step, where a run can be saved."""
+    def step(self, objective: Objective) -> Totals:
+        """Take an epoch's one step. Returns the totals of the weights that it leaves."""
 
     @abstractmethod
     def gradient(self, at: Position) -> tuple[str, float]:

@@ -10,7 +10,7 @@ regularisation estimates both again after each step, and so needs no validation 
 """
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,19 +126,14 @@ class LM(WholeSet):
             trace = Step("count effective weights", cholesky.trace, {"r": r}, {"out": figure})
             workspace.add_program("estimate", [factor, trace])
 
-    def epoch(self, objective: Objective) -> Generator[None, None, None]:
-        """One step that lowers F, however many tries it takes."""
+    def step(self, objective: Objective) -> Totals:
+        """One that lowers F, however many tries it takes."""
         at = objective.at
-        if at.batch:  # it was saved between its one step and its validation
-            return
         first = Progress(self.damping or 0.0, alpha=FIRST_ALPHA if self.bayes else 0.0)
         search = Search(self, objective, Progress(**at.search) if at.search else first)
-        with objective.xp.in_thread():
-            totals = search.iterate()
-        at.search, at.totals, at.batch = dict(vars(search.now)), totals, 1
-        at.updates += 1
-        objective.settled = True
-        yield
+        totals = search.iterate()
+        at.search = dict(vars(search.now))
+        return totals
 
     def gradient(self, at: Position) -> tuple[str, float]:
         return "gradients", 2 / at.totals.weight  # Jᵀe is half the gradient of Σe²

@@ -5,7 +5,7 @@ damping term, raised after poor steps and lowered after good ones, keeps the ste
 """
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -69,11 +69,9 @@ class SCG(WholeSet):
         block = min(workspace.trained, workspace.xp.block_bytes // 32)
         workspace.vector("dot products", "scratch", 1 + 2 * block, np.dtype(np.float64))
 
-    def epoch(self, objective: Objective) -> Generator[None, None, None]:
+    def step(self, objective: Objective) -> Totals:
         """One iteration of the search."""
         at, xp, arrays = objective.at, objective.xp, objective.arrays
-        if at.batch:  # it was saved between its one step and its validation
-            return
         w, g = arrays["weights"][: objective.trained], arrays["gradients"][: objective.trained]
         search = Search(self, xp, w, g, *(arrays[name] for name in (*VECTORS, "dot products")))
         totals = Totals()
@@ -97,23 +95,19 @@ class SCG(WholeSet):
             objective.take_statistics()
 
         objective.settled = False
-        with xp.in_thread():
-            if at.search:
-                search.progress = SearchProgress(**at.search["progress"])
-            else:
-                search.begin(evaluate)
-                if not math.isfinite(search.progress.loss + search.progress.gradient_square):
-                    raise Diverged("the loss is not finite")
+        if at.search:
+            search.progress = SearchProgress(**at.search["progress"])
+        else:
+            search.begin(evaluate)
+            if not math.isfinite(search.progress.loss + search.progress.gradient_square):
+                raise Diverged("the loss is not finite")
+            accept()
+        if not search.stop_reason:
+            search.iterate(try_point)
+            if search.progress.accepted:
                 accept()
-            if not search.stop_reason:
-                search.iterate(try_point)
-                if search.progress.accepted:
-                    accept()
         at.search["progress"] = dict(vars(search.progress))
-        at.totals, at.batch = Totals(*at.search["totals"]), 1
-        at.updates += 1
-        objective.settled = True
-        yield
+        return Totals(*at.search["totals"])
 
     def gradient(self, at: Position) -> tuple[str, float]:
         return "downhill", -1.0

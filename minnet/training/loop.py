@@ -21,7 +21,7 @@ from minnet.runtime.session import Session, open_session
 from minnet.training.balance import tell_of_missed_classes, tell_of_rare_class
 from minnet.training.hints import cure_for_divergence
 from minnet.training.keeper import Keeper, keeping
-from minnet.training.objective import NO_WEIGHT, TrainingLoss
+from minnet.training.objective import NO_WEIGHT, TrainingLoss, mean_loss
 from minnet.training.peers import Peers
 from minnet.training.request import BEST, Training, training_of
 from minnet.training.run import Epoch, Memory, Run
@@ -93,7 +93,7 @@ class Trainer:
         self.recipe, self.resources = self.request.recipe, self.request.resources
         self.keeper, self.at = keeper, keeper.at
         self.objective = TrainingLoss(self.request, session, peers, self.at)
-        self.objective.runs_ahead = not (session.xp.host_arrays or watched or peers.size > 1)
+        self.objective.runs_ahead = not session.xp.host_arrays and peers.size == 1
         self.meter = Meter(plan, session, peers)
         self.best_weights = Vector(session, BEST)
         self.counts: Array = None  # of each class's guesses, by the weights that will be returned
@@ -132,16 +132,18 @@ class Trainer:
         self.meter.start()
         # Setting the thread up once is quicker, but the user's code must not run under that.
         settings = nullcontext() if self.watched else self.session.xp.in_thread()
-        with settings, closing(objective.epoch()) as steps:  # its readers end before the arena does
-            for totals in steps:
-                bar.update(1)
-                if self.watched and totals.weight:
-                    loss = totals.loss / totals.weight
-                    update = Update(at.updates, at.epoch + 1, loss, self.model, objective.gradients)
+        steps = objective.epoch(partial(self._after_step, bar))
+        with settings, closing(steps):  # its readers end before the arena does
+            for number, loss in steps:
+                if self.watched:
+                    update = Update(number, at.epoch + 1, self.model, loss, objective.gradients)
                     yield from offer(update)
-                self.keeper.after_step()
         if resumed:  # a class may be missing from the rest of an epoch alone
             objective.counts = None
+
+    def _after_step(self, bar: Any) -> None:
+        bar.update(1)
+        self.keeper.after_step()
 
     def _end_epoch(self, bar: Any) -> str | None:
         """Score the model and call back. Returns a callback's reason to stop, if there is one."""
@@ -283,6 +285,6 @@ class Trainer:
 
 def _means(totals: Totals) -> dict[str, float]:
     return {
-        "loss": totals.loss / totals.weight if totals.weight else math.nan,
+        "loss": mean_loss(totals),
         "accuracy": totals.right / totals.labelled if totals.labelled else math.nan,
     }

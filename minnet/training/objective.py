@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -25,12 +27,17 @@ MOMENTUM = 0.1  # of batch norm's running statistics
 HORIZON = 10  # steps that such an average looks back
 NO_WEIGHT = "no training sample has a label with any class weight"
 
-Steps = Generator[Totals, None, None]  # each batch's, once its step is taken and could be saved
+Steps = Generator[tuple[int, Callable[[], float]], None, None]  # each one's number, and its loss
+Results = Callable[[], dict[str, Array]]  # waits for an update, and gives its controls and sums
 
 
 def start_position(request: Training) -> Position:
     """That of a run which has not begun."""
     return Position(history={name: [] for name in request.score_names})
+
+
+def mean_loss(totals: Totals) -> float:
+    return totals.loss / totals.weight if totals.weight else math.nan
 
 
 class TrainingLoss:
@@ -46,81 +53,101 @@ class TrainingLoss:
         self.order = np.empty(self.samples, np.intp) if request.lists_order else None
         self.own, self.own_weights = peers.share(self.samples), peers.share(self.trained)
         self.counts: Array = None  # of each class's guesses in this epoch, if they are counted
-        self.last_gradient = "gradients", 1.0  # its vector, and the factor that makes it the mean's
+        self.results: Results  # of the latest update
         self.preloaded = "input" in self.arrays
         self.runs_ahead = False  # whether a batch may begin before the last one's step is judged
         if self.preloaded and self.own and isinstance(self.recipe.optimizer, WholeSet):
             with session.feed(request.source, self.own) as feed, self.xp.in_thread():
                 self._load(feed, len(self.own))
 
-    def epoch(self) -> Steps:
-        """The rest of the current epoch."""
+    def epoch(self, after_step: Callable[[], None]) -> Steps:
+        """The rest of the current epoch. `after_step` is called where the run could be saved."""
         optimizer = self.recipe.optimizer
         if isinstance(optimizer, WholeSet):
-            return self._search(optimizer)
+            return self._search(optimizer, after_step)
         assert isinstance(optimizer, Descent)
-        return self._descend(optimizer)
+        return self._descend(optimizer, after_step)
 
     def gradients(self) -> dict[str, Array]:
         """Copies of those behind the last step, keyed like `state_dict()`."""
-        name, factor = self.last_gradient
+        if isinstance(self.recipe.optimizer, WholeSet):
+            name, factor = self.recipe.optimizer.gradient(self.at)
+        else:
+            name, factor = "gradients", Controls(*self.results()["controls"].tolist()).scale
         flat = Vector(self.session, name).to_host(self.trained)
         return self.request.network.state_dict(np.multiply(flat, factor, out=flat), True)
 
     # By batches
 
-    def _descend(self, optimizer: Descent) -> Steps:
+    def _descend(self, optimizer: Descent, after_step: Callable[[], None]) -> Steps:
         at = self.at
         at.rates[at.epoch :] = [optimizer.rate(at.epoch)]
         limit = gradient_limit(optimizer, at.rates[-1], self.request.network.dtype)
         while at.batch < self.steps_per_epoch:
             with self.session.feed(self.request.source, self._own_samples(), at.epoch) as feed:
-                yield from self._batches(feed, limit)
+                yield from self._batches(feed, limit, after_step)
 
-    def _batches(self, feed: Feed, limit: float) -> Steps:
+    def _batches(self, feed: Feed, limit: float, after_step: Callable[[], None]) -> Steps:
         """A gradient moves no weight, so a GPU is given the next before the host hears of a step.
 
         Its random numbers then assume that the step was taken. If it was not, this ends early.
         """
-        at, queued = self.at, None
+        at, ahead = self.at, False
         for start in range(at.batch * self.size, self.samples, self.size):
             batch = self._batch(min(self.size, self.samples - start))
-            batch.number += bool(queued)
+            batch.number += ahead
             try:
                 if self.preloaded:
                     self._load(feed, batch.count)
                 self.session.run("training", batch, feed=feed)
             finally:
-                totals = self._settle(queued()) if queued else None
-            if totals:
-                yield totals
+                if ahead:
+                    self._settle()
+            if ahead:
+                after_step()
                 if batch.number != at.updates and KEYS in self.arrays:
                     return
-            lr = at.rates[-1] * self._share_of_rate()
-            queued = self._update(Controls(lr, at.updates + 1, self._momentum(batch.total), limit))
-            if not self.runs_ahead or start + self.size >= self.samples:
-                totals, queued = self._settle(queued()), None
-                yield totals
+            lr, number = at.rates[-1] * self._share_of_rate(), at.updates + 1
+            self._update(Controls(lr, number, self._momentum(batch.total), limit))
+            ahead = self.runs_ahead and start + self.size < self.samples
+            if ahead:
+                yield from self._unsettled(number)
+                continue
+            if (totals := self._settle()).weight:
+                yield number, partial(mean_loss, totals)
+            after_step()
+
+    def _unsettled(self, number: int) -> Steps:
+        """A step that the GPU may still be taking. If the loop is left here, it is waited for."""
+        results, loss = cache(self.results), self.recipe.loss
+        self.results = results
+        try:
+            yield number, lambda: mean_loss(loss.totals(results()))
+        except GeneratorExit:
+            with suppress(Diverged):
+                self._settle()
+            raise
 
     def _load(self, feed: Feed, samples: int) -> None:
         began = perf_counter()
         feed.read(*(self.arrays[name][:samples] for name in ("input", "targets")))
         self.session.times.data += perf_counter() - began
 
-    def _update(self, wanted: Controls) -> Callable[[], dict[str, Array]]:
-        """Queue the update. The result waits for it, and gives what `_settle` takes."""
+    def _update(self, wanted: Controls) -> None:
+        """Queue the update."""
         self.xp.upload(np.array(wanted), self.arrays["controls"])
         self.settled = False
         self.session.run("update", Batch(1, 1), own=self.own_weights)
-        return self.session.fetch(("controls", *SUMS))
+        self.results = self.session.fetch(("controls", *SUMS))
 
-    def _settle(self, results: dict[str, Array]) -> Totals:
-        at, outcome = self.at, Controls(*results["controls"].tolist())
+    def _settle(self) -> Totals:
+        """Wait for the update, and count its step."""
+        at, results = self.at, self.results()
+        outcome = Controls(*results["controls"].tolist())
         totals = self._totals(results)
         if outcome.go:
             self.peers.all_gather(self.arrays["weights"][: self.trained])
             at.updates, at.totals = at.updates + 1, at.totals.plus(totals)
-            self.last_gradient = "gradients", outcome.scale
         elif totals.weight:  # a batch with no label teaches nothing, but does no harm
             self.settled = True
             finite = math.isfinite(totals.loss)
@@ -169,10 +196,13 @@ class TrainingLoss:
 
     # All at once
 
-    def _search(self, optimizer: WholeSet) -> Steps:
-        for _ in optimizer.epoch(self):
-            self.last_gradient = optimizer.gradient(self.at)
-            yield self.at.totals
+    def _search(self, optimizer: WholeSet, after_step: Callable[[], None]) -> Steps:
+        if not self.at.batch:  # or else it was saved between its one step and its validation
+            with self.xp.in_thread():
+                self.at.totals = optimizer.step(self)
+            self.at.updates, self.at.batch, self.settled = self.at.updates + 1, 1, True
+            yield self.at.updates, partial(mean_loss, self.at.totals)
+            after_step()
 
     def whole_set(self, program: str = "training") -> Totals:
         batch = self._batch(self.samples)

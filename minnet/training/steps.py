@@ -17,9 +17,18 @@ class Update:
 
     number: int  # from 1, over the whole run
     epoch: int  # from 1
-    loss: float  # the batch's mean, before the step; for SCG and LM, after it
     model: Model  # with the weights as they are now; `model.on("numpy")` keeps a copy
+    _loss: Callable[[], float] = field(repr=False)
     _fetch: Callable[[], dict[str, Array]] | None = field(repr=False)
+
+    @property
+    def loss(self) -> float:
+        """The batch's mean, before the step; for SCG and LM, after it.
+
+        Only reading it waits for a GPU. So there a batch that turns out not to move the weights,
+        as it has no label or has diverged, is yielded too.
+        """
+        return self._loss()
 
     def gradients(self) -> dict[str, Array]:
         """Copies of the gradients that the step followed, keyed like `state_dict()`.

@@ -52,13 +52,26 @@ def test_a_step_is_two_graphs_and_a_few_calls_and_only_an_epochs_last_is_waited_
     assert epoch["calls"] <= 3 * 20 < epoch["launches"] / 5
 
 
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_loop_over_steps_waits_only_for_the_losses_that_it_reads(reads):
+    xp, data = resized("sim"), (IMAGES[0][:12, 0, 0], IMAGES[1][:12])
+    steps, waits = [], []
+    for step in minnet.steps(DROPPING, data, epochs=1, batch_size=2, backend=xp):
+        assert not reads or step.loss > 0
+        steps.append(step)
+        waits.append(xp.card.counts.waits)
+    assert waits[4] - waits[1] == 3 * reads
+    on_the_cpu = minnet.steps(DROPPING, data, epochs=1, batch_size=2, backend="numpy")
+    assert [s.loss for s in steps] == pytest.approx([s.loss for s in on_the_cpu], rel=1e-5)
+
+
 def test_a_step_that_diverges_changes_no_weight_though_the_next_batch_has_begun(card):
     x, y = RANDOM.normal(size=(16, 3)).astype("float32"), RANDOM.normal(size=16)
     x[8] = 1e30
     recipe = {"optimizer": "sgd", "batch_size": 4, "shuffle": False, "scale": None, "epochs": 1}
     with pytest.warns(minnet.MinnetWarning, match="diverged"):
         run = minnet.train(DROPPING, (x, y), backend=card, **recipe)
-    steps = minnet.steps(DROPPING, (x, y), backend=card, **recipe)  # which waits for each
+    steps = minnet.steps(DROPPING, (x, y), backend=card, **recipe)
     _, second = next(steps), next(steps)
     np.testing.assert_equal(run.model.state_dict(), second.model.state_dict())
     steps.close()
