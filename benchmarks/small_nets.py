@@ -104,7 +104,10 @@ def curve(args):
 
 
 def speed(args):
-    """Tuning is part of minnet's fit and of no other's, so its seconds are also given by net."""
+    """Tuning is part of minnet's fit and of no other's, so its seconds are also given by net.
+
+    The linear model, which takes little time, is not counted as one.
+    """
     problems = {
         "classes": (
             NetClassifier,
@@ -123,7 +126,8 @@ def speed(args):
             started = time.perf_counter()
             model.fit(*data)
             seconds.append(time.perf_counter() - started)
-        seconds.insert(1, seconds[0] / len({trial.net for trial in peers["minnet"].trials_}))
+        nets = {trial.net for trial in peers["minnet"].trials_} - {"linear"}
+        seconds.insert(1, seconds[0] / len(nets))
         print(f"| {title} | {' | '.join(f'{one:.1f}' for one in seconds)} |", flush=True)
 
 

@@ -33,7 +33,7 @@ def tell_of_rare_class(request: Training, counts: Array | None) -> None:
 
 
 def tell_of_missed_classes(request: Training, counts: Array) -> None:
-    """`counts` are those of the model that the run returns: see kernels/totals.py."""
+    """`counts` are those of the model that the run returns: see losses/totals.py."""
     true, guessed, _ = counts
     schema = request.schema
     noun = "label" if schema.classes is None else "class"

@@ -21,10 +21,8 @@ from minnet.training.request import Training
 State = dict[str, Array]  # weights, as in `Model.state_dict`
 
 WIDTH = 32
-FEW_COLUMNS, MOST_STEPS = (
-    12,
-    256,
-)  # so few get six steps each; more get four, or what there is room for
+FEW_COLUMNS = 12  # get six soft steps each; more get four, or what there is room for
+MOST_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -60,14 +58,17 @@ def candidates(request: Training) -> list[Candidate]:
         second = layers.ReLU() if first == layers.Tanh() else first  # another is the user's choice
         shallow = [layers.Dense(WIDTH), first, layers.Dense()]
         deep = [layers.Dense(WIDTH), second, layers.Dense(WIDTH), second, layers.Dense()]
-        beside = alone = {}
+        shapes: dict[str, tuple[list[Any], State]] = {f"{WIDTH} units": (shallow, {})}
         if steps := soft_steps(request):
             front = [layers.Dense(len(steps["bias"])), layers.Tanh()]
-            shallow, deep = [layers.Skip(*front), *shallow], [*front, *deep]
-            beside, alone = ({at + key: steps[key] for key in steps} for at in ("0.body.0.", "0."))
+            beside = [layers.Skip(*front), *shallow], _under("0.body.0.", steps)
+            shapes[f"{WIDTH} units on steps"] = beside
+            shapes[f"{WIDTH} x {WIDTH} units on steps"] = [*front, *deep], _under("0.", steps)
+        else:
+            shapes[f"{WIDTH} x {WIDTH} units"] = deep, {}
         found = [
-            Candidate(f"{WIDTH} units", sized(shallow, beside), optimizer, beside),
-            Candidate(f"{WIDTH} x {WIDTH} units", sized(deep, alone), optimizer, alone),
+            Candidate(name, sized(items, fixed), optimizer, fixed)
+            for name, (items, fixed) in shapes.items()
         ]
         bayes = [replace(one, name=f"{given.sites[0].output_shape[0]} units") for one in bayes]
     linear = Candidate("linear", sized([layers.Dense()], {}), SCG(), eligible=free)
@@ -112,17 +113,38 @@ def can_be_averaged(candidate: Candidate) -> bool:
     return plain and type(sites[-1].layer) is layers.Dense
 
 
-def widened(candidate: Candidate, count: int) -> Network:
-    """With room for `count` nets side by side. They share a fixed first layer, and the last."""
+def mean_network(members: Sequence[Candidate], count: int) -> Network:
+    """With room for `count` nets of each member: of one, or of two whose outputs are added."""
+    first, *second = (_widened(member, count) for member in members)
+    net = Sequential(layers.Residual(*first, shortcut=second[0])) if second else Sequential(*first)
+    like = members[0].network
+    return Network(net, like.input_shape, like.outputs, like.dtype)
+
+
+def mean_weights(members: Sequence[Candidate], nets: Sequence[list[State]]) -> State:
+    """With which `mean_network` gives the mean of these nets' raw outputs."""
+    places = ("0.body.", "0.shortcut.") if len(members) > 1 else ("",)
+    state: State = {}
+    for place, member, own in zip(places, members, nets, strict=True):
+        state |= _under(place, _side_by_side(member, own, share=1 / len(members)))
+    return state
+
+
+def _under(position: str, state: State) -> State:
+    return {position + key: values for key, values in state.items()}
+
+
+def _widened(candidate: Candidate, count: int) -> list[Any]:
+    """The layers of `count` nets side by side. They share a fixed first layer, and the last."""
     network, items = candidate.network, list(candidate.network.net)
     for at, layer in enumerate(items[:-1]):
         if isinstance(layer, layers.Dense) and f"{at}.weight" not in candidate.fixed:
             items[at] = layers.Dense(count * (layer.units or network.outputs))
-    return Network(Sequential(*items), network.input_shape, network.outputs, network.dtype)
+    return items
 
 
-def mean_of(candidate: Candidate, nets: list[State]) -> State:
-    """The weights with which the `widened` net gives the mean of these nets' raw outputs."""
+def _side_by_side(candidate: Candidate, nets: list[State], share: float) -> State:
+    """The weights with which those layers give a `share` of the nets' mean."""
     count, state = len(nets), dict(candidate.fixed)
     names = [key.removesuffix("weight") for key in nets[0] if key.endswith("weight")]
     names = [name for name in names if name + "weight" not in state]
@@ -136,7 +158,7 @@ def mean_of(candidate: Candidate, nets: list[State]) -> State:
             blocks[range(count), :, range(count)] = weights
             weights = blocks.reshape(count, units, -1)
         if name == names[-1]:
-            weights, biases = weights.mean(axis=0), biases.mean(axis=0)
+            weights, biases = share * weights.mean(axis=0), share * biases.mean(axis=0)
         state[name + "weight"] = weights.reshape(-1, weights.shape[-1])
         state[name + "bias"] = biases.reshape(-1)
     return state

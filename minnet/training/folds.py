@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,13 @@ from minnet.planning.layout import Layouts
 from minnet.planning.request import Inference, Request
 from minnet.planning.workload import BYTE, Workload
 from minnet.training.automatic import PATH_EPOCHS
-from minnet.training.candidates import Candidate, can_be_averaged, candidates, widened
+from minnet.training.candidates import Candidate, can_be_averaged, candidates, mean_network
 from minnet.training.request import Training
-from minnet.training.scores import (
-    MEAN_CHUNK,
-)
+from minnet.training.scores import MEAN_CHUNK
 
 Key = tuple[int, int | None]  # a net's number, and a fold's; with None it trains on everything
 
-HELD_SETS = 8  # of k nets: the best of all and of this net, the last, the next; and their starts
+HELD_SETS = 6  # of k nets, beside each candidate's best: the last, the next, two pairs, and starts
 LATEST = 0.2  # the share that a table in date order holds out
 
 
@@ -78,6 +77,19 @@ class FoldTraining(Training):
         """Whether the model is the mean of the folds' nets, and not one trained on everything."""
         return self.recipe.net_shape != "same" and len(self.parts) > 1 and can_be_averaged(net)
 
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The numbers of the nets that may be averaged with each other as well."""
+        free = self.recipe.net_shape == "any" and self.nets[0].eligible
+        numbers = [number for number, net in enumerate(self.nets) if free and self.averages(net)]
+        return list(combinations(numbers, 2))
+
+    @property
+    def _means(self) -> list[list[Candidate]]:
+        """The members of each mean that may be made."""
+        alone = [[net] for net in self.nets if self.averages(net)]
+        return alone + [[self.nets[number] for number in pair] for pair in self.pairs]
+
     def may_start_over(self, net: Candidate) -> bool:
         """Whether one such net may be trained on everything, once it is chosen."""
         unasked_bayes = net.optimizer != self.recipe.optimizer and net.optimizer.regularised
@@ -99,8 +111,9 @@ class FoldTraining(Training):
 
     def make_layouts(self) -> Layouts:
         layouts, count = next(iter(self.fits.values())).layouts, len(self.parts)
-        weights = HELD_SETS * count * max(net.network.size for net in self.nets)
-        means = (widened(net, count).size for net in filter(self.averages, self.nets))
+        sizes = [net.network.size for net in self.nets]
+        weights = count * (HELD_SETS * max(sizes) + 2 * sum(sizes))
+        means = (mean_network(members, count).size for members in self._means)
         weights += 2 * max(means, default=0)  # the model, and the arrays that it is made from
         layouts.workload.outside["the folds' nets"] = weights * self.network.dtype.itemsize
         return layouts
@@ -132,9 +145,10 @@ class FoldTraining(Training):
 
     def _room_for_means(self) -> Iterator[int]:
         head = heads.for_prediction(self.schema.classes is not None, self.recipe.loss.yes_no)
-        for net in filter(self.averages, self.nets):
-            for source in filter(None, (self.test, self.validation)):
-                network, loss = widened(net, len(self.parts)), self.recipe.loss
-                resources = replace(self.resources, force={}, chunk_size=MEAN_CHUNK)
+        resources = replace(self.resources, force={}, chunk_size=MEAN_CHUNK)
+        held_out = [(source, len(self.parts)) for source in (self.test, self.validation) if source]
+        for members in self._means:
+            for source, count in held_out + [(self.parts[0][1], 1)] * (len(members) > 1):
+                network, loss = mean_network(members, count), self.recipe.loss
                 scoring = Inference("evaluation", network, source, resources, head, loss)
                 yield scoring.layouts.minimum

@@ -29,6 +29,7 @@ from minnet.training.scores import (
     missed_text,
     never_predicted,
     open_choices,
+    part_name,
     parts_of,
     scaled_note,
     training_scores,
@@ -240,15 +241,16 @@ def score_lines(run: Run) -> list[str]:
     if best not in scores:
         return []
     lead = f"Scores on {describe_part(run.plan, best)}"
+    named = {part_name(run.plan, part): found for part, found in scores.items()}
     if "rmse" in scores[best]:
         scaled = f"; the loss is{note}" if (note := scaled_note(schema)) else ""
         rows = [
-            *error_table(scores, schema),
+            *error_table(named, schema),
             f"RMSE and MAE are in the targets' own units{scaled}.",
         ]
     else:
         missed = never_predicted(scores[best]) if best in run.scores else list(run._missed)
-        rows = guess_table(scores, schema) + [missed_text(schema, missed)] * bool(missed)
+        rows = guess_table(named, schema) + [missed_text(schema, missed)] * bool(missed)
         if "training" in scores:
             rows.append("The training data was scored during the epoch, as the model learnt.")
     return [f"{lead}:", *(f"  {row}" for row in rows + baseline_lines(run))]

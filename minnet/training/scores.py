@@ -28,12 +28,14 @@ class Trial:
 
     net: str  # in words
     optimizer: Optimizer  # with that weight decay
-    loss: float  # out of fold
+    loss: float  # on the rows that each net did not see
+    partner: str | None = None  # another net, whose best trial is averaged with this one
 
     def __str__(self) -> str:
         decay = vars(self.optimizer).get("weight_decay")
         how = self.optimizer.name + (f" and a weight decay of {decay:.2g}" if decay else "")
-        return f"{self.net}, with {how}: out-of-fold loss {self.loss:.4g}"
+        partner = f", averaged with {self.partner}" if self.partner else ""
+        return f"{self.net}, with {how}{partner}: held-out loss {self.loss:.4g}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Folds:
     seconds: float
 
     def __str__(self) -> str:
-        mean = f"the mean of those {self.count} nets"
+        mean = f"the mean of those {self.count * (2 if self.chosen.partner else 1)} nets"
         return (
             f"Best of {counted(len(self.trials), 'trial')}: {self.chosen}. "
             f"The model is {mean if self.averaged else 'one such net, trained on all the samples'}."
@@ -116,6 +118,11 @@ def open_choices(plan: Plan) -> set[str]:
     """The options that were left for the folds to settle."""
     request = training_of(plan)
     return {"optimizer", "epochs"} & set(request.chosen) if request.recipe.folds else set()
+
+
+def part_name(plan: Plan, part: str) -> str:
+    """For people. The one fold of a table in date order is its latest rows."""
+    return "latest rows" if part == "folds" and training_of(plan).recipe.split == "latest" else part
 
 
 def describe_part(plan: Plan, part: str) -> str:

@@ -5,6 +5,7 @@ scores and the width of intervals, and their mean is the model. Each fit is an o
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,31 +16,25 @@ import numpy as np
 
 from minnet.backend import Array, get_backend
 from minnet.errors import DataError
-from minnet.layers import Dense
 from minnet.losses.totals import Totals
 from minnet.model.explaining import Errors, gives_intervals, is_table, log_losses, read_rows
 from minnet.model.metrics import scores_for
 from minnet.model.model import Model
 from minnet.model.model_file import FOLDS_FOLDER, MODEL_FILE
+from minnet.nets import Network
 from minnet.notices import announce, quietly
-from minnet.optim import SCG
+from minnet.optim import SCG, Optimizer
 from minnet.planning.fitting import make_plan
 from minnet.planning.plans import Plan
 from minnet.training.automatic import tunes_decay
-from minnet.training.candidates import mean_of, widened
+from minnet.training.candidates import mean_network, mean_weights
 from minnet.training.checkpoint import Checkpoint
 from minnet.training.folds import Fit, FoldTraining, Key
 from minnet.training.hints import cure_for_divergence
 from minnet.training.loop import training_steps
 from minnet.training.peers import Peers
 from minnet.training.run import Memory, Run
-from minnet.training.scores import (
-    Folds,
-    Scores,
-    Trial,
-    held_out_scores,
-    scoring_resources,
-)
+from minnet.training.scores import Folds, Scores, Trial, held_out_scores, scoring_resources
 from minnet.training.steps import to_the_end
 
 # A prior multiplies half the sum of squared weights, which is added to the summed loss.
@@ -57,12 +52,13 @@ NOISELESS = 1e-5  # a loss
 
 @dataclass(frozen=True)
 class Outcome:
-    """One net at one weight decay, over all the folds."""
+    """One net at one weight decay, over all the folds; or the mean of two such `members`."""
 
     number: int  # of the net
     prior: float
     trial: Trial
     runs: list[Run]
+    members: tuple["Outcome", ...] = ()
 
 
 class Search:
@@ -87,19 +83,29 @@ class Search:
         return run
 
     def _best(self) -> Outcome:
-        """Try each net. The best then trains on, while that pays."""
-        request, best = self.request, None
+        """Try each net. The best trains on, and is then averaged with another if that helps."""
+        request, found = self.request, []
         for number, net in enumerate(request.nets):
             outcome = self._along_the_path(number)
             if number == 0 and len(request.nets) > 1 and outcome.trial.loss < math.inf:
                 self.linear = self._scores(outcome)[0]
-            if net.eligible and (best is None or outcome.trial.loss < best.trial.loss):
-                best = outcome
+            if net.eligible and outcome.trial.loss < math.inf:
+                found.append(outcome)
             if request.recipe.net_shape == "any":
                 announce(f"Tried {outcome.trial}.")
-        if best is None or best.trial.loss == math.inf:
+        if not found:
             cure = cure_for_divergence(request)
             raise DataError("training diverged on a fold. Try " + cure + ".")
+        best = alone = self._trained_on(min(found, key=lambda outcome: outcome.trial.loss))
+        for other in found if alone.trial.loss > NOISELESS else ():
+            if tuple(sorted((alone.number, other.number))) in request.pairs:
+                pair = self._paired(alone, other)
+                best = pair if pair.trial.loss * LEVEL < best.trial.loss else best
+        return best
+
+    def _trained_on(self, best: Outcome) -> Outcome:
+        """For ever more epochs, while that pays."""
+        request = self.request
         for times in LONGER if self._trains_on and best.prior <= UNSETTLED_PRIOR else ():
             before = best.trial.loss
             longer = self._try(best.number, best.prior, best, times * request.recipe.epochs)
@@ -152,6 +158,33 @@ class Search:
         for fold in range(len(request.parts)):
             start = last.runs[fold].model if last else None
             runs.append(self._fit(number, fold, prior, start, epochs))
+        return Outcome(number, prior, self._trial(number, runs, runs[0].optimizer), runs)
+
+    def _paired(self, first: Outcome, second: Outcome) -> Outcome:
+        """Nets of different shapes make different errors, so their mean is often better."""
+        runs, resources = [], scoring_resources(self.plan)
+        for number, (_, fold) in enumerate(self.request.parts):
+            model = self._mean((first, second), [number])
+            held_out = {"test": model.evaluate(fold.dataset, **resources)}
+            run = replace(first.runs[number], model=model, plan=self.plan, _held_out=held_out)
+            runs.append(run)
+        trial = self._trial(first.number, runs, first.trial.optimizer, partner=second.trial.net)
+        return Outcome(first.number, first.prior, trial, runs, (first, second))
+
+    def _mean(self, members: Sequence[Outcome], folds: Sequence[int]) -> Model:
+        """One model that gives the mean of the members' nets for these folds."""
+        request, xp = self.request, get_backend("numpy")
+        nets = [request.nets[member.number] for member in members]
+        states = [[member.runs[fold].model.state_dict() for fold in folds] for member in members]
+        model = Model(mean_network(nets, len(folds)), request.schema, xp, request.recipe.loss)
+        model.network.load_state_dict(model.vector, mean_weights(nets, states))
+        return model if request.resources.backend is xp else model.on(request.resources.backend)
+
+    def _trial(
+        self, number: int, runs: list[Run], optimizer: Optimizer, partner: str | None = None
+    ) -> Trial:
+        """Record these runs' loss on their folds."""
+        request = self.request
         sizes = [len(fold) for _, fold in request.parts]
         losses = [(run._held_out or {}).get("test", {}).get("loss", math.inf) for run in runs]
         loss = float(np.average(losses, weights=sizes))
@@ -160,8 +193,8 @@ class Search:
             weights = np.where(labels >= 0, request.class_weights[labels], 0)
             loss = float(np.average(log_losses(self._predictions(runs), labels), weights=weights))
         name, loss = request.nets[number].name, math.inf if math.isnan(loss) else loss
-        self.trials.append(Trial(name, runs[0].optimizer, loss))
-        return Outcome(number, prior, self.trials[-1], runs)
+        self.trials.append(Trial(name, optimizer, loss, partner))
+        return self.trials[-1]
 
     def _fit(
         self, number: int, fold: int | None, prior: float, last: Model | None, epochs: int | None
@@ -177,8 +210,8 @@ class Search:
             # A loss is a mean, over samples or over values; and squared error has no half in it.
             decay = prior / len(fit.source) * (1 if schema.classes else 2 / schema.outputs)
             settings = {"weight_decay": decay, "min_gradient": NEAR_ENOUGH * decay}
-            if isinstance(optimizer, SCG) and _ends_with_biases(fit):
-                settings["undecayed"] = schema.outputs
+            if isinstance(optimizer, SCG):
+                settings["undecayed"] = _last_biases(fit.network)
             optimizer = replace(optimizer, **settings)
         name = f"{len(self.trials) + 1}-{'all' if fold is None else fold + 1}"
         folder = self.folder / name if self.folder else None
@@ -238,15 +271,10 @@ class Search:
     def _result(self, best: Outcome) -> Run:
         request, net, run = self.request, self.request.nets[best.number], best.runs[0]
         # Where there is no noise to average out, every sample is better spent on one net.
-        exact = best.trial.loss < NOISELESS and request.may_start_over(net)
+        exact = best.trial.loss < NOISELESS and request.may_start_over(net) and not best.members
         averaged = request.averages(net) and not exact
         if averaged:
-            network, xp = widened(net, len(best.runs)), get_backend("numpy")
-            model = Model(network, request.schema, xp, request.recipe.loss)
-            states = [one.model.state_dict() for one in best.runs]
-            network.load_state_dict(model.vector, mean_of(net, states))
-            if request.resources.backend is not xp:
-                model = model.on(request.resources.backend)
+            model = self._mean(best.members or [best], range(len(best.runs)))
             scores: Scores | None = held_out_scores(model, self.plan)
         else:
             last = run.model if best.prior else None
@@ -274,7 +302,7 @@ class Search:
         )
 
 
-def _ends_with_biases(fit: Fit) -> bool:
-    """Decay would pull those towards classes that are all equally common."""
-    last = fit.network.sites[-1]
-    return isinstance(last.layer, Dense) and not last.frozen
+def _last_biases(network: Network) -> int:
+    """How many end the trained weights. Decay would pull them towards equally common classes."""
+    biases = network.sites[-1].slots.get("bias")
+    return biases.size if biases and biases.start + biases.size == network.trained else 0

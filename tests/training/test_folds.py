@@ -145,6 +145,7 @@ def test_a_table_in_date_order_keeps_one_split_of_its_latest_rows():
     run = minnet.train(NET, (X, Y), split="latest", **QUICK)
     assert run.folds.data.indices.tolist() == list(range(48, 60))
     assert run.model.net == NET and "the latest 12 samples" in str(run)
+    assert "\n  latest rows " in str(run) and "\n  folds " not in str(run)
 
 
 def test_other_nets_are_scored_by_folds_and_then_trained_on_everything():
@@ -171,6 +172,29 @@ def test_a_step_is_found_and_its_model_is_an_ordinary_one(tmp_path):
     assert run.scores["folds"]["rmse"] < 0.6 * run.baselines["linear"]["rmse"]
     loaded = minnet.load(run.model.save(tmp_path))
     np.testing.assert_array_equal(loaded.predict_interval(x), run.model.predict_interval(x))
+    session = extra("onnxruntime").InferenceSession(loaded.export(tmp_path / "m.onnx"))
+    exported = session.run(None, {session.get_inputs()[0].name: x})[0]
+    np.testing.assert_allclose(exported.ravel(), loaded.predict(x), atol=1e-4)
+
+
+def test_two_nets_whose_mean_beats_both_become_one_ordinary_model(tmp_path):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(90, 3)).astype(np.float32)
+    y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + random.normal(0, 0.3, 90)
+    options = QUICK | {"epochs": 30, "net_shape": "any"}
+    least = minnet.plan(NET, (x, y), **options).minimum
+    run, nets = with_its_nets(NET, (x, y), budget=least, **options)
+    chosen, alone = run.folds.chosen, [t for t in run.folds.trials if not t.partner]
+    assert chosen.loss < min(trial.loss for trial in alone) and "mean of those 6 nets" in str(run)
+
+    folds_of = {trial.net: nets[3 * at : 3 * at + 3] for at, trial in enumerate(alone)}
+    each = np.array([[n.predict(x) for n in folds_of[k]] for k in (chosen.net, chosen.partner)])
+    loaded = minnet.load(run.model.save(tmp_path))
+    np.testing.assert_allclose(loaded.predict(x), each.mean(axis=(0, 1)), atol=1e-5)
+    for fold, rows in enumerate(splitting.folds(as_dataset((x, y)), 3, 0)):
+        unseen = each[:, fold, rows].mean(axis=0)
+        np.testing.assert_allclose(run.folds.predictions[rows, 0], unseen, atol=1e-5)
+    assert_same_bits(minnet.train(NET, (x, y), **options).model, run.model)
     session = extra("onnxruntime").InferenceSession(loaded.export(tmp_path / "m.onnx"))
     exported = session.run(None, {session.get_inputs()[0].name: x})[0]
     np.testing.assert_allclose(exported.ravel(), loaded.predict(x), atol=1e-4)
