@@ -1,60 +1,46 @@
 """The list of commands, and how each way of ending becomes a message and an exit status."""
 
 import functools
+import inspect
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from enum import IntEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 import minnet
-from minnet.cli import (
-    demo,
-    evaluating,
-    exporting,
-    generating,
-    machine,
-    predicting,
-    reporting,
-    training,
-)
-from minnet.cli.groups import with_groups
+from minnet.cli import demo, evaluating, machine, predicting, reporting, training
+from minnet.cli.flags import Flags, option
 from minnet.cli.terminal import Result, Terminal
 from minnet.errors import MinnetError, OutOfMemoryError, WorkerError
 
-
-class Status(IntEnum):
-    DONE = 0
-    FAULT = 1  # a failed self-test, a lost worker, or a fault in minnet itself
-    BAD_INPUT = 2
-    OUT_OF_MEMORY = 3
-    INTERRUPTED = 130
-    TERMINATED = 143
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which ends a command as Ctrl-C does."""
-
-
+DONE, FAULT, BAD_INPUT, OUT_OF_MEMORY, INTERRUPTED, TERMINATED = 0, 1, 2, 3, 130, 143
 HELP = ["-h", "--help"]
 COMMANDS = (
     demo.demo,
     training.plan,
     training.train,
     predicting.predict,
-    generating.generate,
+    predicting.generate,
     evaluating.evaluate,
-    exporting.export,
+    predicting.export,
     reporting.report,
     machine.devices,
     machine.selftest,
 )
+OUTPUT = {
+    "json": Annotated[bool, option("--json", None, "Print only one JSON object to stdout.")],
+    "quiet": Annotated[bool, option("--quiet -q", None, "Keep to results, warnings and errors.")],
+}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a command as Ctrl-C does."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -67,15 +53,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with terminal.listening(), _catching_sigterm():
             result = _run(words or ["--help"], terminal)
-        status = Status.DONE if result.get("ok", True) else Status.FAULT
         terminal.finish(result)
+        return DONE if result.get("ok", True) else FAULT
     except BrokenPipeError:  # the reader has all it wants, as with `| head`
         with suppress(OSError, ValueError):  # Python would complain of its last flush
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return int(Status.DONE)
+        return DONE
     except (Exception, KeyboardInterrupt) as error:
         return _fail(error, terminal)
-    return int(status)
 
 
 @functools.cache
@@ -87,13 +72,42 @@ def make_command() -> Any:
     )
     app.callback()(_options)
     for command in COMMANDS:
-        app.command()(with_groups(command))
+        app.command(command.__name__, help=command.__doc__)(_for_typer(command))
     group: Any = typer.main.get_command(app)
     for made in (group, *group.commands.values()):
         for parameter in made.get_params(typer.Context(made, help_option_names=HELP)):
             if getattr(parameter, "is_flag", False):
                 parameter.metavar = " "  # the help would show <bool>, as if it took a value
     return group
+
+
+def _for_typer(command: Callable[..., Result]) -> Callable[..., Result]:
+    """A command takes the `Terminal`, then perhaps `flags: Annotated[Flags, a group]`.
+
+    Typer wants a parameter for each flag, so that group is spread out, and gathered again.
+    """
+    _, *own = inspect.signature(command).parameters.values()
+    group = get_args(own.pop(0).annotation)[1] if own[0].name == "flags" else {}
+    named = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    parameters = [named("context", annotation=typer.Context)]
+    parameters += [named(one.name, default=one.default, annotation=one.annotation) for one in own]
+    parameters += [named(n, default=None, annotation=kind) for n, kind in (OUTPUT | group).items()]
+
+    def run(context: typer.Context, json: bool, quiet: bool, **values: Any) -> Result:
+        context.obj.quiet = quiet
+        given = Flags({name: value for name in group if (value := values.pop(name)) is not None})
+        return command(context.obj, *[given] * bool(group), **values)
+
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run
+
+
+def _options(
+    version: Annotated[bool, option("--version", None, "Show the version.")] = False,
+) -> None:
+    if version:
+        raise typer.BadParameter("--version takes no command")
 
 
 def _run(words: list[str], terminal: Terminal) -> Result:
@@ -128,33 +142,24 @@ def _catching_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _options(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
-) -> None:
-    if version:
-        raise typer.BadParameter("--version takes no command")
-
-
 def _fail(error: BaseException, terminal: Terminal) -> int:
-    status, kind, message = int(Status.BAD_INPUT), type(error).__name__, str(error)
+    status, kind, message, figures = BAD_INPUT, type(error).__name__, str(error), {}
     if isinstance(error, typer.TyperException):
-        context = getattr(error, "ctx", None)
-        command = context.command_path if context else "minnet"
+        command = getattr(getattr(error, "ctx", None), "command_path", "minnet")
         kind, message = "UsageError", f"{error.format_message()}\nSee: {command} --help"
     elif isinstance(error, Terminated):
-        status, message = int(Status.TERMINATED), "terminated"
+        status, message = TERMINATED, "terminated"
     elif isinstance(error, KeyboardInterrupt):
-        status, kind, message = int(Status.INTERRUPTED), "Interrupted", "interrupted"
+        status, kind, message = INTERRUPTED, "Interrupted", "interrupted"
     elif isinstance(error, WorkerError):
-        status = int(Status.FAULT)
+        status = FAULT
+    elif isinstance(error, OutOfMemoryError):
+        status, figures = OUT_OF_MEMORY, {"needed": error.needed, "budget": error.budget}
     elif isinstance(error, MemoryError):
-        status, kind = int(Status.OUT_OF_MEMORY), "OutOfMemoryError"
+        status, kind = OUT_OF_MEMORY, "OutOfMemoryError"
         message = message or "the system has no memory left. Free some, or lower --budget"
     elif not isinstance(error, MinnetError | OSError):
-        status, message = int(Status.FAULT), f"this is a fault in minnet ({kind}: {error})"
+        status, message = FAULT, f"this is a fault in minnet ({kind}: {error})"
         terminal.write_error("".join(traceback.format_exception(error)))
-    figures = {}
-    if isinstance(error, OutOfMemoryError):
-        figures = {"needed": error.needed, "budget": error.budget}
     terminal.fail(kind, message, status, **figures)
     return status

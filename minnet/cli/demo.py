@@ -3,29 +3,25 @@
 from typing import Annotated
 
 import numpy as np
-import typer
 
 import minnet
 from minnet.advice import for_the_shell
 from minnet.backend import using
-from minnet.cli.outputs import Overwrite
+from minnet.cli.flags import Overwrite, option
 from minnet.cli.reporting import report_path
 from minnet.cli.terminal import Result, Terminal
 from minnet.cli.training import model_scores, run_figures
-from minnet.data import Dataset, as_dataset
 from minnet.memory import format_size
 from minnet.training import Run
 
 ROWS, COLUMNS = 500, 5626
 TABLE_BUDGET = "4MiB"
+OUT = "The report: an .html file, or a folder. Default: minnet-demo.html."
 
 
 def demo(
     terminal: Terminal,
-    out: Annotated[
-        str,
-        typer.Option("--out", "-o", metavar="FILE", help="The report: an .html file or a folder."),
-    ] = "minnet-demo.html",
+    out: Annotated[str | None, option("--out -o", "FILE", OUT)] = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Plan and train two small nets, and write a report. It needs no files."""
@@ -50,7 +46,7 @@ def _segnet(terminal: Terminal) -> Run:
         f"{format_size(roomy.peak)}; here it gets {format_size(budget)}.\n"
     )
     terminal.say(for_the_shell(str(minnet.plan(net, data, **recipe, budget=budget))))
-    return minnet.train(net, data, **recipe, budget=budget, progress=_progress(terminal))
+    return minnet.train(net, data, **recipe, budget=budget, progress=terminal.has_bar)
 
 
 def _scg(terminal: Terminal) -> Run:
@@ -58,23 +54,12 @@ def _scg(terminal: Terminal) -> Run:
         f"\n2. A feedforward net, by scaled conjugate gradient, on {ROWS} x {COLUMNS:,} inputs "
         f"({format_size(4 * ROWS * COLUMNS)}) with a budget of {TABLE_BUDGET}."
     )
-    net, progress = minnet.feedforward(10), _progress(terminal)
-    return minnet.train(
-        net, _wide_table(), budget=TABLE_BUDGET, epochs=25, validation=0.15, progress=progress
-    )
-
-
-def _wide_table() -> Dataset:
-    """Four classes, each a faint pattern under noise."""
-    random = np.random.default_rng(0)
-    labels = np.arange(ROWS) % 4
-    patterns = 0.15 * random.standard_normal((4, COLUMNS), np.float32)
+    random, labels = np.random.default_rng(0), np.arange(ROWS) % 4
+    patterns = 0.15 * random.standard_normal((4, COLUMNS), np.float32)  # faint, under the noise
     inputs = patterns[labels] + random.standard_normal((ROWS, COLUMNS), np.float32)
-    return as_dataset((inputs, labels), "classification")
-
-
-def _progress(terminal: Terminal) -> bool:
-    return terminal.interactive and not terminal.quiet
+    options = {"budget": TABLE_BUDGET, "epochs": 25, "validation": 0.15, "task": "classification"}
+    net = minnet.feedforward(10)
+    return minnet.train(net, (inputs, labels), **options, progress=terminal.has_bar)
 
 
 def _row(name: str, run: Run) -> list[object]:

@@ -4,15 +4,13 @@ import math
 from typing import Annotated, Any
 
 import numpy as np
-import typer
 
 import minnet
 from minnet.backend import Array
-from minnet.cli.data_flags import ImageFlags, MaskFlags, TableFlags
-from minnet.cli.outputs import Overwrite, check_outputs
-from minnet.cli.predicting import SavedModel, model_file
-from minnet.cli.reading import Reader
-from minnet.cli.run_flags import ResourceFlags
+from minnet.cli.flags import FILES, RESOURCE, Flags, Overwrite, SavedModel, argument, option
+from minnet.cli.outputs import check_outputs
+from minnet.cli.predicting import model_file
+from minnet.cli.reading import for_model
 from minnet.cli.terminal import Result, Terminal
 from minnet.data import Dataset, Schema
 from minnet.data.targets import class_positions
@@ -24,17 +22,10 @@ from minnet.notices import counted
 from minnet.planning.workload import LARGEST_CONFUSION
 from minnet.training.scores import missed_text, never_predicted, output_names, shortened
 
-_TITLES = {
-    "loss": "loss",
-    "accuracy": "accuracy",
-    "mean_iou": "mean IoU",
-    "mean_dice": "mean Dice",
-    "mse": "MSE",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R2",
-}
-_PER_CLASS = {"precision": "precision", "recall": "recall", "iou": "IoU", "dice": "Dice"}
+ERRORS = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
+OVERALL = {"loss": "loss", "accuracy": "accuracy", "mean_iou": "mean IoU", "mean_dice": "mean Dice"}
+SHARES = {"precision": "precision", "recall": "recall", "iou": "IoU", "dice": "Dice"}
+EACH = {"accuracy_each": "accuracy", **SHARES, **{f"{key}_each": ERRORS[key] for key in ERRORS}}
 WIDEST_MATRIX = 32  # classes; past it the matrix is unreadable, and its largest cells are listed
 MOST_ROWS = 20  # of confusions, or of columns
 PICTURES = (".png", ".svg", ".pdf")
@@ -42,73 +33,78 @@ PICTURES = (".png", ".svg", ".pdf")
 
 def evaluate(
     terminal: Terminal,
-    resources: ResourceFlags,
-    table: TableFlags,
-    image: ImageFlags,
-    mask: MaskFlags,
+    flags: Annotated[Flags, RESOURCE | FILES],
     model: SavedModel,
-    data: Annotated[
-        str,
-        typer.Argument(
-            metavar="DATA", show_default=False, help="Labelled data. It is read as in training."
-        ),
-    ],
-    confusion: Annotated[
-        bool, typer.Option("--confusion", help="Also print the confusion matrix.")
-    ] = False,
-    plot: Annotated[
-        str | None,
-        typer.Option("--plot", metavar="FILE", help="Also draw the scores: .png, .svg or .pdf."),
-    ] = None,
+    data: Annotated[str, argument("DATA", "Labelled data. It is read as in training.")],
+    confusion: Annotated[bool, option("--confusion", None, "Print the confusion matrix.")] = False,
+    plot: Annotated[str | None, option("--plot", "FILE", "Draw in a .png, .svg or .pdf.")] = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Score a model on labelled data, overall and for each class."""
     picture = None if plot is None else as_path(plot, "--plot")
     if picture and picture.suffix.lower() not in PICTURES:
         raise UsageError(f"--plot takes a name that ends in {', '.join(PICTURES)}, not {plot}")
-    loaded, options = minnet.load(model), resources.options(terminal.quiet)
-    options.setdefault("progress", terminal.interactive)
-    schema = loaded.schema
-    dataset = Reader(table, image, mask).for_model(data, schema)
-    if picture:
-        folders = (as_path(path, "DATA").resolve() for path in (data, mask.masks) if path)
-        among_data = any(map(picture.resolve().is_relative_to, folders))
-        read = [model_file(model), data, mask.masks, *getattr(dataset, "paths", ())]
-        check_outputs([picture], [*read, picture if among_data else None], overwrite)
-    scores = loaded.evaluate(dataset, **options)
-    overall = (f"{title} {scores[name]:.4g}" for name, title in _TITLES.items() if name in scores)
-    samples = counted(len(dataset), "sample")
-    terminal.say(f"{samples}: {', '.join(overall)}")
-    if unknown := scores.get("unknown"):
+    loaded, resources = minnet.load(model), flags.options(RESOURCE)
+    schema, dataset = loaded.schema, for_model(flags, data, loaded.schema)
+    if picture:  # any file within the data's folders counts as an input
+        folders = [as_path(path, "DATA").resolve() for path in (data, flags.get("masks", data))]
+        among_data = [picture] * any(map(picture.resolve().is_relative_to, folders))
+        read = [model_file(model), *getattr(dataset, "paths", ()), *among_data]
+        check_outputs([picture], read, overwrite)
+    scores = loaded.evaluate(dataset, **{"progress": terminal.has_bar} | resources)
+    resources["progress"] = False
+    overall = (
+        f"{name} {scores[key]:.4g}" for key, name in (OVERALL | ERRORS).items() if key in scores
+    )
+    terminal.say(f"{counted(len(dataset), 'sample')}: {', '.join(overall)}")
+    if unknown := scores.get("unknown", 0):
         new = counted(unknown, "pixel" if schema.masks else "sample")
         terminal.say(f"That counts as wrong the {new} with a label that the model never saw.")
-    terminal.say()
     result = {"samples": len(dataset), **scores}
-    if loaded.loss.yes_no:
-        result |= _show_labels(terminal, schema, scores)
-    elif schema.classes is None:
-        result |= _show_targets(terminal, schema, scores)
-    elif not schema.of_tokens:
-        result |= _show_classes(terminal, schema, scores, _counts(schema, scores, dataset))
-    if "recall" in scores and (missed := never_predicted(scores)):
+    if not schema.of_tokens:
+        result |= _show_each(terminal, loaded, scores, dataset)
+    if missed := never_predicted(scores):
         terminal.say("\n" + missed_text(schema, missed))
-    if is_table(schema) and len(dataset) - scores.get("unknown", 0) > 1:
-        result |= _show_importance(terminal, loaded, dataset, options | {"progress": False})
+    if is_table(schema) and len(dataset) - unknown > 1:
+        result |= _show_importance(terminal, loaded, dataset, resources)
     if confusion and "confusion" in scores:
-        _show_confusion(terminal, schema.classes or [], scores["confusion"])
+        _show_confusion(terminal, output_names(schema), scores["confusion"])
     elif confusion:
-        terminal.warn(
-            f"a confusion matrix is for classes, and up to {LARGEST_CONFUSION:,} of them."
-        )
+        terminal.warn(f"a confusion matrix is for up to {LARGEST_CONFUSION:,} classes.")
     if picture:
-        from minnet.report import plot_scores
+        from minnet.report import plot_scores  # which loads Matplotlib
 
-        figure = plot_scores(loaded, dataset, scores, **options | {"progress": False})
+        figure = plot_scores(loaded, dataset, scores, **resources)
         with replacing(picture) as file:
             figure.savefig(file, format=picture.suffix[1:].lower())
         terminal.say(f"\nWrote {picture}")
-        result["plot"] = str(picture)
+        result["plot"] = picture
     return result
+
+
+def _show_each(terminal: Terminal, model: Model, scores: dict[str, Any], data: Dataset) -> Result:
+    """A row for each class, yes/no label or target."""
+    schema, names = model.schema, output_names(model.schema)
+    columns = {"class" if schema.classes else "label" if model.loss.yes_no else "target": names}
+    result: Result = {"targets": names}
+    if schema.classes:
+        result = {"classes": schema.classes, "counts": _counts(schema, scores, data)}
+        columns["pixels" if schema.masks else "samples"] = [f"{n:,}" for n in result["counts"]]
+    for key in (key for key in EACH if key in scores):
+        form = ".4g" if EACH[key] in ("MSE", "RMSE", "MAE") else ".3f"
+        columns[EACH[key]] = ["-" if math.isnan(one) else format(one, form) for one in scores[key]]
+    terminal.say()
+    terminal.table(list(columns), zip(*columns.values(), strict=False))
+    return result
+
+
+def _counts(schema: Schema, scores: dict[str, Any], data: Dataset) -> list[int]:
+    """How often each of the model's classes occurs."""
+    if "confusion" in scores:
+        return [int(count) for count in scores["confusion"].sum(axis=1)]
+    positions = class_positions(data.classes or [], schema.classes or [])
+    found = dict(zip(positions.tolist(), data.class_counts().counts.tolist(), strict=True))
+    return [found.get(position, 0) for position in range(schema.outputs)]
 
 
 def _show_importance(
@@ -127,63 +123,13 @@ def _show_importance(
     return {"importance": rises}
 
 
-def _show_confusion(terminal: Terminal, classes: list[Any], matrix: Array) -> None:
-    if len(classes) <= WIDEST_MATRIX:
+def _show_confusion(terminal: Terminal, names: list[str], matrix: Array) -> None:
+    if len(names) <= WIDEST_MATRIX:
         terminal.say("\nRows are true classes, and columns predicted ones.")
-        rows = zip(classes, matrix, strict=True)
-        terminal.table(["", *map(str, classes)], ([label, *row] for label, row in rows))
+        terminal.table(["", *names], ([names[at], *row] for at, row in enumerate(matrix)))
         return
-    true, guess = np.nonzero(matrix)
-    true, guess = true[true != guess], guess[true != guess]
-    counts = matrix[true, guess]
-    commonest = np.argsort(-counts, kind="stable")[:MOST_ROWS]
-    terminal.say(
-        f"\nThe commonest confusions. --json has the matrix of all {len(classes)} classes."
-    )
-    cells = ([classes[true[at]], classes[guess[at]], f"{counts[at]:,}"] for at in commonest)
-    terminal.table(["true", "predicted", "count"], cells, left=2)
-
-
-def _show_labels(terminal: Terminal, schema: Schema, scores: dict[str, Any]) -> Result:
-    names = output_names(schema)
-    columns = {"accuracy_each": "accuracy", **_PER_CLASS}
-    rows = [[name, *(_share(scores[n][at]) for n in columns)] for at, name in enumerate(names)]
-    terminal.table(["label", *columns.values()], rows)
-    return {"targets": names}
-
-
-def _show_targets(terminal: Terminal, schema: Schema, scores: dict[str, Any]) -> Result:
-    names = output_names(schema)
-    errors = ("mse", "rmse", "mae")
-    rows = [
-        [name, *(f"{scores[f'{key}_each'][at]:.4g}" for key in errors), _share(r2)]
-        for at, (name, r2) in enumerate(zip(names, scores["r2_each"], strict=False))
-    ]
-    terminal.table(["target", "MSE", "RMSE", "MAE", "R2"], rows)
-    return {"targets": names}
-
-
-def _show_classes(
-    terminal: Terminal, schema: Schema, scores: dict[str, Any], counts: list[int]
-) -> Result:
-    classes = schema.classes or []
-    rows = [
-        [label, f"{counts[at]:,}", *(_share(scores[n][at]) for n in _PER_CLASS)]
-        for at, label in enumerate(classes)
-    ]
-    unit = "pixels" if schema.masks else "samples"
-    terminal.table(["class", unit, *_PER_CLASS.values()], rows)
-    return {"classes": classes, "counts": counts}
-
-
-def _counts(schema: Schema, scores: dict[str, Any], data: Dataset) -> list[int]:
-    """How often each of the model's classes occurs."""
-    if "confusion" in scores:
-        return [int(count) for count in scores["confusion"].sum(axis=1)]
-    positions = class_positions(data.classes or [], schema.classes or [])
-    found = dict(zip(positions.tolist(), data.class_counts().counts.tolist(), strict=True))
-    return [found.get(position, 0) for position in range(schema.outputs)]
-
-
-def _share(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.3f}"
+    mistakes = [(matrix[a, b], a, b) for a, b in np.argwhere(matrix) if a != b]
+    commonest = sorted(mistakes, key=lambda mistake: -mistake[0])[:MOST_ROWS]
+    terminal.say(f"\nThe commonest confusions. --json has the matrix of all {len(names)} classes.")
+    rows = ([names[true], names[guess], f"{count:,}"] for count, true, guess in commonest)
+    terminal.table(["true", "predicted", "count"], rows, left=2)

@@ -3,22 +3,21 @@
 import json
 from typing import Annotated
 
-import typer
-
 from minnet.advice import for_the_shell
-from minnet.cli.outputs import Overwrite, check_outputs
+from minnet.cli.flags import Overwrite, option
+from minnet.cli.outputs import check_outputs, out_file
 from minnet.cli.terminal import Result, Terminal, plain
-from minnet.errors import UsageError
 from minnet.memory import format_size
-from minnet.model.files import as_path, replacing
+from minnet.model.files import replacing
 
 SELFTEST_FILE = "minnet-selftest.json"
+OUT = f"A .json file, or a folder. Default: {SELFTEST_FILE}."
 
 
 def devices(
     terminal: Terminal,
     simulated: Annotated[
-        bool, typer.Option("--simulated", help="Also list the simulated GPUs.")
+        bool, option("--simulated", None, "Also list the simulated GPUs.")
     ] = False,
 ) -> Result:
     """List the CPU and each GPU, with their memory and limits."""
@@ -51,21 +50,15 @@ def devices(
 def selftest(
     terminal: Terminal,
     backend: Annotated[
-        str, typer.Option("--backend", metavar="NAME", help="numpy, cupy, cupy:1, sim, ...")
+        str, option("--backend", "NAME", "numpy (default), cupy, sim, ...")
     ] = "numpy",
-    out: Annotated[
-        str, typer.Option("--out", "-o", metavar="FILE", help="A .json file, or a folder.")
-    ] = SELFTEST_FILE,
+    out: Annotated[str | None, option("--out -o", "FILE", OUT)] = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Check a backend's values, repeatability and memory, and write the findings as JSON."""
     from minnet import testing
 
-    path = as_path(out, "--out")
-    if path.is_dir() or not (path.suffix or path.exists()):
-        path /= SELFTEST_FILE
-    if path.suffix.lower() != ".json":
-        raise UsageError(f"the findings are JSON, so --out must end in .json: {out}")
+    path = out_file(out, SELFTEST_FILE)
     check_outputs([path], [], overwrite, renewable=lambda path: path.name == SELFTEST_FILE)
     findings = testing.selftest(backend)
     checks = findings["checks"]

@@ -1,17 +1,16 @@
-"""No command replaces a file without --overwrite, and never one of its own inputs."""
+"""What commands write: never over an input, and with users' text kept as text."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from minnet.errors import UsageError
+from minnet.model.files import as_path
 
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace files that exist, but never an input.")
-]
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_FORMULA = re.compile(r"[\t\r]|[\s\x00]*[=+\-@＝＋－＠]")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')  # some spreadsheets split at ; or tab
 
 
 def check_outputs(
@@ -41,3 +40,28 @@ def _identity(path: str | Path) -> str:
     """The same for every name and link of one file."""
     status = os.stat(path)
     return f"{status.st_dev}:{status.st_ino}" if status.st_ino else os.path.realpath(path)
+
+
+def out_file(out: str | None, usual_name: str) -> Path:
+    """The file that --out names, or the usual one in the folder that it names."""
+    path = as_path(out or usual_name, "--out")
+    if path.is_dir() or not (path.suffix or path.exists()):
+        return path / usual_name
+    endings = (".html", ".htm") if usual_name.endswith(".html") else (Path(usual_name).suffix,)
+    if path.suffix.lower() not in endings:  # so that it replaces no data and no model
+        raise UsageError(f"--out must be a folder or end in {endings[0]}, and it is {out}")
+    return path
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """No spreadsheet takes its text for a formula."""
+    return ",".join(map(_cell, cells)) + "\n"
+
+
+def _cell(value: object) -> str:
+    text = str(value)
+    if not isinstance(value, str):
+        return text
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

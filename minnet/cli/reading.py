@@ -1,129 +1,111 @@
 """Chooses the reader that suits a path, and gives it its flags."""
 
 import os
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+import minnet
 from minnet.cli import values
-from minnet.cli.data_flags import ImageFlags, MaskFlags, SyntheticFlags, TableFlags
-from minnet.data import (
-    Dataset,
-    Schema,
-    as_dataset,
-    fit_schema,
-    images,
-    read_table,
-    read_text,
-    sequences,
-    synthetic,
-    tables,
-)
+from minnet.cli.flags import FILES, IMAGE, MASK, TABLE, Flags
+from minnet.data import Dataset, Schema, as_dataset, fit_schema, images, tables
 from minnet.data.dataset import MAX_CLASSES
 from minnet.data.images.files import EXTENSIONS
 from minnet.errors import DataError, UsageError
 from minnet.older import has_first_defaults
 
 LABEL_FLAGS = ("labels", "target", "sheet", "separator", "encoding")  # of tables, for images too
+COLUMN_FLAGS = ("target", "drop", "categorical", "keep", "keep_together")  # a model knows these
 
 
-@dataclass(frozen=True)
-class Reader:
-    table: TableFlags
-    image: ImageFlags
-    mask: MaskFlags
+def labelled(flags: Flags, path: str, details: dict[str, Any], task: str | None) -> Dataset:
+    """Data to train a new net on. `details` are those of the data of a run to resume, if any."""
+    if not _holds_images(flags, path):
+        return minnet.read_table(path, task=task, **flags.options(TABLE))
+    options, has_masks = _image_options(flags), "masks" in flags
+    if has_first_defaults(details, "segmentation" if has_masks else "images"):
+        return images.read_like(details, path, **options)
+    return (images.read_segmentation if has_masks else images.read_images)(path, **options)
 
-    def text(self, path: str, **options: Any) -> Dataset:
-        self._refuse_for_text(path)
-        return read_text(path, **options)
 
-    def _refuse_for_text(self, path: str) -> None:
-        for flags in (self.table, self.image, self.mask):
-            flags.refuse(f"{path} is read as text")
+def for_model(flags: Flags, path: str, schema: Schema) -> Dataset:
+    """Labelled data, read as the model's own was."""
+    if schema.of_tokens:
+        flags.refuse(FILES, f"{path} is read as text")
+        return schema.source(path).dataset
+    if not _holds_images(flags, path):
+        return table_for_model(flags, path, schema, targets=True)
+    if schema.masks != ("masks" in flags):
+        need = "pixels, so it needs" if schema.masks else "samples, so it takes no"
+        raise UsageError(f"this model labels {need} --masks")
+    return images.read_like(image_details(schema), path, **_image_options(flags))
 
-    def labelled(self, path: str, stored: dict[str, Any], task: str | None) -> Dataset:
-        """Data to train a new net on. `stored` is the saved schema of a run to resume, if any."""
-        if not self._holds_images(path):
-            return read_table(path, task=task, **self.table.options())
-        options = self.image.given() | self.mask.options() | self._label_table()
-        masks, details = self.mask.masks, stored.get("details", {})
-        if has_first_defaults(details, "images" if masks is None else "segmentation"):
-            return images.read_like(details, path, masks, **options)
-        if masks is None:
-            return images.read_images(path, **options)
-        return images.read_segmentation(path, masks, **options)
 
-    def for_model(self, path: str, schema: Schema) -> Dataset:
-        """Labelled data, read as the model's own was."""
-        if schema.of_tokens:
-            self._refuse_for_text(path)
-            return schema.source(path).dataset
-        if not self._holds_images(path):
-            return table_for_model(path, schema, self.table, targets=True)
-        if schema.masks != (self.mask.masks is not None):
-            need = "so it needs --masks" if schema.masks else "so it takes no --masks"
-            raise UsageError(f"this model labels {'pixels' if schema.masks else 'samples'}, {need}")
-        options = self.image.given() | self.mask.options() | self._label_table()
-        return images.read_like(image_details(schema), path, self.mask.masks, **options)
+def table_for_model(flags: Flags, path: str, schema: Schema, targets: bool) -> Dataset:
+    options = flags.options(TABLE)
+    if len(schema.input_shape) == 1:
+        return tables.read_like(path, schema, targets, **options)
+    usual: dict[str, Any] = {"task": schema.task} if targets else {"target": False}
+    return minnet.read_table(path, **usual | options)  # arrays of images
 
-    def validation(self, text: str, masks: str | None, data: Dataset, path: str | None) -> Any:
-        """What --validation names: a fraction, nothing, or data to read as `data` was."""
-        try:
-            fraction = 0.0 if values.means_none(text) else float(text)
-        except ValueError:
-            return self._other_data(text, masks, data, path)
-        if fraction >= 1 and os.path.exists(text):  # a folder named 2024
-            return self._other_data(text, masks, data, path)
-        if not 0 <= fraction < 1:
-            raise UsageError(f"--validation is a fraction from 0 to below 1, or a path; not {text}")
-        if masks is not None:
-            raise UsageError("--validation-masks needs the folder of its images, as --validation")
-        return fraction or None
 
-    def _other_data(
-        self, path: str, masks: str | None, data: Dataset, first: str | None
-    ) -> Dataset:
-        if masks is not None and not data.masks and os.path.isdir(masks):
-            raise UsageError("--validation-masks cannot be used: the training data has no masks")
-        if data.of_tokens:
-            return self.for_model(path, fit_schema(data))
-        if not is_images(path):
-            return self._other_table(path, masks, data)
-        if data.masks and masks is None:
-            own_masks = self.mask.masks
-            if not (first and own_masks and os.path.samefile(first, own_masks)):
-                raise UsageError(f"give the masks of {path} too, with --validation-masks")
-            masks = path  # beside their images, as in training
-        like = {"input_shape": list(data.input_shape), "dtype": data.input_dtype.name}
-        if not data.masks:  # then `masks` is a table of labels
-            table = self._label_table() | ({"labels": masks} if masks else {})
-            return images.read_like(like | data.details(), path, **table)
-        return images.read_like(like | data.details(), path, masks)
+def validation(flags: Flags, data: Dataset, path: str | None) -> float | Dataset:
+    """What --validation names: a fraction, which is 0 for none, or data to read as `data` was."""
+    text = flags["validation"]
+    try:
+        fraction = 0.0 if values.means_none(text) else float(text)
+    except ValueError:
+        return _other_data(flags, data, path)
+    if fraction >= 1 and os.path.exists(text):  # a folder named 2024
+        return _other_data(flags, data, path)
+    if not 0 <= fraction < 1:
+        raise UsageError(f"--validation is a fraction from 0 to below 1, or a path; not {text}")
+    if "validation_masks" in flags:
+        raise UsageError("--validation-masks needs the folder of its images, as --validation")
+    return fraction
 
-    def _label_table(self) -> dict[str, Any]:
-        given = self.table.options() | {"target": ",".join(self.table.target or ())}
-        return {name: given[name] for name in LABEL_FLAGS if given.get(name)}
 
-    def _other_table(self, path: str, labels: str | None, data: Dataset) -> Dataset:
-        """With the training table's columns and categories; they do not depend on its scaling."""
-        schema = fit_schema(data, scale=None, dtype="float64")
-        file_options = replace(self.table, target=None, drop=None, categorical=None)
-        file_options = replace(file_options, keep=None, keep_together=None)
-        flags = file_options if "table" in schema.details else self.table
-        return table_for_model(path, schema, replace(flags, labels=labels), targets=True)
+def _other_data(flags: Flags, data: Dataset, first: str | None) -> Dataset:
+    path, masks = flags["validation"], flags.get("validation_masks")
+    if masks and not data.masks and os.path.isdir(masks):
+        raise UsageError("--validation-masks cannot be used: the training data has no masks")
+    if data.of_tokens:
+        return for_model(flags, path, fit_schema(data))
+    labels = {"labels": masks} if masks else {}
+    if not is_images(path):
+        schema = fit_schema(data, scale=None, dtype="float64")  # only its columns are needed
+        known = ("labels", *COLUMN_FLAGS) if "table" in schema.details else ("labels",)
+        return table_for_model(Flags(flags.without(known) | labels), path, schema, targets=True)
+    like = {"input_shape": list(data.input_shape), "dtype": data.input_dtype.name} | data.details()
+    if not data.masks:
+        return images.read_like(like, path, **_label_options(flags) | labels)
+    beside = first and "masks" in flags and os.path.samefile(first, flags["masks"])
+    if not (masks or beside):
+        raise UsageError(f"give the masks of {path} too, with --validation-masks")
+    return images.read_like(like, path, masks or path)
 
-    def _holds_images(self, path: str) -> bool:
-        if is_images(path):
-            labelled = self.table.labels is not None and self.mask.masks is None
-            unused = replace(self.table, **dict.fromkeys(LABEL_FLAGS if labelled else ()))
-            unused.refuse(f"{path} holds images, not a table")
-            if self.mask.masks is None:
-                self.mask.refuse("there are no --masks")
-            return True
-        for flags in (self.image, self.mask):
-            flags.refuse(f"{path} is a table, not a folder of images")
-        return False
+
+def made_up(flags: Flags, kind: str, to_train: bool, task: str | None) -> Dataset:
+    """Data of a --shape, with "labels", "masks" or "tokens". Only images can be learned."""
+    shape = values.parse_shape(flags["shape"])
+    samples, classes = flags.get("samples", 1000), flags.get("classes", 10)
+    if kind == "tokens":
+        if to_train or len(shape) > 1 or samples < 1:
+            raise UsageError(
+                "made-up tokens can only be planned, as with --shape 1024 --classes 50257"
+            )
+        tokens = np.broadcast_to(np.uint8(0), (samples * shape[0] + 1,))
+        return minnet.sequences(tokens, shape[0], classes)
+    if len(shape) > 1:
+        return minnet.synthetic(samples, shape, classes, masks=kind == "masks")
+    if to_train:
+        raise UsageError("a made-up table can be planned, but has nothing to learn. Give DATA")
+    if samples < 1 or not 1 <= classes <= MAX_CLASSES:
+        raise UsageError(f"--samples is 1 or more, and --classes from 1 to {MAX_CLASSES:,}")
+    x = np.broadcast_to(np.float32(0), (samples, *shape))  # four bytes, whatever its shape
+    if task == "regression":
+        return as_dataset((x, np.broadcast_to(x[0, 0], (samples, classes))), task)
+    return as_dataset((x, np.arange(samples) % classes), task or "classification")
 
 
 def is_images(path: str) -> bool:
@@ -139,32 +121,22 @@ def image_details(schema: Schema) -> dict[str, Any]:
     return schema.image_details
 
 
-def table_for_model(path: str, schema: Schema, flags: TableFlags, targets: bool) -> Dataset:
-    if len(schema.input_shape) == 1:
-        return tables.read_like(path, schema, targets, **flags.options())
-    options = flags.options() if targets else {"target": False} | flags.options()
-    return read_table(path, task=schema.task if targets else None, **options)  # arrays of images
+def _holds_images(flags: Flags, path: str) -> bool:
+    """It also refuses the flags that are for the other kind of data."""
+    if not is_images(path):
+        flags.refuse(IMAGE | MASK, f"{path} is a table, not a folder of images")
+        return False
+    for_labels = LABEL_FLAGS if "labels" in flags and "masks" not in flags else ()
+    flags.without(for_labels).refuse(TABLE, f"{path} holds images, not a table")
+    if "masks" not in flags:
+        flags.refuse(MASK, "there are no --masks")
+    return True
 
 
-def made_up(flags: SyntheticFlags, masks: bool, task: str | None, to_train: bool) -> Dataset:
-    """Data of the given shape. Images can be learned; a table is only good for planning."""
-    assert flags.shape is not None
-    shape = values.parse_shape(flags.shape)
-    if len(shape) > 1:
-        return synthetic(flags.samples, shape, flags.classes, masks)
-    if to_train:
-        raise UsageError("a made-up table can be planned, but has nothing to learn. Give DATA")
-    if flags.samples < 1 or not 1 <= flags.classes <= MAX_CLASSES:
-        raise UsageError(f"--samples is 1 or more, and --classes from 1 to {MAX_CLASSES:,}")
-    x = np.broadcast_to(np.float32(0), (flags.samples, *shape))  # four bytes, whatever its shape
-    if task == "regression":
-        return as_dataset((x, np.broadcast_to(x[0, 0], (flags.samples, flags.classes))), task)
-    return as_dataset((x, np.arange(flags.samples) % flags.classes), task or "classification")
+def _image_options(flags: Flags) -> dict[str, Any]:
+    return flags.options(IMAGE | MASK) | _label_options(flags)
 
 
-def made_up_text(flags: SyntheticFlags, to_train: bool) -> Dataset:
-    length, *more = values.parse_shape(flags.shape or "")
-    if to_train or more or flags.samples < 1:
-        raise UsageError("made-up tokens can only be planned, as with --shape 1024 --classes 50257")
-    tokens = np.broadcast_to(np.uint8(0), (flags.samples * length + 1,))
-    return sequences(tokens, length, flags.classes)
+def _label_options(flags: Flags) -> dict[str, Any]:
+    target = {"target": ",".join(flags["target"])} if "target" in flags else {}
+    return flags.options(LABEL_FLAGS) | target

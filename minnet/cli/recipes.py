@@ -5,12 +5,10 @@ docs/recipes.md states these rules, and what they score.
 """
 
 import math
-import shlex
 from typing import Any
 
 import numpy as np
 
-from minnet.cli.groups import flag_name
 from minnet.data import Dataset
 from minnet.data.windows import Size
 
@@ -116,10 +114,3 @@ def _epochs(passes: float) -> int:
 
 def _net(family: str, widths: tuple[int, ...]) -> str:
     return f"{family}:{','.join(map(str, widths))}"
-
-
-def spelled(flags: Flags) -> str:
-    words = []
-    for name, value in flags.items():
-        words += [flag_name(name)] if value is True else [flag_name(name), str(value)]
-    return shlex.join(words)

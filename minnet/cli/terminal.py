@@ -34,8 +34,9 @@ class Terminal:
         self._said: set[str] = set()
 
     @property
-    def interactive(self) -> bool:
-        return sys.stderr.isatty()
+    def has_bar(self) -> bool:
+        """Whether to show progress, unless --progress says."""
+        return sys.stderr.isatty() and not self.quiet
 
     def say(self, text: str = "") -> None:
         """A result for people. With --json the object takes its place."""
@@ -146,6 +147,8 @@ def plain(value: Any) -> Any:
     """As strict JSON has it: NaN and the infinities become null."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
         return value.tolist()  # at once: a confusion matrix may have millions of cells
+    if isinstance(value, np.float32):
+        value = float(str(value))  # with no digits that it never had
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if is_dataclass(value) and not isinstance(value, type):

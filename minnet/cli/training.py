@@ -7,14 +7,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Annotated
 
-import typer
-
 import minnet
 from minnet.advice import for_the_shell
-from minnet.cli.folder import RunFolder
-from minnet.cli.job import JobFlags
-from minnet.cli.outputs import Overwrite
-from minnet.cli.reporting import ReportRows
+from minnet.cli.flags import JOB, Flags, Overwrite, ReportRows, argument, option
+from minnet.cli.folder import can_resume, forget_run, named_folder, new_folder, save_results
+from minnet.cli.job import Job
 from minnet.cli.terminal import Result, Terminal
 from minnet.errors import DataError, StorageError, UsageError
 from minnet.memory import format_size
@@ -29,29 +26,21 @@ from minnet.training.request import training_of
 from minnet.training.run import score_lines
 
 LOG_SECONDS = 5.0  # between the lines that a log gets instead of a progress bar
-
-Data = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="DATA",
-        show_default=False,
-        help="A table; a folder with a subfolder for each class; with --masks any folder of "
-        "images; or with --net transformer a text.",
-    ),
-]
+DATA = (
+    "A table; a folder with a subfolder for each class; with --masks any folder of images; or with "
+    "--net transformer a text."
+)
+OUT = "For the model, checkpoint, history and report. Default: a new folder in runs/."
 
 
 def plan(
     terminal: Terminal,
-    flags: JobFlags,
-    data: Data = None,
-    explain: Annotated[
-        str | None,
-        typer.Option("--explain", metavar="BUFFER", help="Give one buffer's size as arithmetic."),
-    ] = None,
+    flags: Annotated[Flags, JOB],
+    data: Annotated[str | None, argument("DATA", DATA)] = None,
+    explain: Annotated[str | None, option("--explain", "BUFFER", "Its size as arithmetic.")] = None,
 ) -> Result:
     """Show the memory that train would use, to the byte, without training."""
-    planned = flags.job(data, terminal.quiet).plan()
+    planned = Job(flags, data).plan()
     text = for_the_shell(str(planned)) if explain is None else str(planned.explain(explain))
     terminal.say(text)
     figures = planned.to_dict() if terminal.json else {}
@@ -60,37 +49,28 @@ def plan(
 
 def train(
     terminal: Terminal,
-    flags: JobFlags,
-    data: Data = None,
-    out: Annotated[
-        str | None,
-        typer.Option(
-            "--out",
-            "-o",
-            "--checkpoint",
-            metavar="FOLDER",
-            help="For the model, checkpoint, history and report. Default: a new folder in runs/.",
-        ),
-    ] = None,
-    no_save: Annotated[bool, typer.Option("--no-save", help="Write no files.")] = False,
+    flags: Annotated[Flags, JOB],
+    data: Annotated[str | None, argument("DATA", DATA)] = None,
+    out: Annotated[str | None, option("--out -o --checkpoint", "FOLDER", OUT)] = None,
+    no_save: Annotated[bool, option("--no-save", None, "Write no files.")] = False,
     report_rows: ReportRows = False,
     overwrite: Overwrite = False,
 ) -> Result:
     """Train a net within a memory budget. The same command with the same --out resumes."""
     from minnet.workers import job_to_join
 
-    launch = job_to_join(flags.workers.workers)  # under mpiexec, every rank runs this command
+    launch = job_to_join(flags.get("workers"))  # under mpiexec, every rank runs this command
     terminal.silent = bool(launch and launch.rank)
     if no_save and out is not None:
         raise UsageError("give --out or --no-save, not both")
     if launch and out is None and not no_save:
         raise UsageError("the ranks of a job must agree on a folder. Give --out, or --no-save")
-    models = [path for path in (flags.net.start, flags.net.weights) if path]
-    inputs = [data, flags.recipe.validation, flags.table.labels, *models]
+    models = flags.within(("start", "weights")).values()
+    inputs = [data, *flags.within(("validation", "validation_masks", "labels")).values(), *models]
     inputs += [os.path.join(path, MODEL_FILE) for path in models]
-    folder = None if out is None else RunFolder.named(out, inputs, overwrite)
+    folder = None if out is None else named_folder(out, inputs, overwrite)
     try:
-        job = flags.job(data, terminal.quiet, to_train=True, folder=out)
+        job = Job(flags, data, to_train=True, folder=out)
         planned = job.plan(out)
     except (UsageError, DataError) as error:
         # A stored run lends its net and recipe, which may fail on other data before any comparison.
@@ -104,51 +84,47 @@ def train(
                     "For a new run, use another folder or --overwrite."
                 )
             raise
-        job = flags.job(data, terminal.quiet, to_train=True)
+        job = Job(flags, data, to_train=True)
         planned = job.plan()
-        folder.forget_run()
+        forget_run(folder)
     recipe = training_of(planned).recipe
     frozen = frozen_text(planned) if recipe.freeze else []  # not what the folds fix by themselves
     terminal.note("\n".join([*str(planned).splitlines()[:2], *frozen]))
     if folder is None and not no_save:
-        folder = RunFolder.new(Path(data or "synthetic").resolve().name.partition(".")[0])
-        terminal.note(f"There is no --out, so this run is kept in {folder.path}.")
+        folder = new_folder(data)
+        terminal.note(f"There is no --out, so this run is kept in {folder}.")
 
-    has_bar = job.options.get("progress", terminal.interactive)
-    callbacks = [] if has_bar or recipe.folds else [EpochLog(terminal)]
-    checkpoint = folder.path if folder else None
+    options = {"progress": terminal.has_bar, "checkpoint": folder} | job.options
+    callbacks = [] if options["progress"] or recipe.folds else [EpochLog(terminal)]
     try:
-        run = minnet.train(
-            job.subject, job.data, **job.options, checkpoint=checkpoint, callbacks=callbacks
-        )
-        diverged = run.stop_reason.startswith("diverged")
-        run.command = job.command(data, run)
+        run = minnet.train(job.subject, job.data, **options, callbacks=callbacks)
         if run.rank:
             return {}
-        files = folder.save(run, report_rows) if folder and (run.epochs or not diverged) else {}
+        run.command, diverged = job.command(run), run.stop_reason.startswith("diverged")
+        is_worth_saving = run.epochs or not diverged
+        files = save_results(run, folder, report_rows) if folder and is_worth_saving else {}
     except BaseException as error:
-        if folder and folder.can_resume and (out is None or isinstance(error, KeyboardInterrupt)):
-            again = "" if out else f" with --out {shlex.quote(str(folder.path))}"
+        if can_resume(folder) and (out is None or isinstance(error, KeyboardInterrupt)):
+            again = "" if out else f" with --out {shlex.quote(str(folder))}"
             terminal.advice = f"To resume, run the same command{again}."
         raise
     # The plan's figures take a search for the largest batch, so they wait to be asked for.
-    result = run_figures(run) | {"out": checkpoint, "files": files} if terminal.json else {}
+    result = run_figures(run) | {"out": folder, "files": files} if terminal.json else {}
     if diverged:
         terminal.salvage = result
         raise UsageError(_after_divergence(run, folder, bool(files)))
-    terminal.say(describe(run))
+    terminal.say(_summary(run))
     if folder:
-        terminal.say(f"In {folder.path}: {', '.join(Path(f).name for f in files.values())}")
+        terminal.say(f"In {folder}: {', '.join(path.name for path in files.values())}")
     return result
 
 
-def _after_divergence(run: Run, folder: RunFolder | None, saved: bool) -> str:
+def _after_divergence(run: Run, folder: Path | None, saved: bool) -> str:
     """A checkpoint belongs to its recipe, so a retry cannot share a folder with one."""
     which = "last finite" if run.best_epoch is None else "best epoch's"
-    kept = f"{folder.path} has the {which} weights" if folder and saved else "No model was saved"
-    elsewhere = ", and another --out" if folder and folder.can_resume else ""
-    cure = cure_for_divergence(training_of(run.plan))
-    return f"training {run.stop_reason}. {kept}. Try again with " + cure + elsewhere
+    kept = f"{folder} has the {which} weights" if saved else "No model was saved"
+    cure = cure_for_divergence(training_of(run.plan)) + ", and another --out" * can_resume(folder)
+    return f"training {run.stop_reason}. {kept}. Try again with " + cure
 
 
 @dataclass
@@ -164,16 +140,11 @@ class EpochLog:
             self.terminal.note(f"Epoch {epoch.number}: {_scores_text(epoch.scores)}")
 
 
-def describe(run: Run) -> str:
-    length = counted(run.epochs, "epoch")
-    lines = score_lines(run)
-    lines.append(
-        str(run.folds or f"{run.optimizer.name} stopped after {length}: {run.stop_reason}.")
-    )
-    if not run.folds and (scores := model_scores(run)):
-        lines.append(
-            f"The model is epoch {run.best_epoch or run.epochs}'s: {_scores_text(scores)}."
-        )
+def _summary(run: Run) -> str:
+    stopped = f"{run.optimizer.name} stopped after {counted(run.epochs, 'epoch')}"
+    lines = [*score_lines(run), str(run.folds or f"{stopped}: {run.stop_reason}.")]
+    if not run.folds and (scores := _scores_text(model_scores(run))):
+        lines.append(f"The model is epoch {run.best_epoch or run.epochs}'s: {scores}.")
     lines.append(
         f"Peak memory: {run.plan.peak:,} bytes planned, {run.memory.peak:,} recorded "
         f"({format_size(run.memory.peak)} of {format_size(run.plan.budget)})."

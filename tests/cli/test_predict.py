@@ -13,7 +13,7 @@ from PIL import Image
 from support import extra
 
 import minnet
-from minnet.cli.spreadsheet import csv_line
+from minnet.cli.outputs import csv_line
 
 MODEL = "m.safetensors"
 
@@ -117,12 +117,25 @@ def test_negative_values_stay_numbers_and_are_scored_in_their_units(cli, table):
     header, *rows = results(cli(f"predict {MODEL} t.csv").out)
     values = np.array(rows, float)[:, 0]
     assert header == ["value"]
-    np.testing.assert_array_equal(values, model.predict(table))
+    np.testing.assert_allclose(values, model.predict(table), rtol=1e-7)
     truth = np.loadtxt(table, delimiter=",", skiprows=1, usecols=2)
     shown = cli(f"evaluate {MODEL} t.csv --json").json
     assert shown["mse"] == pytest.approx(np.mean((values - truth) ** 2), rel=1e-3)
     assert "RMSE" in cli(f"evaluate {MODEL} t.csv").out
     cli(f"predict {MODEL} t.csv --probabilities", status=2)
+
+
+@pytest.mark.parametrize(("origin", "digits"), [(0, 7), (1.7e9, 15)])
+def test_values_get_the_digits_that_a_float32_net_can_give(cli, origin, digits):
+    x = np.random.default_rng(0).normal(size=40)
+    np.savetxt("t.csv", np.c_[x, origin + 10 * x], "%.4f", ",", header="a,when", comments="")
+    data = minnet.read_table("t.csv", "when")
+    model = fit(minnet.feedforward(2), data, epochs=2, validation=0.5)
+    _, *rows = results(cli(f"predict {MODEL} t.csv").out)
+    assert max(len(cell.lstrip("-0.").replace(".", "")) for row in rows for cell in row) == digits
+    np.testing.assert_allclose(np.array(rows, float)[:, 0], model.predict(data), rtol=0, atol=1e-5)
+    shown = cli(f"predict {MODEL} t.csv --json").json["rows"]
+    assert [[str(value) for value in row[1:]] for row in shown] == rows
 
 
 def test_users_text_stays_text(cli):

@@ -85,6 +85,7 @@ def test_a_table_is_tuned_on_folds_and_its_predictions_have_bounds(cli, table, m
     assert cli("evaluate r t.csv --json").json["importance"] == model.importance("t.csv")
 
     again = re.search(r'"minnet (train [^"]*)"', Path("r/run.json").read_text())[1]
+    assert "--net-shape any" in again and "feedforward" not in again  # the folds choose the net
     cli(f"{again} --out again")
     assert_same_bits(minnet.load("again"), model)
 

@@ -263,13 +263,23 @@ def test_overwrite_replaces_a_run_on_another_kind_of_data(cli, table, scenes):
     [
         "t.csv --epochs 2 --optimizer scg --patience 0 --scale none --seed 4",
         "t.csv --epochs 2 --lr 0.02 --clip 1 --class-weights balanced --test 0.1",
+        "t.csv --target value --drop kind --optimizer lm --epochs 2",
         "--shape 6x6 --samples 12 --net segnet:2 --epochs 1 --augment flip,shift,crop:4x4",
+        "photos --masks masks --ignore 11 --epochs 1 --augment flip",
     ],
 )
-def test_the_recorded_command_repeats_the_run(cli, table, line):
+def test_the_recorded_command_repeats_the_run(cli, table, scenes, line):
     cli(f"train {line} --out first")
     command = re.search(r'"minnet (train [^"]*)"', Path("first/run.json").read_text())[1]
     assert "--dtype float32" in command
     cli(f"{command} --out second")
     first, second = (Path(name, "model.safetensors").read_bytes() for name in ("first", "second"))
     assert first == second
+
+
+def test_a_resumed_run_records_the_command_of_the_whole(cli, table):
+    for epochs in (1, 2):
+        cli(f"{ADAM} --epochs {epochs} --out first")
+    command = re.search(r'"minnet (train [^"]*)"', Path("first/run.json").read_text())[1]
+    cli(f"{command} --out second")
+    assert_same_weights(minnet.load("first"), minnet.load("second"))
