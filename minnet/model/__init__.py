@@ -1,8 +1,4 @@
-"""`Model`, its scores, and its files.
-
-files (atomic writes, locks) -> container (safetensors) -> description (the net, as JSON)
--> model_file -> model
-"""
+"""`Model`, its scores, and its files."""
 
 from minnet.model.model import Model
 

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -55,15 +55,6 @@ class Stored:
         return _pieces(self.array)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A tensor's line in the header."""
-
-    dtype: str
-    shape: list[int]
-    data_offsets: list[int]
-
-
 def write(path: Path, texts: Mapping[str, str], tensors: Mapping[str, Stored], xp: Backend) -> None:
     """`texts` become the file's metadata. The arrays belong to `xp`."""
     with replacing(path) as file:
@@ -78,27 +69,25 @@ def dump(
     title: str = "the model",
 ) -> None:
     """As `write`, into a file that is open and empty."""
-    entries, end = {}, 0
+    entries: dict[str, Any] = {}
+    end = 0
     for name in sorted(tensors):
         array, shape = tensors[name].array, list(tensors[name].shape)
         nbytes = prod(shape) * array.itemsize
-        entries[name] = Entry(f"F{8 * array.itemsize}", shape, [end, end + nbytes])
-        end += nbytes
+        kind, place = f"F{8 * array.itemsize}", [end, end + nbytes]
+        entries[name], end = {"dtype": kind, "shape": shape, "data_offsets": place}, place[1]
     texts = {"minnet.format": str(FORMAT), **texts}
     checksum = _start_checksum(texts, entries)
-    blank = "0" * 64  # stands first in the header, and is filled in last
-    table = {name: asdict(entry) for name, entry in entries.items()}
-    metadata = {"minnet.sha256": blank, **texts}
+    metadata = {"minnet.sha256": "0" * 64, **texts}  # it stands first, and is filled in last
     file.write(bytes(8))  # for the header's length
-    file.writelines(_encoded({"__metadata__": metadata, **table}, separators=(",", ":")))
+    file.writelines(_encoded({"__metadata__": metadata, **entries}, separators=(",", ":")))
     file.write(b" " * (-file.tell() % 8))
     length = file.tell() - 8
     if excess := _excess(length, 8 + length + end):
         raise StorageError(f"{title} cannot be written: {excess}")
     for name, entry in entries.items():
         for piece in tensors[name].pieces(to_fill=False):
-            host = xp.on_host(piece)
-            raw = np.ascontiguousarray(host, DTYPES[entry.dtype]).data
+            raw = np.ascontiguousarray(xp.on_host(piece), DTYPES[entry["dtype"]]).data
             checksum.update(raw)
             file.write(raw)
     file.seek(0)
@@ -123,8 +112,8 @@ class Container:
         header = self._read_header(size)
         self._start = file.tell()
         self.texts = self._own_texts(header.pop("__metadata__", None))
-        self.entries = {name: self._entry(name, header[name]) for name in sorted(header)}
-        self._check_length(size)
+        self.entries = dict(sorted(header.items()))  # each tensor's dtype, shape and data_offsets
+        self._check_entries(size)
         self.checksum = self.texts.pop("minnet.sha256", None)
         if not only_header:
             self._check_sum()
@@ -138,14 +127,15 @@ class Container:
             raise self.damaged(f"its {key} is missing or unreadable")
         return value
 
+    def span(self, name: str) -> range:
+        """Where a tensor's bytes lie in the file."""
+        return range(*(self._start + offset for offset in self.entries[name]["data_offsets"]))
+
     def read(self, name: str, into: Stored, xp: Backend) -> None:
-        entry = self.entries.get(name)
-        if not entry or tuple(entry.shape) != into.shape:
-            raise self.damaged(f"it has no tensor {name!r} of shape {into.shape}")
-        dtype = DTYPES[entry.dtype]
-        if dtype.itemsize != into.array.itemsize:
-            raise self.damaged(f"its tensor {name!r} is not {into.array.dtype}")
-        self._file.seek(self._start + entry.data_offsets[0])
+        entry, dtype = self.entries.get(name), into.array.dtype.newbyteorder("<")
+        if not entry or (tuple(entry["shape"]), DTYPES[entry["dtype"]]) != (into.shape, dtype):
+            raise self.damaged(f"it has no {dtype.name} tensor {name!r} of shape {into.shape}")
+        self._file.seek(self.span(name).start)
         for piece in into.pieces(to_fill=True):
             host = np.frombuffer(self._bytes(piece.nbytes), dtype).reshape(piece.shape)
             xp.upload(host, piece)
@@ -200,35 +190,25 @@ class Container:
             raise self.damaged("its format number is unreadable")
         return texts
 
-    def _entry(self, name: str, line: Any) -> Entry:
-        match line:
-            case {"dtype": "F32" | "F64" as dtype, "shape": [*shape], "data_offsets": [start, end]}:
-                whole = all(type(n) is int and 0 <= n < 2**62 for n in [*shape, start, end])
-                if (
-                    whole
-                    and len(shape) <= 32
-                    and prod(shape) * DTYPES[dtype].itemsize == end - start
-                ):
-                    return Entry(dtype, shape, [start, end])
-        raise self.damaged(f"its header misdescribes the tensor {name[:60]!r}")
-
-    def _check_length(self, size: int) -> None:
+    def _check_entries(self, size: int) -> None:
         """The tensors must tile the rest of the file, so none can claim more than is there."""
-        reached = 0
-        for start, end in sorted(entry.data_offsets for entry in self.entries.values()):
-            if start != reached:
+        for name, entry in self.entries.items():
+            if not _is_entry(entry):
+                raise self.damaged(f"its header misdescribes the tensor {name[:60]!r}")
+        reached = self._start
+        for span in sorted(map(self.span, self.entries), key=lambda span: (span.start, span.stop)):
+            if span.start != reached:
                 raise self.damaged("its tensors overlap or leave a gap")
-            reached = end
-        if self._start + reached != size:
-            raise self.damaged(f"it has {size:,} bytes, and should have {self._start + reached:,}")
+            reached = span.stop
+        if reached != size:
+            raise self.damaged(f"it has {size:,} bytes, and should have {reached:,}")
 
     def _check_sum(self) -> None:
         checksum = _start_checksum(self.texts, self.entries)
-        for entry in self.entries.values():
-            start, end = entry.data_offsets
-            self._file.seek(self._start + start)
-            for offset in range(start, end, 4 * PIECE):
-                checksum.update(self._bytes(min(4 * PIECE, end - offset)))
+        for span in map(self.span, self.entries):
+            self._file.seek(span.start)
+            for start in span[:: 4 * PIECE]:
+                checksum.update(self._bytes(min(4 * PIECE, span.stop - start)))
         if checksum.hexdigest() != self.checksum:
             raise self.damaged("its contents do not match its checksum")
 
@@ -246,9 +226,19 @@ def reading(path: Path, only_header: bool = False) -> Iterator[Container]:
         raise BadFileError(f"{path} cannot be read: {error.strerror or error}") from error
 
 
-def _start_checksum(texts: Mapping[str, str], entries: Mapping[str, Entry]) -> Any:
+def _is_entry(entry: Any) -> bool:
+    match entry:
+        case {"dtype": "F32" | "F64" as dtype, "shape": [*shape], "data_offsets": [start, end]}:
+            whole = all(type(n) is int and 0 <= n < 2**62 for n in [*shape, start, end])
+            return (
+                whole and len(shape) <= 32 and prod(shape) * DTYPES[dtype].itemsize == end - start
+            )
+    return False
+
+
+def _start_checksum(texts: Mapping[str, str], entries: Mapping[str, Any]) -> Any:
     """It covers what the file says, not where: another tool may reorder the tensors."""
-    table = {name: [entry.dtype, entry.shape] for name, entry in entries.items()}
+    table = {name: [entry["dtype"], entry["shape"]] for name, entry in entries.items()}
     checksum = hashlib.sha256()
     for piece in _encoded([texts, table], sort_keys=True):
         checksum.update(piece)

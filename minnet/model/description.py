@@ -1,7 +1,7 @@
 """Everything about a model but its weights, as JSON and back. No code is stored or looked up."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from inspect import ismemberdescriptor
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from minnet import layers as built_in_layers
 from minnet import losses
+from minnet.backend import Array
 from minnet.data import Schema
 from minnet.data.saved import vector_from_json, vector_to_json
 from minnet.errors import UsageError
@@ -30,16 +31,16 @@ BUILT_IN = {kind.__name__: kind for kind in _EXPORTS if Layer in kind.__mro__[1:
 BUILT_IN["Sequential"] = Sequential
 
 
-@dataclass(frozen=True)
 class Description:
-    network: Network
-    schema: Schema
-    loss: Loss
-    held_out_errors: Any = None  # as in `Model`
+    """All of a model but its weights."""
+
+    def __init__(self, network: Network, schema: Schema, loss: Loss, errors: Array = None) -> None:
+        self.network, self.schema, self.loss = network, schema, loss
+        self.held_out_errors = errors  # their sizes (errors, targets), sorted, for intervals
 
     def to_json(self, aside: list[Any] | None = None) -> dict[str, Any]:
-        """Given `aside`, the user's own layers go there, and are described by their place."""
-        net = self.network.net
+        """Given `aside`, the user's own layers and loss go there, and are named by their place."""
+        net, errors = self.network.net, self.held_out_errors
         items = list(net.walk())
         if len(items) > MAX_LAYERS:
             raise UsageError(f"a net of more than {MAX_LAYERS:,} layers cannot be saved")
@@ -50,7 +51,6 @@ class Description:
             _item_to_json(item, aside) | ({} if position == number else {"position": position})
             for number, (position, item) in enumerate(items)
         ]
-        errors = self.held_out_errors
         return ({} if errors is None else {"held_out_errors": vector_to_json(errors.ravel())}) | {
             "layers": entries,
             "input_shape": list(self.network.full_shape),  # a crop's, if it was trained on crops
@@ -59,29 +59,28 @@ class Description:
             "scaling": {name: vector_to_json(vector) for name, vector in scaling.items()},
         }
 
-    @staticmethod
-    def read(file: Container, layers: Any, aside: Sequence[Layer] = ()) -> "Description":
-        """`layers` are the user's own classes, and `aside` is as `to_json` left it."""
-        saved, own = file.json(KEY), _given_classes(layers)
-        entries = saved.get("layers")
-        if not isinstance(entries, list) or not 0 < len(entries) <= MAX_LAYERS:
-            raise file.damaged(f"it must list from 1 to {MAX_LAYERS:,} layers")
-        classes = _classes_for(file, entries, own, aside)
-        try:
-            schema = _schema(saved)
-            shape = _input_shape(saved["input_shape"], schema)
-            net = _net_from_json(classes, entries, aside)
-            network = Network(net, shape, schema.outputs, schema.dtype, saved.get("frozen", ()))
-            if network.output_shape[-1] != schema.outputs:
-                raise ValueError("the net's outputs do not match the data's")
-            loss = _loss_from_json(saved.get("loss"), schema, own, aside)
-            errors = saved.get("held_out_errors")
-            if errors is not None:
-                errors = vector_from_json(errors).reshape(-1, schema.outputs)
-        except Exception as error:  # the user's own classes run here, on the file's values
-            how = f"its net cannot be rebuilt ({type(error).__name__}: {str(error)[:300]})"
-            raise mismatch(file, how, classes) from error
-        return Description(network, schema, loss, errors)
+
+def described(file: Container, layers: Any = (), aside: Sequence[Any] = ()) -> Description:
+    """`layers` are the user's own classes, and `aside` is as `to_json` left it."""
+    saved, own = file.json(KEY), _given_classes(layers)
+    entries = saved.get("layers")
+    if not isinstance(entries, list) or not 0 < len(entries) <= MAX_LAYERS:
+        raise file.damaged(f"it must list from 1 to {MAX_LAYERS:,} layers")
+    classes = _classes_for(file, entries, own, aside)
+    try:
+        schema = _schema(saved)
+        shape = _input_shape(saved["input_shape"], schema)
+        net = _net_from_json(classes, entries, aside)
+        network = Network(net, shape, schema.outputs, schema.dtype, saved.get("frozen", ()))
+        if network.output_shape[-1] != schema.outputs:
+            raise ValueError("the net's outputs do not match the data's")
+        loss = _loss_from_json(saved.get("loss"), schema, own, aside)
+        if (errors := saved.get("held_out_errors")) is not None:
+            errors = vector_from_json(errors).reshape(-1, schema.outputs)
+    except Exception as error:  # the user's own classes run here, on the file's values
+        how = f"its net cannot be rebuilt ({type(error).__name__}: {str(error)[:300]})"
+        raise mismatch(file, how, classes) from error
+    return Description(network, schema, loss, errors)
 
 
 def read_schema(file: Container) -> Schema:

@@ -1,17 +1,16 @@
 """How far a model's values may be off, and which columns it depends on."""
 
 import math
-from dataclasses import replace
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from minnet.advice import advice
-from minnet.backend import Array, Backend
+from minnet.backend import Array
 from minnet.data import Dataset, Schema, Source
-from minnet.data.scaling import Scaling
 from minnet.errors import UsageError
-from minnet.losses import Loss
+from minnet.model.description import Description
 from minnet.notices import counted
 from minnet.optim.settings import number
 
@@ -20,28 +19,13 @@ SHUFFLED_ROWS = 2000  # for each column: some of a long table's, or a short tabl
 MOST_SHOWN_COLUMNS = 200  # each costs a pass, so importance is shown unasked only up to here
 
 
-class Model(Protocol):
-    """What this module needs of a model."""
-
-    schema: Schema
-    backend: Backend
-    loss: Loss
-    held_out_errors: Array
-
-    def on(self, backend: Backend) -> "Model": ...
-
-    def forward(self, x: Any, **resources: Any) -> Array: ...
-
-    def predict_proba(self, x: Any, **resources: Any) -> Array: ...
-
-
 def is_table(data: Dataset | Schema) -> bool:
     """Whether a sample is a row of numbers, with one class or a row of values to predict."""
     target_axes = 1 if data.classes is None else 0
     return len(data.input_shape) == 1 and len(data.target_shape or ()) == target_axes
 
 
-def gives_intervals(model: Model) -> bool:
+def gives_intervals(model: Description) -> bool:
     """Whether it predicts a row of quantities for each sample."""
     schema = model.schema
     return schema.classes is None and not model.loss.yes_no and len(schema.target_shape) == 1
@@ -66,7 +50,7 @@ class Errors:
         return np.sort(errors[np.isfinite(errors).all(axis=1)], axis=0)
 
 
-def half_width(model: Model, level: float) -> Array:
+def half_width(model: Description, level: float) -> Array:
     """For each target, the error that a new sample stays within, with a probability of `level`.
 
     A new error is equally likely to take any rank among n held-out ones, so the bound is the
@@ -111,8 +95,10 @@ def log_losses(probabilities: Array, targets: Array) -> Array:
     return -np.log(np.maximum(right, np.finfo(right.dtype).tiny)).mean(axis=1, dtype=np.float64)
 
 
-def importance(model: Model, data: Any, resources: dict[str, Any]) -> dict[str | int, float]:
-    """Permutation importance (Breiman, "Random Forests", 2001)."""
+def importance(
+    model: Description, data: Any, predict: Callable[[Array], Array]
+) -> dict[Any, float]:
+    """Permutation importance (Breiman, "Random Forests", 2001). `predict` takes scaled rows."""
     schema, random = model.schema, np.random.default_rng(0)
     if not is_table(schema):
         raise UsageError("importance is for the columns of a table, and this model reads none")
@@ -126,13 +112,10 @@ def importance(model: Model, data: Any, resources: dict[str, Any]) -> dict[str |
     shuffled = np.concatenate([random.permutation(len(x)) for _ in range(copies)])
     x, y = np.concatenate([x] * copies), np.concatenate([y] * copies)
 
-    twin, unscaled = model.on(model.backend), Scaling.uniform(x.shape[1])  # x is scaled already
-    twin.schema = replace(schema, inputs=unscaled, details={}, input_names=None, seen=None)
-
     def score() -> float:
         if not gives_intervals(model):
-            return float(log_losses(twin.predict_proba(x, **resources), y).mean())
-        errors = (twin.forward(x, **resources) - y) / schema.targets.scale
+            return float(log_losses(predict(x), y).mean())
+        errors = (predict(x) - y) / schema.targets.scale
         return float(np.sqrt(np.mean(errors**2, axis=0)).mean())
 
     inputs_of: dict[str | int, list[int]] = {}

@@ -1,5 +1,6 @@
-"""Scores over a whole data set, gathered a chunk at a time."""
+"""Scores over a whole data set. Each class here can `add` a chunk, and then give its `result`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,74 +11,64 @@ from minnet.data.dataset import IGNORED, UNKNOWN
 from minnet.losses import Loss
 from minnet.losses.totals import overlap_scores
 from minnet.planning.workload import LARGEST_CONFUSION
+from minnet.shapes import slices
 
 _PIECE = 2**15  # values looked at together
 
 
-def scores_for(
-    schema: Schema, loss: Loss
-) -> "ClassScores | TokenScores | YesNoScores | ValueScores":
-    if schema.of_tokens:
-        return TokenScores()
-    for_values = YesNoScores if loss.yes_no else ValueScores
-    return (for_values if schema.classes is None else ClassScores)(schema)
+def scores_for(schema: Schema, loss: Loss) -> "ClassScores | YesNoScores | ValueScores":
+    if schema.classes is not None:
+        return ClassScores(0 if schema.of_tokens else schema.outputs)
+    return YesNoScores(schema.outputs) if loss.yes_no else ValueScores(schema)
+
+
+def _in_pieces(out: Array, targets: Array, width: int) -> Iterator[tuple[Array, Array]]:
+    """Both as rows of that width, so few at a time that NumPy's temporaries stay small."""
+    out, targets = out.reshape(-1, width), targets.reshape(-1, width)
+    for rows in slices(len(out), max(1, _PIECE // width)):
+        yield out[rows], targets[rows]
 
 
 class ClassScores:
-    """A label that is new to the model counts as wrong: against the accuracy, and the guess."""
+    """A label that is new to the model counts as wrong: against the accuracy, and the guess.
 
-    def __init__(self, schema: Schema) -> None:
-        self.classes = count = schema.outputs
-        self.counts = np.zeros((3, count), np.int64)  # as in kernels/totals.py
-        self.unknown = 0
-        self.confusion = np.zeros((count, count), np.int64) if count <= LARGEST_CONFUSION else None
+    With 0 `classes` there is only the accuracy: for tokens, most of which are never guessed.
+    """
+
+    def __init__(self, classes: int) -> None:
+        self.right = self.labelled = self.unknown = 0
+        self.counts = np.zeros((3, classes), np.int64)  # as in losses/totals.py
+        self.confusion = np.zeros((classes if classes <= LARGEST_CONFUSION else 0,) * 2, np.int64)
 
     def add(self, start: int, out: Array, targets: Array) -> None:
-        guesses, labels = out.reshape(-1), targets.reshape(-1)
-        for begin in range(0, len(labels), _PIECE):
-            label, guess = labels[begin : begin + _PIECE], guesses[begin : begin + _PIECE]
+        for guess, label in _in_pieces(out, targets, 1):
+            kinds = label, guess[label != IGNORED], label[(label == guess) & (label >= 0)]
+            self.labelled, self.right = self.labelled + len(kinds[1]), self.right + len(kinds[2])
             self.unknown += int(np.count_nonzero(label == UNKNOWN))
-            kinds = label, guess[label != IGNORED], label[label == guess]
-            for row, found in zip(self.counts, kinds, strict=True):
-                row += np.bincount(found[found >= 0], minlength=self.classes)
-            if self.confusion is not None:
+            for row, found in zip(self.counts, kinds, strict=True) if self.counts.size else ():
+                row += np.bincount(found[found >= 0], minlength=len(row))
+            if self.confusion.size:
                 both = (label >= 0) & (guess >= 0)  # an overflow gives no guess
                 np.add.at(self.confusion, (label[both], guess[both]), 1)
 
     def result(self) -> dict[str, Any]:
-        true, _, right = self.counts.sum(axis=1)
-        scores = {"accuracy": float(right / (true + self.unknown)), **overlap_scores(self.counts)}
+        scores: dict[str, Any] = {"accuracy": self.right / self.labelled}
+        scores |= overlap_scores(self.counts) if self.counts.size else {}
         scores |= {"unknown": self.unknown} if self.unknown else {}
-        return scores | ({} if self.confusion is None else {"confusion": self.confusion})
-
-
-class TokenScores:
-    """How often the likeliest token is the next. Most never are, so none has its own score."""
-
-    right = count = 0
-
-    def add(self, start: int, out: Array, targets: Array) -> None:
-        self.right += int(np.count_nonzero(out == targets))
-        self.count += targets.size
-
-    def result(self) -> dict[str, Any]:
-        return {"accuracy": self.right / self.count}
+        return scores | ({"confusion": self.confusion} if self.confusion.size else {})
 
 
 class YesNoScores:
     """Each label is scored as a class of its own: the samples, or pixels, where it is yes."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.labels, self.rows = schema.outputs, 0
-        self.counts = np.zeros((3, self.labels), np.int64)
+    def __init__(self, labels: int) -> None:
+        self.counts, self.rows = np.zeros((3, labels), np.int64), 0
 
     def add(self, start: int, out: Array, targets: Array) -> None:
-        guesses, wanted = out.reshape(-1, self.labels), targets.reshape(-1, self.labels)
-        step = max(1, _PIECE // self.labels)
-        for begin in range(0, len(wanted), step):
-            true, guess = wanted[begin : begin + step] > 0.5, guesses[begin : begin + step] > 0
+        for guesses, wanted in _in_pieces(out, targets, self.counts.shape[1]):
+            true, guess = wanted > 0.5, guesses > 0
             self.counts += [found.sum(axis=0) for found in (true, guess, true & guess)]
-        self.rows += len(wanted)
+            self.rows += len(wanted)
 
     def result(self) -> dict[str, Any]:
         true, guessed, right = self.counts
@@ -90,18 +81,14 @@ class ValueScores:
     """In the user's units. With several targets, a score without "_each" is their mean."""
 
     def __init__(self, schema: Schema) -> None:
-        self.scale = schema.scaling()["target_scale"]
-        self.count = 0
+        self.scale, self.count = schema.scaling()["target_scale"], 0
         self.error, self.distance = np.zeros((2, schema.outputs))  # summed: squared, and absolute
         self.mean, self.spread, self.origin = np.zeros((3, schema.outputs))
 
     def add(self, start: int, out: Array, targets: Array) -> None:
-        width = len(self.error)
-        outputs, wanted = out.reshape(-1, width), targets.reshape(-1, width)
-        step = max(1, _PIECE // width)
-        for begin in range(0, len(wanted), step):
-            values = wanted[begin : begin + step].astype(np.float64)
-            misses = np.abs(outputs[begin : begin + step] - values)
+        for outputs, wanted in _in_pieces(out, targets, len(self.error)):
+            values = wanted.astype(np.float64)
+            misses = np.abs(outputs - values)
             self.distance += misses.sum(axis=0)
             self.error += np.square(misses, out=misses).sum(axis=0)
             if not self.count:

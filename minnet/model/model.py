@@ -2,15 +2,18 @@
 
 import io
 import os
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from minnet.backend import Array, Backend, get_backend
-from minnet.data import Schema
+from minnet.data import Schema, Source
+from minnet.data.scaling import Scaling
 from minnet.data.screening import far_rows, warn_of_far_rows
 from minnet.data.text import Vocabulary
 from minnet.engine import Band
@@ -21,28 +24,27 @@ from minnet.losses.totals import Totals
 from minnet.memory import align, trip
 from minnet.model.container import Container
 from minnet.model.criteria import check_targets
-from minnet.model.delivery import blanking, scoring
 from minnet.model.description import Description
-from minnet.model.explaining import half_width, importance
+from minnet.model.explaining import gives_intervals, half_width, importance
 from minnet.model.generating import Generation
 from minnet.model.metrics import scores_for
 from minnet.model.model_file import model_bytes, read_description, read_weights, save_model
-from minnet.model.results import Collector, check_finite, is_last, whole_samples
-from minnet.model.rows import LastRow
+from minnet.model.results import Collector, blanking, check_finite, is_last, scoring, whole_samples
 from minnet.model.shapes import network_for
 from minnet.nets import Network, Position, Sequential, heads
 from minnet.optim.settings import number
 from minnet.options import data_as_one, one_pass_resources, whole_number
+from minnet.planning import Plan
 from minnet.planning.fitting import make_plan
-from minnet.planning.plans import Plan
-from minnet.planning.request import Inference
+from minnet.planning.request import Inference, Request
 from minnet.runtime.progress import progress_bar
 from minnet.runtime.remembered import LastRun
 
+Head = Callable[..., Any]  # one of nets/heads.py, which makes what is handed out
 _PIECE = 2**16  # weights moved at a time between backends
 
 
-class Model:
+class Model(Description):
     """`train`, `build` and `load` make one. Between calls it holds its weights, and no arena.
 
     After a prediction that works in 64 KiB or less, it keeps those bytes for the next.
@@ -52,13 +54,10 @@ class Model:
     def __init__(
         self, network: Network, schema: Schema, backend: Backend, loss: Loss | None = None
     ) -> None:
-        self.network, self.schema, self.backend = network, schema, backend
-        self.loss = loss or usual_loss(schema.task)  # that `evaluate` reports
-        self.held_out_errors: Array = None  # their sizes (errors, targets), sorted, for intervals
+        super().__init__(network, schema, loss or usual_loss(schema.task))
         trip("allocation")
-        self.slab = backend.allocate(
-            align(network.size * network.dtype.itemsize, backend.alignment)
-        )
+        nbytes = align(network.size * network.dtype.itemsize, backend.alignment)
+        self.backend, self.slab = backend, backend.allocate(nbytes)
         self.vector = self.slab.view(0, (network.size,), network.dtype)
         self._last_row, self._last_run = LastRow(), LastRun()
 
@@ -86,17 +85,11 @@ class Model:
         Given `out`, an array or a memory map, it fills and returns that. Images of mixed sizes
         give a list of masks.
         """
-        if _is_empty(x):
-            none = self._no_outputs(x, resources)
-            labels = none if self.classes is None else none.argmax(axis=-1)
-            return _no_results(self.schema.decode(labels), out)
-        return self._collect(self._request("prediction", x, resources), self.schema.decode, out)
+        return self._collect(x, resources, self._head(), self.schema.decode, out)
 
     def predict_proba(self, x: Any, *, out: Array = None, **resources: Any) -> Array:
         """Each class's probability, or each yes/no label's, along the last axis."""
-        if _is_empty(x) and (self.classes is not None or self.loss.yes_no):
-            return _no_results(self._no_outputs(x, resources), out)
-        return self._collect(self._probabilities(x, resources), out=out)
+        return self._collect(x, resources, self._head(probabilities=True), out=out)
 
     def predict_interval(self, x: Any, level: float = 0.9, **resources: Any) -> tuple[Array, Array]:
         """(low, high), each shaped like `predict`'s result: bounds that hold with that probability.
@@ -121,7 +114,9 @@ class Model:
         into the user's terms: class indices, or scaled values.
         """
         if not _is_empty(x):
-            self._run(self._prediction(x, probabilities, resources), whole_samples(receive))
+            self._run(
+                self._prediction(x, resources, self._head(probabilities)), whole_samples(receive)
+            )
 
     def predict_rows(
         self,
@@ -144,7 +139,7 @@ class Model:
                 receive(sample, band.top if band else 0, rows)
 
         if not _is_empty(x):
-            self._run(self._prediction(x, probabilities, resources), each)
+            self._run(self._prediction(x, resources, self._head(probabilities)), each)
 
     def out_of_range(self, x: Any) -> Array:
         """For each row of a table, whether it lies where the model can only guess.
@@ -162,10 +157,7 @@ class Model:
         if not isinstance(layer, str | None):
             layer = whole_number("layer", layer, least=-len(self.net))
         layers = None if layer is None else self.network.site_at(layer).index + 1
-        if _is_empty(x):
-            return self._no_outputs(x, resources, layers)
-        request = self._request("prediction", x, resources)
-        return self._collect(replace(request, head=heads.raw, layers=layers))
+        return self._collect(x, resources, heads.raw, layers=layers)
 
     def generate(
         self, prompt: Any, count: int, temperature: float = 1.0, seed: int = 0, **resources: Any
@@ -176,9 +168,8 @@ class Model:
         key-value cache makes each token cheap; past it, each costs a pass over the whole window.
         """
         request = self._generation(prompt, count, resources)
-        xp, seed = request.resources.backend, whole_number("seed", seed, least=0)
-        model = self if xp is self.backend else self.on(xp)
-        tokens = request.run(model.slab, number("temperature", temperature), seed)
+        temperature, seed = number("temperature", temperature), whole_number("seed", seed, least=0)
+        tokens = request.run(self._where(request).slab, temperature, seed)
         vocabulary = Vocabulary.of(self.schema.details) if isinstance(prompt, str) else None
         return vocabulary.continuation(request.prompt, tokens) if vocabulary else tokens
 
@@ -198,7 +189,11 @@ class Model:
         A category's indicators move together. Unnamed columns go by position. It takes a pass over
         up to 2,000 rows for each column, and says most on rows that training did not see.
         """
-        return importance(self, data, resources)
+        twin = self.on(self.backend)  # which is given rows that are scaled already
+        unscaled = Scaling.uniform(self.schema.input_shape[-1])
+        twin.schema = replace(self.schema, inputs=unscaled, details={}, input_names=None, seen=None)
+        predict = twin.forward if gives_intervals(self) else twin.predict_proba
+        return importance(self, data, partial(predict, **resources))
 
     def plan(
         self, x: Any, *, evaluate: bool = False, generate: int | None = None, **resources: Any
@@ -206,8 +201,9 @@ class Model:
         """The plan that `predict(x)`, `evaluate(x)` or `generate(x, generate)` would follow."""
         if generate is not None:
             return make_plan(self._generation(x, generate, resources), to_run=False)
-        request = self._request("evaluation" if evaluate else "prediction", x, resources)
-        return make_plan(request, to_run=False)
+        if evaluate:
+            return make_plan(self._evaluation(x, resources), to_run=False)
+        return make_plan(self._prediction(x, resources, self._head()), to_run=False)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, named and laid out as in `torch.nn.Sequential`."""
@@ -215,13 +211,13 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a safetensors file for `minnet.load`, and return its path. It may name a folder."""
-        return save_model(path, self._description, self.host_vector())
+        return save_model(path, self, self.host_vector())
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write an ONNX file that takes raw inputs, as `predict` does, and return its path."""
         from minnet.exchange.onnx_file import export_model
 
-        return export_model(path, self._description, self.host_vector())
+        return export_model(path, self, self.host_vector())
 
     def to_torch(self, module: Any = None) -> Any:
         """Put the weights back into the PyTorch module that they came from, and return that.
@@ -258,77 +254,78 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model's file, so it opens wherever that would."""
-        return _unpickle, model_bytes(self._description, self.host_vector())
+        return _unpickle, model_bytes(self, self.host_vector())
 
     def __repr__(self) -> str:
         shapes = f"{self.network.input_shape} -> {self.network.output_shape}"
         layers, weights = len(self.network.sites), self.network.weight_count
         return f"<Model: {layers} layers, {weights:,} weights, {shapes}>"
 
-    @property
-    def _description(self) -> Description:
-        return Description(self.network, self.schema, self.loss, self.held_out_errors)
+    def _head(self, probabilities: bool = False) -> Head:
+        if not probabilities:
+            return heads.for_prediction(self.schema.classes is not None, self.loss.yes_no)
+        if self.schema.classes is None and not self.loss.yes_no:
+            raise UsageError("a regression model has no probabilities; use predict")
+        return heads.sigmoid if self.loss.yes_no else heads.probabilities
 
-    def _request(self, purpose: str, data: Any, options: dict[str, Any]) -> Inference:
+    def _prediction(
+        self, x: Any, options: dict[str, Any], head: Head, layers: int | None = None
+    ) -> Inference:
         resources = one_pass_resources(options, self.backend)
-        if purpose == "prediction":
-            source = self._last_row.source(self.schema, data)
-            warn_of_far_rows(self.schema, source.dataset)
-        else:
-            source = self.schema.source(data)
+        source = self._last_row.source(self.schema, x)
+        warn_of_far_rows(self.schema, source.dataset)
         network = network_for(self.net, self.schema, source, like=self.network)
-        head = heads.for_prediction(self.schema.classes is not None, self.loss.yes_no)
-        return Inference(purpose, network, source, resources, head, self.loss)
+        return Inference("prediction", network, source, resources, head, self.loss, layers)
+
+    def _evaluation(self, data: Any, options: dict[str, Any]) -> Inference:
+        resources, source = one_pass_resources(options, self.backend), self.schema.source(data)
+        network = network_for(self.net, self.schema, source, like=self.network)
+        return Inference("evaluation", network, source, resources, self._head(), self.loss)
 
     def _generation(self, prompt: Any, count: int, options: dict[str, Any]) -> Generation:
-        resources, count = (
-            one_pass_resources(options, self.backend),
+        count, resources = (
             whole_number("count", count, 0),
+            one_pass_resources(options, self.backend),
         )
         return Generation.of(self.network, self.schema, prompt, count, resources)
 
     def _tally(self, data: Any, gatherers: Sequence[Any], options: dict[str, Any]) -> Totals:
         """Sum the loss, and `add` each chunk's outputs and targets to each of the gatherers."""
-        request = self._request("evaluation", data, options)
+        request = self._evaluation(data, options)
         check_targets(self.loss, None, request.source)
-
-        def add(start: int, out: Array, targets: Array) -> None:
-            for gatherer in gatherers:
-                gatherer.add(start, out, targets)
-
-        return self._run(request, scoring(self.schema, request.source, add))
-
-    def _prediction(self, x: Any, probabilities: bool, options: dict[str, Any]) -> Inference:
-        if probabilities:
-            return self._probabilities(x, options)
-        return self._request("prediction", x, options)
-
-    def _probabilities(self, x: Any, options: dict[str, Any]) -> Inference:
-        if self.schema.classes is None and not self.loss.yes_no:
-            raise UsageError("a regression model has no probabilities; use predict")
-        head = heads.sigmoid if self.loss.yes_no else heads.probabilities
-        return replace(self._request("prediction", x, options), head=head)
-
-    def _no_outputs(self, x: Any, options: dict[str, Any], layers: int | None = None) -> Array:
-        """The raw outputs for no samples."""
-        one_pass_resources(options, self.backend)
-        network, sample = self.network, tuple(getattr(x, "shape", ())[1:])
-        if len(network.input_shape) == 3 and len(sample) >= 2 and all(sample):
-            image = (*sample[:2], network.input_shape[-1])
-            network = Network(self.net, image, self.schema.outputs, network.dtype)
-        return np.empty((0, *network.sites[:layers][-1].output_shape), network.dtype)
+        return self._run(request, scoring(self.schema, request.source, gatherers))
 
     def _collect(
-        self, request: Inference, convert: Callable[[Array], Array] = np.asarray, out: Array = None
+        self,
+        x: Any,
+        options: dict[str, Any],
+        head: Head,
+        convert: Callable[[Array], Array] = np.asarray,
+        out: Array = None,
+        layers: int | None = None,
     ) -> Array:
-        images = len(request.network.sites[: request.layers][-1].output_shape) == 3
+        if _is_empty(x):  # there is nothing to plan for, but the result has a shape
+            one_pass_resources(options, self.backend)
+            network, sample = self.network, tuple(getattr(x, "shape", ())[1:])
+            if len(network.input_shape) == 3 and len(sample) >= 2 and all(sample):
+                image = (*sample[:2], network.input_shape[-1])
+                network = Network(self.net, image, self.schema.outputs, network.dtype)
+            none = np.empty((0, *network.sites[:layers][-1].output_shape), network.dtype)
+            none = convert(none.argmax(axis=-1) if head is heads.best_class else none)
+            return none if out is None else Collector(0, False, out).results
+        request = self._prediction(x, options, head, layers)
+        images = len(request.network.sites[:layers][-1].output_shape) == 3
         collector = Collector(len(request.source), request.source.own_sizes and images, out)
         self._run(request, lambda start, chunk, band: collector.add(start, convert(chunk), band))
         return collector.results
 
+    def _where(self, request: Request) -> "Model":
+        """This model, or a copy on the backend that the request names."""
+        backend = request.resources.backend
+        return self if backend is self.backend else self.on(backend)
+
     def _run(self, request: Inference, receive: Callable[..., None]) -> Totals:
-        source, backend = request.source, request.resources.backend
-        model = self if backend is self.backend else self.on(backend)
+        source, model = request.source, self._where(request)
         if request.purpose == "prediction" and request.head is not heads.raw:
             receive = blanking(self.schema, source, receive)
         with progress_bar(len(source), "sample", request.resources.progress or False) as bar:
@@ -342,14 +339,30 @@ class Model:
             return model._last_run.run(request, model.slab, hand_on)
 
 
+class LastRow(threading.local):
+    """For predicting one row after another, where opening each as data would take most of the time.
+
+    Its source reads a copy of the row, and so serves for the next of the same type and shape.
+    """
+
+    _row: Any = None
+    _schema: Schema | None = None
+    _source: Source
+
+    def source(self, schema: Schema, x: Any) -> Source:
+        plain = type(x) is np.ndarray and x.dtype.kind == "f" and schema.markers is None
+        is_row = plain and x.shape == (1, *schema.input_shape) and x.ndim == 2
+        if not (is_row and np.isfinite(x).all()):
+            return schema.source(x, targets=False)
+        if self._schema is not schema or self._row.dtype != x.dtype:
+            self._row = x.copy()
+            self._source, self._schema = schema.source(self._row, targets=False), schema
+        self._row[...] = x
+        return self._source
+
+
 def _is_empty(x: Any) -> bool:
-    if isinstance(x, list | tuple):
-        return not x
-    return tuple(getattr(x, "shape", ())[:1]) == (0,)
-
-
-def _no_results(empty: Array, out: Array) -> Array:
-    return empty if out is None else Collector(0, False, out).results
+    return not x if isinstance(x, list | tuple) else tuple(getattr(x, "shape", ())[:1]) == (0,)
 
 
 def read_model(file: Container, layers: Any, aside: Sequence[Layer] = ()) -> Model:

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ from minnet.backend import Array, get_backend
 from minnet.errors import UsageError
 from minnet.layers import Layer
 from minnet.model import container
-from minnet.model.container import DTYPES, BadFileError, Container, Stored
-from minnet.model.description import KEY, Description, mismatch
+from minnet.model.container import BadFileError, Container, Stored
+from minnet.model.description import KEY, Description, described, mismatch
 from minnet.model.files import as_path
 from minnet.nets import Network
 from minnet.notices import warn
@@ -25,18 +24,8 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 FOLDS_FOLDER = "checkpoint-folds"  # with folds, it holds the fits, and then their model
 POSITION = "minnet.position"  # the metadata that only a checkpoint has
 SUPERSEDES = "minnet.supersedes"  # the checksum of the model file that it was written beside
-OTHER_FORMATS = {  # by the endings that would mislead
-    ".onnx": "ONNX",
-    ".mat": "MATLAB",
-    ".keras": "Keras",
-    ".json": "JSON",
-    ".tflite": "TensorFlow Lite",
-    ".pb": "TensorFlow",
-    **dict.fromkeys((".pt", ".pth", ".ckpt"), "PyTorch"),
-    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
-    **dict.fromkeys((".npy", ".npz"), "NumPy"),
-    **dict.fromkeys((".pkl", ".pickle", ".joblib"), "pickle"),
-}
+# The endings of other formats
+OTHER = ".onnx .mat .keras .json .tflite .pb .pt .pth .ckpt .h5 .hdf5 .npy .npz .pkl .joblib"
 
 
 def save_model(path: Any, description: Description, vector: Array) -> Path:
@@ -46,10 +35,10 @@ def save_model(path: Any, description: Description, vector: Array) -> Path:
         target /= MODEL_FILE
     if target.name == CHECKPOINT_FILE:
         raise UsageError(f"the name {CHECKPOINT_FILE} is kept for checkpoints. Choose another.")
-    if other := OTHER_FORMATS.get(target.suffix.lower()):
+    if target.suffix.lower() in OTHER.split():
         warn(
-            f"save writes safetensors, so {target.name} is no {other} file, whatever its name. "
-            'Name it .safetensors; or for ONNX, use model.export("model.onnx").'
+            f"save writes safetensors, so {target.name} is no {target.suffix} file, whatever its "
+            'name. Name it .safetensors; or for ONNX, use model.export("model.onnx").'
         )
     texts = {KEY: json.dumps(description.to_json())}
     container.write(target, texts, parameter_views(description.network, vector), get_backend())
@@ -105,15 +94,14 @@ def _has_trained_on(checkpoint: Path, model: Path) -> bool:
 
 def read_description(file: Container, layers: Any, aside: Sequence[Layer] = ()) -> Description:
     """The file's net and data, checked against its weights before anything is allocated."""
-    description, whole_vector = Description.read(file, layers, aside), _vector_name(file)
+    description, whole_vector = described(file, layers, aside), _vector_name(file)
     network = description.network
     if whole_vector and not file.entries:
         raise UsageError(
             f"{file.path} is of a run with folds, and holds no weights. Give its folder. If that "
             "has no model yet, train again as before: the run will resume."
         )
-    held = [entry for name, entry in file.entries.items() if whole_vector in (None, name)]
-    nbytes = sum(prod(entry.shape) * DTYPES[entry.dtype].itemsize for entry in held)
+    nbytes = sum(len(file.span(name)) for name in file.entries if whole_vector in (None, name))
     if nbytes != network.size * network.dtype.itemsize:
         how = f"its {nbytes:,} bytes of weights are not what its net needs"
         raise mismatch(file, how, map(type, network.net.every_layer()))

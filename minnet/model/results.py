@@ -1,14 +1,21 @@
-"""Puts a prediction together from the chunks, or the bands of rows, in which it is made."""
+"""Receivers of a prediction, which is made in chunks of samples or in bands of an image's rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from minnet.advice import advice
 from minnet.backend import Array, Shape, system
+from minnet.data import Schema, Source, Subset
+from minnet.data.dataset import IGNORED, UNKNOWN
+from minnet.data.images.pixels import resized_rows
+from minnet.data.subset import whole_of
+from minnet.data.targets import class_positions
+from minnet.data.windows import Size
 from minnet.engine import Band
 from minnet.errors import DataError, OutOfMemoryError, UsageError
 from minnet.memory import format_size
@@ -32,7 +39,7 @@ class Collector:
             raise UsageError(f"out has room for {len(out):,} samples, and there are {count:,}")
 
     def add(self, start: int, chunk: Array, band: Band | None) -> None:
-        shape = _sample_shape(chunk, band)
+        shape = (band.height, *chunk.shape[2:]) if band else chunk.shape[1:]
         if self.results is None:
             self.results = _allocate((self.count, *shape), chunk.dtype)
         if not self.mixed:
@@ -47,9 +54,7 @@ class Collector:
                 f"{target.shape[1:]}"
             )
         target = target[:, band.top : band.top + band.rows] if band else target
-        if target.dtype == chunk.dtype or target.dtype.kind == chunk.dtype.kind == "f":
-            target[...] = chunk
-        elif not _copied_exactly(chunk, target):
+        if not _copied(chunk, target):
             raise UsageError(
                 f"out is {target.dtype}, which cannot hold these {chunk.dtype} results"
             )
@@ -57,21 +62,62 @@ class Collector:
 
 def whole_samples(receive: Callable[[int, Array], None]) -> Receiver:
     """A receiver that gathers a sample's bands, and calls `receive` when it has them all."""
-    sample: Array = None
+    samples: dict[int, Collector] = {}
 
     def gather(start: int, chunk: Array, band: Band | None) -> None:
-        nonlocal sample
-        if band is None:
-            receive(start, chunk)
-            return
-        if band.top == 0:
-            sample = np.empty((1, *_sample_shape(chunk, band)), chunk.dtype)
-        sample[:, band.top : band.top + band.rows] = chunk
+        if band:
+            samples.setdefault(start, Collector(1, False)).add(0, chunk, band)
         if is_last(band):
-            receive(start, sample)
-            sample = None
+            receive(start, samples.pop(start).results if band else chunk)
 
     return gather
+
+
+def blanking(schema: Schema, source: Source, receive: Receiver) -> Receiver:
+    """A receiver that hands on class -1, or probabilities of NaN, where there is no data."""
+    data = source.dataset
+    if not (schema.masks and data.measured and data.input_dtype.kind == "f"):
+        return receive
+    opened = lru_cache(1)(data.open)  # once for all of an image's bands
+
+    def blank(start: int, out: Array, band: Band | None) -> None:
+        top = band.top if band else 0
+        for index, rows in enumerate(out, start):
+            image = opened(index)
+            same = image.size == (band.height if band else len(rows), rows.shape[1])
+            for part, columns in Size(*rows.shape[:2]).blocks() if same else ():
+                pixels = image.pixels(slice(top + part.start, top + part.stop), columns)
+                rows[part][np.isnan(pixels).all(axis=2)] = np.nan if rows.ndim == 3 else IGNORED
+        receive(start, out, band)
+
+    return blank
+
+
+def scoring(schema: Schema, source: Source, gatherers: Sequence[Any]) -> Callable[..., None]:
+    """A receiver that calls each one's `add(start, guesses, targets)`, at the masks' given size."""
+
+    def add(start: int, out: Array, band: Band | None, targets: Array) -> None:
+        for gatherer in gatherers:
+            gatherer.add(start, out, targets)
+
+    whole, indices = whole_of(source.dataset)
+    full = whole.unresized() if schema.masks and hasattr(whole, "unresized") else whole
+    if full is whole:
+        return add
+    positions = class_positions(full.classes or [], schema.classes or [])
+    positions = np.where(positions == IGNORED, UNKNOWN, positions)
+    full = full if indices is None else Subset(full, indices)
+    truth = Source(schema, full, schema.inputs, positions, True, None, 0)
+
+    def enlarge(start: int, out: Array, band: Band | None, targets: Array) -> None:
+        for index, rows in enumerate(out, start):
+            sizes = source.size(index), truth.size(index)
+            for top, guesses in resized_rows(rows, band.top if band else 0, *sizes):
+                wanted = np.empty(guesses.shape, np.int16)
+                truth.read_rows(index, slice(top, top + len(guesses)), None, wanted)
+                add(index, guesses, None, wanted)
+
+    return enlarge
 
 
 def check_finite(start: int, out: Array) -> None:
@@ -110,10 +156,6 @@ def _allocate(shape: Shape, dtype: np.dtype[Any]) -> Array:
     )
 
 
-def _sample_shape(chunk: Array, band: Band | None) -> Shape:
-    return (band.height, *chunk.shape[2:]) if band else tuple(chunk.shape[1:])
-
-
 def _check_writable(out: Array) -> Array:
     if not (isinstance(out, np.ndarray) and out.ndim and out.flags.writeable):
         raise UsageError(
@@ -123,12 +165,12 @@ def _check_writable(out: Array) -> Array:
     return out
 
 
-def _copied_exactly(chunk: Array, target: Array) -> bool:
-    """Copy into another type, such as class numbers into bytes, and say if nothing was lost."""
-    if chunk.dtype.kind == "f":
+def _copied(chunk: Array, target: Array) -> bool:
+    """Floats go only into floats. Labels go into any type that keeps them, such as bytes."""
+    if chunk.dtype.kind == "f" and target.dtype.kind != "f":
         return False
     try:
         target[...] = chunk
     except (TypeError, ValueError):
         return False
-    return bool(np.array_equal(target, chunk))
+    return target.dtype == chunk.dtype or chunk.dtype.kind == "f" or np.array_equal(target, chunk)

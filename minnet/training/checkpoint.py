@@ -52,7 +52,7 @@ class StoredRun:
     @property
     def net(self) -> Sequential:
         with container.reading(self.path) as file:
-            return description.Description.read(file, ()).network.net
+            return description.described(file).network.net
 
 
 def stored_run(folder: Any) -> StoredRun | None:
