@@ -72,8 +72,9 @@ assert convolutional.by_kind["activations"] > 20 * convolutional.by_kind["weight
 
 figure, row = panels(2)
 for axes, title, one in zip(row, ["Dense", "Convolutional"], [plan, convolutional], strict=True):
-    sizes = [one.by_kind[kind] / MIB for kind in COLORS]
-    axes.bar_label(axes.barh(list(COLORS), sizes, color=list(COLORS.values())), fmt=" %.2f")
+    kinds = [kind for kind, size in one.by_kind.items() if size]
+    sizes = [one.by_kind[kind] / MIB for kind in kinds]
+    axes.bar_label(axes.barh(kinds, sizes, color=[COLORS[kind] for kind in kinds]), fmt=" %.2f")
     axes.set(title=f"{title} net", xlabel="MiB at the peak", xlim=(0, 1.15 * max(sizes)))
 show(figure, "1-kinds")
 

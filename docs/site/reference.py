@@ -1,7 +1,7 @@
 """Writes docs/api.md and docs/flags.md from the code: python docs/site/reference.py
 
 Each page keeps its own prose, down to the line MARK. The files hold each docstring's first
-paragraph, and the site holds all of it.
+paragraph, and the site holds all of it, and the members of the classes that a guide explains.
 """
 
 import ast
@@ -9,7 +9,6 @@ import importlib
 import inspect
 import re
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -22,11 +21,23 @@ MARK = "<!-- The rest is written by docs/site/reference.py: edit the code, and r
 MODULES = ["minnet.layers", "minnet.memory", "minnet.data", "minnet.data.images", "minnet.backend"]
 MODULES = ["minnet", *MODULES, "minnet.sklearn", "minnet.testing", "minnet.report"]
 # Classes whose members are for users. The first are given to users, who never construct them.
-RECEIVED = {"Model", "Run", "Epoch", "Update", "Plan", "Dataset", "Comparison"}
-WITH_MEMBERS = RECEIVED | {"Arena", "Layer", "Loss", "Sequential"}
-LONE_MEMBERS = {"SCG.minimize"}
+RECEIVED = {"Model", "Run", "Epoch", "Update", "Plan", "Comparison"}
+IN_A_GUIDE = {"Layer", "Loss"}
+WITH_MEMBERS = RECEIVED | IN_A_GUIDE | {"Arena", "Sequential"}
+OF_DATASETS = ("classes", "task", "input_names", "target_names", "class_counts", "details")
+LONE_MEMBERS = {"SCG.minimize", *(f"Dataset.{name}" for name in OF_DATASETS)}
+NOT_CONSTRUCTED = RECEIVED | {
+    "Backend",
+    "Dataset",
+    "Photos",
+    "Schema",
+    "Segmentation",
+    "Slab",
+    "Source",
+}
 # Members that only minnet's other packages call
-INTERNAL = {"Layer.built_in_base", "Dataset.checked_sample", "Loss.is_weighted", "Loss.totals"}
+INTERNAL = {"Model.to_json", "Layer.built_in_base", "Loss.is_weighted", "Loss.totals"}
+OUTPUT = {"json", "quiet", "overwrite"}  # flags that are listed once
 ARGUMENTS = re.compile(r"^([a-z_]\w*(?:, \w+)*): ", re.MULTILINE)
 
 
@@ -84,7 +95,7 @@ def entries(module: Any, name: str) -> list[Entry]:
     if inspect.isfunction(value):
         return [Entry(name, parameters(value), inspect.getdoc(value) or "")]
     if inspect.isclass(value) and value.__module__.startswith("minnet"):
-        constructed = name not in RECEIVED and inspect.isfunction(value.__init__)
+        constructed = name not in NOT_CONSTRUCTED and inspect.isfunction(value.__init__)
         built_in = [one for one in value.__bases__ if one.__module__ == "builtins"]
         text = "".join(f"(`{one.__name__}`) " for one in built_in if one is not object)
         if not (value.__doc__ or "").startswith(f"{name}("):  # as a dataclass writes for itself
@@ -111,7 +122,7 @@ def api(whole: bool) -> Iterator[str]:
                     text = "\n\n".join(map(as_list, entry.text.split("\n\n")))
                     signature = f"```python\n{wrapped(code)}\n```\n\n" * bool(entry.parameters)
                     yield f"\n{'#' * (3 + is_member)} `{entry.name}`\n\n{signature}{text}"
-                else:
+                elif not (is_member and name in IN_A_GUIDE):
                     first = " ".join(entry.text.split("\n\n")[0].split())
                     yield f"{'    ' * is_member}- `{code}`{': ' * bool(first)}{first}"
 
@@ -126,28 +137,25 @@ def wrapped(code: str) -> str:
 
 
 def flags(whole: bool) -> Iterator[str]:
-    """The commands, then each flag once, under the commands that take it."""
-    takers = defaultdict(list)
+    """Each command with its own flags, and then the panels of those that commands share."""
+    commands, panels = make_command().commands, {}
     yield "\n## Commands\n"
-    for name, command in make_command().commands.items():
+    for name, command in commands.items():
         arguments = [one for one in command.params if one.param_type_name == "argument"]
-        named = {one.metavar or one.name.upper(): one.help for one in arguments}
-        usage = " ".join(["minnet", name, *named])
-        paragraphs = inspect.cleandoc(command.help).split("\n\n")
-        yield f"- `{usage}`: " + " ".join(" ".join(paragraphs if whole else paragraphs[:1]).split())
-        yield from (f"    - `{argument}`: {text}" for argument, text in named.items() if text)
+        usage = " ".join(["minnet", name, *(one.metavar for one in arguments)])
+        yield f"- `{usage}`: {command.help}"
         for one in command.params:
-            if one not in arguments and not one.hidden:
-                value = "" if one.is_flag else f" {one.metavar or one.name.upper()}"
-                spelling = ", ".join(one.opts + one.secondary_opts) + value
-                takers[one.rich_help_panel or "General", spelling, one.help].append(name)
-    panels = defaultdict(lambda: defaultdict(list))
-    for (panel, spelling, text), names in takers.items():
-        panels[panel][", ".join(f"`{name}`" for name in names)].append(f"- `{spelling}`: {text}")
-    for panel, groups in panels.items():
-        yield f"\n## {panel}"
-        for names, lines in groups.items():
-            yield from (f"\nFor {names}:\n", *lines)
+            value = "" if one in arguments or one.is_flag else f" {one.metavar}"
+            spelling = one.metavar if one in arguments else ", ".join(one.opts + one.secondary_opts)
+            line = f"- `{spelling}{value}`: {one.help}"
+            if panel := one.rich_help_panel or ("Output" if one.name in OUTPUT else None):
+                takers, lines = panels.setdefault(panel, ({}, {}))
+                takers[f"`{name}`"], lines[line] = None, None
+            else:
+                yield f"    {line}"
+    for panel, (takers, lines) in panels.items():
+        names = "every command" if len(takers) == len(commands) else ", ".join(takers)
+        yield from (f"\n## {panel}\n\nFor {names}.\n", *lines)
 
 
 PAGES = {"api.md": api, "flags.md": flags}

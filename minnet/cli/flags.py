@@ -15,7 +15,7 @@ Group = dict[str, Any]  # each flag's annotation for Typer, by its name in Pytho
 Row = tuple[str | None, str]  # a flag's metavar, which is None for a switch, and its help
 
 LISTS = ("COLUMNS", "VALUES", "LABELS", "TENSOR=HOW")  # the metavars of flags that may be repeated
-TYPES = {None: bool, "N": int, "X": float, **dict.fromkeys(LISTS, list[str])}  # otherwise text
+TYPES = {None: bool, "N": int, "X": float} | dict.fromkeys(LISTS, list[str])  # otherwise text
 ALIASES = {"validation_masks": " --validation-labels"}
 
 
@@ -118,7 +118,7 @@ RESOURCE = _group(
     **_rows(ONE_PASS),
     spill_folder=("FOLDER", "Spill, and to this folder."),
 )
-WORKERS = _group("Resources: decide the time", workers=_rows(RESOURCES)["workers"])
+WORKERS = _group("Workers", workers=_rows(RESOURCES)["workers"])
 TABLE = _group(
     "Tables",
     target=("COLUMNS", "What to predict: names, or positions from 0. Default: the last column."),
@@ -139,7 +139,7 @@ TABLE = _group(
     cache=("FOLDER", "For a table too large for memory."),
 )
 IMAGE = _group(
-    "Images and masks",
+    "Images",
     size=("HxW|own", "Resize to this height and width, or not at all."),
     channels=("N", "1 for grey, 3 for colour, or so many bands."),
     bits=("N", "A pixel's depth: 8, 12 or 16; for floats, 32 or 64."),
@@ -148,7 +148,7 @@ IMAGE = _group(
     background=("white|black|grey|none", "What shows through transparency."),
 )
 MASK = _group(
-    "Images and masks",
+    "Masks",
     masks=("FOLDER", "A mask for each image, paired by name."),
     ignore=("LABELS", "Void mask values, class names or #rrggbb; or none."),
     colors=("FILE", "The class of each mask colour."),

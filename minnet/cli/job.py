@@ -131,7 +131,7 @@ class Job:
         flags.refuse(FILES | TEXT, "with --shape there are no files to read")
         masks = flags.get("net", "").strip().lower().startswith(("segnet", "unet"))
         if isinstance(subject, Model):
-            subject, masks = subject.net, subject.schema.masks
+            masks, subject = subject.schema.masks, subject.net
         kind = "tokens" if self._is_text(subject) else "masks" if masks else "labels"
         read = partial(reading.made_up, flags, kind, to_train)
         return read_for(flags.get("loss"), flags.get("task"), read)

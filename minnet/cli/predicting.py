@@ -25,7 +25,7 @@ from minnet.model.files import as_path, replacing
 from minnet.model.model_file import CHECKPOINT_FILE, file_at
 from minnet.notices import counted, plural
 
-Columns = list[tuple[str, Sequence[Any]]]  # each heading with its cells; headings may repeat
+Columns = list[tuple[str, Any]]  # each heading with its cells; headings may repeat
 USUAL_LEVEL, FEWEST_ERRORS = 0.9, 9  # fewer held-out errors cannot vouch for that level
 FLOAT32_DIGITS = 7
 NOT_CSV = ".xlsx .xls .ods .json .mat .npy .npz .parquet .gz .zip .png"

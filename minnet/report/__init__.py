@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 
 from minnet.errors import UsageError
 from minnet.model.files import as_path, replacing
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.report.collect import record_of
-from minnet.report.comparison import MOST_RUNS, comparison_page
 from minnet.report.explanation import explain
-from minnet.report.page import arena_html, plan_html, report_page, run_html
+from minnet.report.page import arena_html, comparison_page, plan_html, report_page, run_html
 from minnet.report.record import load_record, to_json
 from minnet.training.run import Run
 
@@ -39,6 +38,7 @@ __all__ = [
 ]
 
 PathLike = str | os.PathLike[str]
+MOST_RUNS = 8  # side by side: as many as the curves have colours
 
 
 def write_report(subject: Plan | Run, path: PathLike, *, rows: bool = False) -> Path:

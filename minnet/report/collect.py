@@ -11,10 +11,11 @@ from minnet.advice import for_the_shell
 from minnet.data.subset import whole_of
 from minnet.errors import UsageError
 from minnet.memory import format_size
+from minnet.nets import Network
 from minnet.notices import counted
-from minnet.planning.plans import Plan
-from minnet.planning.summary import FATES, chunks_text, feature_notes, layer_rows
-from minnet.report.explanation import arithmetic, reasons
+from minnet.planning import Plan
+from minnet.planning.summary import FATES, layer_rows
+from minnet.report.explanation import arithmetic, map_notes, reasons, steps_in_use
 from minnet.report.quality import fingerprint, run_quality
 from minnet.report.record import (
     LayerRecord,
@@ -37,27 +38,27 @@ from minnet.training.scores import scaled_note, shortened
 def record_of(subject: Plan | Run, rows: bool = False) -> Record:
     if not isinstance(subject, Plan | Run):
         raise UsageError(f"a report is of a plan or a run, not of a {type(subject).__name__}")
-    plan = subject.plan if isinstance(subject, Run) else subject
+    run, plan = (subject, subject.plan) if isinstance(subject, Run) else (None, subject)
     stops = slider_stops(plan)
     tensors: dict[TensorRecord, int] = {}
     plans = [_plan_record(stop, stop.request is not plan.request, tensors) for stop in stops]
     network = plan.request.network
+    made = run.model.network if run else network  # the folds may have chosen another net
     frozen = network.frozen if isinstance(plan.request, Training) else 0
     return Record(
         format="minnet report 1",
         purpose=plan.request.purpose,
-        subject=_subject(plan),
-        facts=_facts(plan),
-        batch_size=plan.batch_size,
+        subject=_subject(plan, made),
+        facts=_facts(plan) | ({"optimizer": run.optimizer.name} if run else {}),
         minimum=plan.minimum,
         outside=plan.outside,
         tensors=list(tensors),
         plans=plans,
         chosen=stops.index(plan),
-        run=_run_record(subject, rows) if isinstance(subject, Run) else None,
+        run=_run_record(run, rows) if run else None,
         frozen_from=network.trained * network.dtype.itemsize,
         frozen_bytes=frozen * network.dtype.itemsize,
-        recipe=_recipe(plan.request) if isinstance(plan.request, Training) else {},
+        recipe=_recipe(plan.request, run) if isinstance(plan.request, Training) else {},
         versions={
             "minnet": minnet.__version__,
             "NumPy": np.__version__,
@@ -83,15 +84,13 @@ def _plan_record(plan: Plan, needs_spill: bool, tensors: dict[TensorRecord, int]
             last_reader=buffer.last_reader,
         )
         number = tensors.setdefault(tensor, len(tensors))
-        buffers.append(
-            Placement(tensor=number, offset=buffer.offset, start=buffer.start, end=buffer.end)
-        )
+        in_use = steps_in_use(plan, buffer)
+        buffers.append(Placement(number, buffer.offset, buffer.start, buffer.end, in_use))
     return PlanRecord(
         budget=min(plan.budget, BOUNDLESS),
         peak=plan.peak,
         needs_spill=needs_spill,
         chunk_size=plan.chunk_size,
-        passes=plan.passes,
         threads=plan.threads,
         prefetch=plan.prefetch,
         extra_work=plan.extra_work,
@@ -101,7 +100,7 @@ def _plan_record(plan: Plan, needs_spill: bool, tensors: dict[TensorRecord, int]
         layers=[LayerRecord(**vars(row)) for row in layer_rows(plan)],
         steps=step_records(plan),
         buffers=buffers,
-        notes=chunks_text(plan) + feature_notes(plan),
+        notes=map_notes(plan),
     )
 
 
@@ -110,31 +109,28 @@ def step_records(plan: Plan) -> list[StepRecord]:
     for step in plan.steps:
         turned = turned or step.backward  # what is recomputed after the turn belongs to backward
         direction = "backward" if turned else "forward"
-        record = StepRecord(
-            name=step.name,
-            stage=direction if step.phase == "training" else step.phase,
-            pass_number=step.pass_number,
-            role=step.role,
-            block="" if step.layer is None else str(step.layer).partition(".")[0],
-        )
-        records.append(record)
+        stage = direction if step.phase == "training" else step.phase
+        block = "" if step.layer is None else str(step.layer).partition(".")[0]
+        records.append(StepRecord(step.name, stage, step.pass_number, step.role, block))
     return records
 
 
-def _recipe(request: Training) -> dict[str, str]:
+def _recipe(request: Training, run: Run | None) -> dict[str, str]:
     """All that decides the result, as text."""
     data, _ = whole_of(request.source.dataset)
     options = request.recipe.plain()
     settings = options.pop("optimizer")
+    net = run.model.net if run and request.recipe.net_shape == "any" else request.network.net
     found = {
         "data": data.name or "unnamed",
         "data fingerprint": fingerprint(data),
         "samples": f"{len(data):,} of {shape_text(data.input_shape)}",
-        "net": repr(request.network.net),
+        "net": repr(net),
         "first weights": "a model's" if request.start else "random",
         "optimizer": settings.pop("name"),
         **settings,
         **options,
+        **({"the folds chose": run.folds.chosen} if run and run.folds else {}),
         "backend": request.resources.backend.name,
         **request.resources.that_round(),
     }
@@ -149,9 +145,8 @@ def _text(value: object) -> str:
     return "none" if value is None else str(value)
 
 
-def _subject(plan: Plan) -> str:
-    request = plan.request
-    network, shape = request.network, request.source.x_shape
+def _subject(plan: Plan, network: Network) -> str:
+    request, shape = plan.request, plan.request.source.x_shape
     sample = shape_text(shape) if len(shape) > 1 else counted(shape[0], "input")
     net = f"{counted(len(network.sites), 'layer')} with {counted(network.weight_count, 'weight')}"
     return f"{net}, on {counted(len(request.source.dataset), 'sample')} of {sample}"

@@ -7,9 +7,8 @@ import numpy as np
 
 from minnet.memory import format_size
 from minnet.notices import counted
-from minnet.planning.figures import Buffer
-from minnet.planning.plans import Plan
-from minnet.planning.summary import FATES, TERMS, frozen_text, matrices_text, state_text, table
+from minnet.planning import Buffer, Plan, summary
+from minnet.planning.summary import FATES, TERMS
 from minnet.report.legend import KINDS, MEANINGS
 from minnet.shapes import shape_text
 
@@ -65,20 +64,43 @@ def arithmetic(plan: Plan, buffer: Buffer) -> str:
 def reasons(plan: Plan, buffer: Buffer, choices: dict[str, str]) -> str:
     """What it is, why it has that many samples, and what becomes of it under `plan.choices`."""
     phase = plan.steps[buffer.start].phase
-    in_main = phase == plan.steps[0].phase
-    of = f"the batch of {plan.batch_size:,}" if in_main else f"the {phase} data"
+    in_main = phase == plan.request.purpose
+    of = f"the batch of {plan.batch_size:,}" if in_main else f"the data for {phase}"
     chunked = f"It holds one chunk of {of}; each chunk reuses its bytes."
     found = [_meaning(buffer.name), SCOPES.get(buffer.scope, chunked)]
     if buffer.name == "weights":
-        found += frozen_text(plan)
+        found += summary.frozen_text(plan)
     if in_main and (fate := FATES[choices.get(buffer.name, "keep")]) != "kept":
         found.append(f"In this plan it is {fate}: {TERMS[fate]}.")
     elif buffer.role == "recompute":
         found.append("It is made again here, and not stored since it was last used.")
     ends = plan.steps[buffer.start].name, plan.steps[buffer.end - 1].name
-    if buffer.scope != "run" and ends != (buffer.writer, buffer.last_reader):
+    if steps_in_use(plan, buffer):
+        found.append("Threads are at different steps at once, so it stays for all of their steps.")
+    elif buffer.scope != "run" and ends != (buffer.writer, buffer.last_reader):
         found.append("A loop repeats its steps, so it stays for the whole of the loop.")
     return " ".join(filter(None, found))
+
+
+def steps_in_use(plan: Plan, buffer: Buffer) -> list[int]:
+    """The start and end of a chunk's use of a buffer, if threads make it last longer than that."""
+    if plan.threads == 1 or buffer.scope != "chunk":
+        return []
+    life = range(buffer.start, buffer.end)
+    start = next((at for at in life if plan.steps[at].name == buffer.writer), life[0])
+    last = next((at for at in life[::-1] if plan.steps[at].name == buffer.last_reader), life[-1])
+    return [start, last + 1] if 0 < last + 1 - start < len(life) else []
+
+
+def map_notes(plan: Plan) -> list[str]:
+    """What a map of the arena cannot show by itself."""
+    threads = (
+        f"Each of {plan.threads} threads takes samples of its own through the steps, at its own "
+        "pace, so their buffers are all alive at once. Each is drawn pale where one sample is not "
+        "using it. One thread would need only the solid parts."
+    )
+    overlap = any(steps_in_use(plan, buffer) for buffer in plan.buffers)
+    return summary.chunks_text(plan) + summary.feature_notes(plan) + [threads] * overlap
 
 
 def _buffer(plan: Plan, buffer: Buffer) -> list[str]:
@@ -136,7 +158,7 @@ def _kind(plan: Plan, kind: str) -> list[str]:
         f"{kind}: {_exact(plan.by_kind[kind])} at the peak, step {plan.steps[plan.peak_step].name}",
         f"{KINDS[kind].meaning.capitalize()}.",
         *(_table(rows, "<><") or ["No such buffer is alive at that step."]),
-        *(matrices_text(plan) + state_text(plan) if kind == "optimizer" else []),
+        *(summary.matrices_text(plan) + summary.state_text(plan) if kind == "optimizer" else []),
     ]
 
 
@@ -151,7 +173,7 @@ def _spilled(plan: Plan, name: str) -> list[str]:
 
 
 def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    lines = table(rows[:MOST_ROWS], sides) if rows else []
+    lines = summary.table(rows[:MOST_ROWS], sides) if rows else []
     more = [f"and {len(rows) - MOST_ROWS:,} more"] * (len(rows) > MOST_ROWS)
     return [f"  {line}" for line in lines + more]
 

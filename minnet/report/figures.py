@@ -15,9 +15,10 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator
 
 from minnet.memory import Arena, format_size
-from minnet.planning.plans import Plan
-from minnet.planning.summary import feature_notes, short_name
+from minnet.planning import Plan
+from minnet.planning.summary import short_name
 from minnet.report.collect import step_records
+from minnet.report.explanation import map_notes, steps_in_use
 from minnet.report.legend import INK, KINDS, MUTED, RULE
 
 LETTER = 0.0078  # the width of a small label's letter, as a share of a plot's width
@@ -58,10 +59,15 @@ def _draw_map(axes: Axes, plan: Plan, top: float) -> None:
     colors = [KINDS[buffer.kind].color for buffer in plan.buffers]
     edges = [0.6 * (b.size > top / 100 and b.end - b.start > steps / 150) for b in plan.buffers]
     axes.add_collection(PatchCollection(boxes, facecolors=colors, edgecolors="w", linewidths=edges))
+    idle = []
     for buffer in plan.buffers:
-        if name := _fitted(buffer.name, (buffer.end - buffer.start) / steps, buffer.size / top):
-            x, y = (buffer.start + buffer.end) / 2, buffer.offset + buffer.size / 2
+        start, end = steps_in_use(plan, buffer) or (buffer.start, buffer.end)
+        spans = (buffer.start, start), (end, buffer.end)
+        idle += [Rectangle((a, buffer.offset), b - a, buffer.size) for a, b in spans if a < b]
+        if name := _fitted(buffer.name, (end - start) / steps, buffer.size / top):
+            x, y = (start + end) / 2, buffer.offset + buffer.size / 2
             _label(axes, x, y, name, KINDS[buffer.kind].ink)
+    axes.add_collection(PatchCollection(idle, facecolors="w", alpha=0.75, linewidths=0))
     start = 0
     for stage, members in groupby(step.stage for step in step_records(plan)):
         length = len(list(members))
@@ -72,7 +78,7 @@ def _draw_map(axes: Axes, plan: Plan, top: float) -> None:
         start += length
     axes.set_title(f"The arena: {format_size(plan.peak)} for {plan.request.purpose}", loc="left")
     axes.set_ylabel("address")
-    lines = [line for note in feature_notes(plan) for line in textwrap.wrap(note, NOTE_LETTERS)]
+    lines = [line for note in map_notes(plan) for line in textwrap.wrap(note, NOTE_LETTERS)]
     axes.set_xlabel("\n".join(lines), loc="left", size=9, color=MUTED, multialignment="left")
 
 

@@ -23,6 +23,7 @@ KINDS = {
     "optimizer": Kind("#56b4e9", INK, "what the optimizer remembers about each weight"),
     "gradients": Kind("#c8480c", "#ffffff", "the loss's slope for each weight and activation"),
     "activations": Kind("#f5c242", INK, "layers' outputs, many of them held for backward"),
+    "caches": Kind("#9ed69e", INK, "the keys and values of the tokens so far, in generation"),
     "indices": Kind("#00826e", "#ffffff", "where each pooling window had its maximum"),
     "inputs": Kind("#4a1538", "#ffffff", "samples and targets, and the buffers they arrive in"),
     "scratch": Kind("#c3c8cf", INK, "kernels' working space, statistics and constant tables"),

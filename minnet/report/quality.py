@@ -14,8 +14,7 @@ from minnet.model.explaining import MOST_SHOWN_COLUMNS, half_width, is_table
 from minnet.model.model import Model
 from minnet.notices import counted, some
 from minnet.report.record import ClassScore, Confusion, Quality, TargetScore
-from minnet.report.samples import MASKS, cut_down, evenly_spaced, reason, spaced
-from minnet.report.thinning import Thinned
+from minnet.report.samples import MASKS, Thinned, evenly_spaced, reason, spaced
 from minnet.training.baselines import compared
 from minnet.training.run import Run
 from minnet.training.scores import (
@@ -51,14 +50,11 @@ def run_quality(run: Run) -> Quality:
         note += f" These scores are of {len(data):,} of them, evenly spaced."
     try:
         scores = run.scores.get(part) or run.model.evaluate(data, **resources)
-        folds = run.folds if part == "folds" else None
-        if "rmse" in scores:
-            pairs = _out_of_fold(folds) if folds else _pairs(run.model, data, resources)
-            quality = _of_values(run.model, scores, pairs, len(data))
-        else:
-            quality = _of_guesses(run.model.schema, scores)
+        folds, where = run.folds if part == "folds" else None, f"the {part} data"
+        if folds:
+            where = "held-out folds" if folds.count > 1 else "the latest rows"
         return replace(
-            _headed(quality, "held-out folds" if folds else f"the {part} data"),
+            _quality(run.model, data, scores, resources, where, folds),
             note=note,
             baselines=compared(scores, run.baselines, data),
             importance=_importance(run.model, data, resources),
@@ -73,11 +69,18 @@ def data_quality(
 ) -> Quality:
     dataset = model.schema.source(data).dataset
     scores = scores or model.evaluate(dataset, **resources)
+    return _quality(model, dataset, scores, resources, counted(len(dataset), "sample"))
+
+
+def _quality(
+    model: Model, data: Dataset, scores: Any, resources: Any, where: str, folds: Folds | None = None
+) -> Quality:
     if "rmse" in scores:
-        quality = _of_values(model, scores, _pairs(model, dataset, resources), len(dataset))
+        quality = _of_values(model, scores, _pairs(model, data, resources, folds), len(data))
     else:
         quality = _of_guesses(model.schema, scores)
-    return _headed(quality, counted(len(dataset), "sample"))
+    title, figure = next(iter(quality.figures.items()))
+    return replace(quality, headline=f"{title} {figure} on {where}")
 
 
 def fingerprint(data: Dataset) -> str:
@@ -88,11 +91,6 @@ def fingerprint(data: Dataset) -> str:
         return "unknown"
 
 
-def _headed(quality: Quality, where: str) -> Quality:
-    title, figure = next(iter(quality.figures.items()))
-    return replace(quality, headline=f"{title} {figure} on {where}")
-
-
 def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     names, matrix = output_names(schema), scores.get("confusion")
     by_pixel, missed = len(schema.target_shape) > 1, never_predicted(scores)
@@ -101,7 +99,7 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
     figures["Pixel accuracy" if by_pixel else "Accuracy"] = f"{scores['accuracy']:.1%}"
 
     if schema.of_tokens:
-        return Quality(note="", figures=figures)
+        return Quality(figures=figures)
     weak = (scores["iou"] < WEAK_IOU) & ~np.isnan(scores["recall"])
     warnings = [missed_text(schema, missed)] if missed else []
     if seldom := [shortened(names[at], 30) for at in np.flatnonzero(weak) if at not in missed]:
@@ -122,7 +120,6 @@ def _of_guesses(schema: Schema, scores: dict[str, Any]) -> Quality:
         for at in order
     ]
     return Quality(
-        note="",
         figures=figures,
         warning=" ".join(warnings),
         unit="pixels" if by_pixel else "samples",
@@ -185,22 +182,20 @@ def _of_values(model: Model, scores: dict[str, Any], pairs: Any, samples: int) -
         if len(names) <= MOST_IN_HEADER:
             errors = zip(names, scores["rmse_each"], strict=True)
             figures |= {f"RMSE of {name}": number_text(error) for name, error in errors}
-    return Quality(note="", figures=figures, selection=" ".join(selection), targets=targets)
+    return Quality(figures=figures, selection=" ".join(selection), targets=targets)
 
 
-def _pairs(model: Model, data: Dataset, resources: dict[str, Any]) -> tuple[Any, Any]:
+def _pairs(model: Model, data: Dataset, resources: Any, folds: Folds | None) -> tuple[Any, Any]:
     """The true and the predicted values of some samples."""
+    if folds and folds.predictions is not None:
+        rows = spaced(len(data), MOST_POINTS)
+        return [data.target(row) for row in rows], folds.predictions[rows]
     if len(model.schema.target_shape) > 1:
-        small = Thinned(cut_down(evenly_spaced(data, min(_affordable(data), MASKS))), POINTS_SIDE)
+        small = Thinned(evenly_spaced(data, min(_affordable(data), MASKS)), POINTS_SIDE)
         true = [small.target(row) for row in range(len(small.data))]
         return true, small.predictions(model, model.schema.decode, **resources)
     few = evenly_spaced(data, min(_affordable(data), MOST_POINTS))
     return [few.target(row) for row in range(len(few))], model.predict(few, **resources)
-
-
-def _out_of_fold(folds: Folds) -> tuple[Any, Any]:
-    rows = spaced(len(folds.predictions), MOST_POINTS)
-    return [folds.data.target(row) for row in rows], folds.predictions[rows]
 
 
 def _points(samples: Any, targets: Array, outputs: int) -> Array:

@@ -38,15 +38,16 @@ class TensorRecord:
     last_reader: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Placement:
     tensor: Count  # a position in Record.tensors
     offset: Count
     start: Count
     end: Count
+    in_use: list[Count] = field(default_factory=list)  # a start and an end, if not all that time
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class StepRecord:
     name: str
     stage: str  # "forward", "backward", "update", "validation", ...
@@ -77,7 +78,6 @@ class PlanRecord:
     peak: Positive
     needs_spill: bool  # the user did not allow spilling, and this plan spills
     chunk_size: Count
-    passes: Count
     threads: Count
     prefetch: bool
     extra_work: Amount
@@ -180,7 +180,7 @@ class Quality:
     """How good a model is on some data."""
 
     headline: str = ""  # empty if it could not be scored
-    note: str  # which data that is, or why it could not be scored
+    note: str = ""  # which data that is, or why it could not be scored
     figures: dict[str, str] = field(default_factory=dict)
     baselines: list[str] = field(default_factory=list)  # sentences
     warning: str = ""
@@ -225,7 +225,6 @@ class Record:
     purpose: str
     subject: str  # the net and the data
     facts: dict[str, str]  # backend, optimizer, ...
-    batch_size: Count
     minimum: Count
     outside: dict[str, Count]
     tensors: list[TensorRecord]

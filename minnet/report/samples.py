@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Callable
 from itertools import combinations, product
 from typing import Any
 
@@ -14,10 +15,10 @@ from minnet.data.dataset import IGNORED
 from minnet.data.images.colors import class_colors
 from minnet.data.subset import Middles
 from minnet.data.targets import class_positions
+from minnet.data.windows import Size
 from minnet.model.model import Model
 from minnet.notices import some
 from minnet.report.record import NO_ROWS, Picture, Samples, Swatch, TableRow, Verdict
-from minnet.report.thinning import Thinned
 from minnet.training.run import Run
 from minnet.training.scores import number_text, output_names, parts_of, scoring_resources
 
@@ -54,12 +55,46 @@ def evenly_spaced(data: Dataset, most: int) -> Dataset:
     return Subset(data, spaced(len(data), most))
 
 
-def cut_down(images: Dataset) -> Dataset:
-    """The middles of large images, where their targets can be cut to match; otherwise the same."""
-    if len(images.input_shape) == 1 or images.target_size(images.size(0)) != images.size(0):
-        return images
-    large = max(images.size(row).pixels for row in range(len(images))) > LARGE_PIXELS
-    return Middles(images, 2 * LONGEST_SIDE) if large else images
+class Thinned:
+    """The images of `data`, with rows and columns skipped until under twice `side` are left.
+
+    None is ever held whole. Of very large ones it takes the middle, if targets can be cut to match.
+    """
+
+    def __init__(self, data: Dataset, side: int) -> None:
+        large = max(data.size(row).pixels for row in range(len(data))) > LARGE_PIXELS
+        self.is_cut = large and data.target_size(data.size(0)) == data.size(0)
+        self.data, self.side = Middles(data, 2 * LONGEST_SIDE) if self.is_cut else data, side
+
+    def stride(self, row: int) -> int:
+        return max(1, max(self.data.size(row)) // self.side)
+
+    def image(self, row: int) -> Array:
+        return self._read(row, self.data.open(row).pixels, self.data.size(row))
+
+    def target(self, row: int) -> Array:
+        size = self.data.target_size(self.data.size(row))
+        return self._read(row, self.data.open(row).target, size)
+
+    def predictions(
+        self, model: Model, keep: Callable[[Array], Array], **options: Any
+    ) -> list[Array]:
+        """For each image, what `keep` makes of the rows that `Model.predict_rows` gives."""
+        pieces: list[list[Array]] = [[] for _ in range(len(self.data))]
+
+        def receive(row: int, top: int, rows: Array) -> None:
+            pieces[row].append(np.array(keep(self._thin(row, top, rows))))
+
+        model.predict_rows(self.data, receive, **options)
+        return [np.concatenate(own) for own in pieces]
+
+    def _read(self, row: int, read: Callable[[slice, slice], Array], size: Size) -> Array:
+        pieces = [self._thin(row, block[0].start, read(*block)).copy() for block in size.blocks()]
+        return np.concatenate(pieces)
+
+    def _thin(self, row: int, top: int, rows: Array) -> Array:
+        stride = self.stride(row)
+        return rows[-top % stride :: stride, ::stride]
 
 
 def _samples(run: Run, data: Dataset, part: str) -> Samples:
@@ -69,20 +104,19 @@ def _samples(run: Run, data: Dataset, part: str) -> Samples:
     part = "training" if part == "folds" else part  # the final model has seen every fold
     seen = "trained on" if part == "training" else "did not train on"
     note = f"Evenly spaced samples of the {part} data, which this run {seen}."
-    resources, shown = scoring_resources(run.plan), cut_down(few)
-    if shown is not few:
-        note += f" Of each, the middle {shown.size(0)} pixels are shown."
-    small = Thinned(shown, LONGEST_SIDE)
+    resources = scoring_resources(run.plan)
+
+    def verdicts() -> list[list[Verdict]]:
+        predict = model.predict_proba if schema.classes or model.loss.yes_no else model.predict
+        outputs = enumerate(predict(few, **resources))
+        return [_verdicts(model, few, few.target(row), output) for row, output in outputs]
+
+    if is_table:
+        return _table(model, few, verdicts(), note)
+    small = Thinned(few, LONGEST_SIDE)
+    note += f" Of each, the middle {small.data.size(0)} pixels are shown." * small.is_cut
     if by_pixel:
         return (_masks if schema.masks else _maps)(model, small, resources, note)
-    guesses = schema.classes is not None or model.loss.yes_no
-    predict = model.predict_proba if guesses else model.predict
-    verdicts = [
-        _verdicts(model, few, few.target(row), output)
-        for row, output in enumerate(predict(few, **resources))
-    ]
-    if is_table:
-        return _table(model, few, verdicts, note)
     pictures = [
         Picture(
             image=_photo(small.image(row)),
@@ -90,7 +124,7 @@ def _samples(run: Run, data: Dataset, part: str) -> Samples:
             predicted=", ".join(verdict.predicted for verdict in own),
             right=own[0].right,
         )
-        for row, own in enumerate(verdicts)
+        for row, own in enumerate(verdicts())
     ]
     return Samples(note=note, pictures=pictures)
 

@@ -1,7 +1,7 @@
 """The budgets at which the report's slider stops."""
 
 from minnet.memory import format_size, parse_size
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.planning.request import Request
 
 BOUNDLESS = 2**62

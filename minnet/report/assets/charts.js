@@ -91,6 +91,7 @@ const PATTERNS = {
   optimizer: "M0 5H10",
   gradients: "M-1 1L1-1M0 10L10 0M9 11L11 9",
   activations: "M4 5h2",
+  caches: "M0 5H10M5 0V10",
   indices: "M5 0V10",
   inputs: "M0 0L10 10M0 10L10 0",
   scratch: "M-1 9L1 11M0 0L10 10M9-1L11 1",

@@ -37,7 +37,11 @@ class ArenaMap {
       const opacity = faded(state, buffer.kind) ? 0.12 : 1;
       const look = { fill, "fill-opacity": opacity, stroke: roomy ? "#fff" : "none" };
       this.frame.plot.append(svg("rect", { ...box, ...look, "data-name": buffer.name }));
-      if (opacity === 1) names.append(...this.name(buffer, box));
+      const [start = buffer.start, end = buffer.end] = buffer.in_use;
+      const idle = [{ ...buffer, end: start }, { ...buffer, start: end }].map((part) => this.box(part));
+      for (const part of idle.filter(Boolean)) this.frame.plot.append(svg("rect", { ...part, class: "idle" }));
+      const used = this.box({ ...buffer, start, end });
+      if (used && opacity === 1) names.append(...this.name(buffer, used));
     }
     this.drawFrozen();
     this.frame.plot.append(names);
