@@ -23,6 +23,7 @@ from minnet.optim.base import (
     are_numbers,
 )
 from minnet.optim.settings import number
+from minnet.shapes import slices
 
 Evaluate = Callable[[], float]
 
@@ -190,6 +191,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self.progress = SearchProgress(damping=self.settings.damping)
+        self.decayed = self.w[: max(0, len(self.w) - self.settings.undecayed)]
 
     @property
     def stop_reason(self) -> str | None:
@@ -242,23 +244,24 @@ class Search:
         rounding = float(np.finfo(self.w.dtype).eps) * math.sqrt(self._dot(self.w, self.w))
         step = max(self.settings.sigma, PROBE_SPACINGS * rounding) / math.sqrt(now.direction_square)
         self._move(step)
-        self._with_decay(evaluate())
+        evaluate()
+        self._add_decay_to_gradient()
         curvature = (self._dot(self.direction, self.g) + now.slope) / step
         now.curvature = curvature if math.isfinite(curvature) else 0.0
 
     def _with_decay(self, loss: float) -> float:
         """Add weight decay to a loss that has just been evaluated, and to its gradient."""
-        xp, decay, spare = self.xp, self.settings.weight_decay, self.exact[2:]
-        if not decay:
+        if not self.settings.weight_decay:
             return loss
-        decayed = self.w[: max(0, len(self.w) - self.settings.undecayed)]
-        for start in range(0, len(decayed), len(spare)):
-            w = decayed[start : start + len(spare)]
-            g = self.g[start : start + len(w)]
-            pull = spare[: len(w)]
-            xp.multiply(w, decay, out=pull)
-            xp.add(g, pull, out=g)
-        return loss + decay / 2 * self._dot(decayed, decayed)
+        self._add_decay_to_gradient()
+        return loss + self.settings.weight_decay / 2 * self._dot(self.decayed, self.decayed)
+
+    def _add_decay_to_gradient(self) -> None:
+        decay, spare = self.settings.weight_decay, self.exact[2:].view(self.w.dtype)
+        for part in slices(len(self.decayed), len(spare)) if decay else ():
+            pull = spare[: part.stop - part.start]
+            self.xp.multiply(self.w[part], decay, out=pull)
+            self.xp.add(self.g[part], pull, out=self.g[part])
 
     def _turn(self, gradient_square: float) -> None:
         """The next direction: downhill, and conjugate to the last one."""

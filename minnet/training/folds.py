@@ -100,7 +100,7 @@ class FoldTraining(Training):
         """The neediest first."""
         nets, folds = list(enumerate(self.nets)), range(len(self.parts))
         fits: dict[Key, Fit] = {(n, k): self._fit(net, k) for n, net in nets for k in folds}
-        neediest = max(fits, key=lambda key: fits[key].layouts.minimum)
+        neediest = max(fits, key=lambda key: (fits[key].layouts.minimum, len(fits[key].source)))
         # Which net will be chosen is not known, so one fit keeps room for whatever follows.
         finals: dict[Key, Fit] = {
             (n, None): self._fit(net, None) for n, net in nets if self.may_start_over(net)

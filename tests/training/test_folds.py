@@ -106,6 +106,12 @@ def test_the_peak_is_planned_and_the_least_budget_gives_the_same_bits(net, y, op
     assert refusal.value.needed == plan.minimum
 
 
+def test_with_no_budget_the_longest_fold_has_room_for_its_rows_too():
+    x, y = np.random.default_rng(0).normal(size=(137, 5000)), np.arange(137) % 4
+    plan = minnet.plan(NET, (x, y), folds=5, backend="numpy")
+    assert plan.peak == max(fit.layouts.within(2**30).peak for fit in plan.request.fits.values())
+
+
 def test_an_interrupted_search_resumes_to_the_same_bits(tmp_path):
     options, seen = {"folds": 2, "epochs": 4}, []
     whole = minnet.train(NET, (X, LABELS), **options)
