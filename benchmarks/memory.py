@@ -26,7 +26,7 @@ import numpy as np
 from PIL import Image
 
 import minnet
-from minnet.backend import system
+from minnet.backend import get_backend, system
 from minnet.memory import SpillFile
 
 MIB = 2**20
@@ -141,7 +141,7 @@ def small_budget(what: dict[str, Any], options: dict[str, Any]) -> int:
 
 def disk_speed(folder: str | None, nbytes: int) -> str:
     """Of a spill file that is filled and then read, with nothing else to do."""
-    piece, speeds = system.HostSlab(8 * MIB).view(0, (8 * MIB,), np.uint8), []
+    piece, speeds = get_backend().allocate(8 * MIB).view(0, (8 * MIB,), np.uint8), []
     piece[:] = np.random.default_rng(0).integers(256, size=len(piece), dtype=np.uint8)
     with SpillFile(nbytes, folder) as file:
         for move in (file.write, file.read):

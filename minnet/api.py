@@ -31,8 +31,8 @@ from minnet.options import (
     one_pass_resources,
     whole_number,
 )
+from minnet.planning import Plan
 from minnet.planning.fitting import make_plan
-from minnet.planning.plans import Plan
 from minnet.planning.request import Gradient
 from minnet.runtime.session import open_session
 from minnet.training.folds import FoldTraining

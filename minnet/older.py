@@ -152,6 +152,7 @@ _LAYERS = "activations branches convolution dense layer normalisation pooling"
 MOVED = {
     **{f"nets.{name}": "layers" for name in _LAYERS.split()},
     "planning.options": "options",
+    "planning.plans": "planning",
     "training.options": "options",
     "nets.sequential": "layers.sequential",
     "nets.loss": "losses",

@@ -2,28 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Protocol
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from minnet.advice import advice
+from minnet.backend.slab import HostSlab, Slab
 from minnet.errors import BackendError, UsageError
 
 Array = Any  # a NumPy or CuPy array, as the backend has it
 Shape = tuple[int, ...]  # an array's length along each axis
-
-
-class Slab(Protocol):
-    """One block of memory, of which arrays are views."""
-
-    nbytes: int
-
-    def view(self, offset: int, shape: Shape, dtype: DTypeLike) -> Array: ...
-
-    def release(self) -> None: ...
-
 
 ELEMENTWISE = frozenset(
     {"add", "subtract", "multiply", "divide", "negative", "reciprocal", "absolute", "sign"}
@@ -36,7 +25,10 @@ ELEMENTWISE = frozenset(
 
 
 class Backend(ABC):
-    """The `xp` of every kernel: the functions in `ELEMENTWISE`, by NumPy's names, and these."""
+    """The `xp` of every kernel: the functions in `ELEMENTWISE`, by NumPy's names, and these.
+
+    What is written here is for arrays on the host.
+    """
 
     name: str
     tuning: str  # the package of minnet.tuned that holds its table
@@ -50,7 +42,6 @@ class Backend(ABC):
     threaded = True  # several of the host's threads can share its work
     staging_bytes = 0  # the most host memory through which samples pass on their way in
     card_id = ""  # tells a card from the machine's others, whatever number a process knows it by
-    spills_to = "disk"  # or "host memory"
 
     def __init__(self, library: Any) -> None:
         self.library = library
@@ -70,28 +61,24 @@ class Backend(ABC):
 
     # Memory
 
-    @abstractmethod
     def allocate(self, nbytes: int) -> Slab:
         """Committed memory where the arithmetic happens."""
+        return HostSlab(nbytes)
 
-    @abstractmethod
     def allocate_host(self, nbytes: int) -> Slab:
         """Committed host memory from which `upload` is fast."""
+        return HostSlab(nbytes)
 
-    @abstractmethod
     def upload(self, host: Array, out: Array) -> None:
         """Copy a contiguous NumPy array in. `host` may be reused as soon as this returns."""
+        np.copyto(out, host)
 
-    @abstractmethod
     def download(self, array: Array, out: Array) -> None:
         """Copy a contiguous array out to NumPy, once all work on it is done."""
+        np.copyto(out, array)
 
-    def stash(self, array: Array, host: Array) -> None:
-        """Copy out to memory from `allocate_host`, without waiting. See `mark`."""
-        self.download(array, host)
-
-    def unstash(self, host: Array, out: Array) -> None:
-        self.upload(host, out)
+    # The same for memory from `allocate_host`, without waiting. See `mark`.
+    stash, unstash = download, upload
 
     def mark(self) -> Callable[[], None]:
         """A function that waits for the work queued so far. The host may then read its stashes."""
@@ -140,19 +127,13 @@ class Backend(ABC):
 
         They use fixed addresses and numbers, and never wait, so a GPU makes a graph of them.
         """
-
-        def replay() -> None:
-            for call in calls:
-                call()
-
-        return replay
+        return joined(calls)
 
     # Settings, all undone on the way out
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    @abstractmethod
+    def running(self) -> AbstractContextManager[None]:
         """Process-wide settings for the length of a run."""
-        yield
 
     def needs_running(self, operations: float) -> bool:
         """Whether steps of at most so many operations could tell if `running` were left out."""
@@ -176,17 +157,18 @@ class Backend(ABC):
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         """A product of matrices or of equal stacks; either input may be transposed."""
 
-    @abstractmethod
     def transform(self, matrix: Array, x: Array, out: Array) -> None:
         """out[i] = matrix @ x[i], for a small matrix and x of shape (stack, rows, many)."""
+        self.matmul(matrix, x, out)
 
-    @abstractmethod
     def windows(self, array: Array, shape: Shape, strides: Shape) -> Array:
         """A view of a contiguous array, with any strides, to read from."""
+        return np.ndarray(shape, array.dtype, array, 0, strides)
 
     def shifted(self, array: Array, nbytes: int) -> Array:
         """A view like `array`, `nbytes` further on, for `Buffer.shift`."""
-        raise NotImplementedError
+        start = array.ctypes.data - array.base.ctypes.data + nbytes
+        return np.ndarray(array.shape, array.dtype, array.base, start)
 
     def column_sums(self, a: Array, ones: Array, out: Array) -> None:
         """a (rows, columns), out (columns,). A product is far quicker than `sum` down columns."""
@@ -211,6 +193,14 @@ class Backend(ABC):
     def argmax(self, a: Array, *, out: Array) -> None:
         """Along the last axis of a contiguous array; `out` is int64."""
         a.argmax(axis=-1, out=out)
+
+
+def joined(calls: Sequence[Callable[[], None]]) -> Callable[[], None]:
+    def make_all() -> None:
+        for call in calls:
+            call()
+
+    return calls[0] if len(calls) == 1 else make_all
 
 
 def check_matrix(array: Array) -> None:

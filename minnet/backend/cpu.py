@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from minnet.backend import blas, system
-from minnet.backend.base import Array, Backend, Shape, Slab, check_matrix
+from minnet.backend.base import Array, Backend, check_matrix
 from minnet.backend.blas import blas_kernel
 
 KIB, MIB = 2**10, 2**20
@@ -38,29 +38,17 @@ class NumpyBackend(Backend):
     def __reduce__(self) -> str:
         return "NUMPY"
 
-    def allocate(self, nbytes: int) -> Slab:
-        return system.HostSlab(nbytes)
-
-    allocate_host = allocate
-
-    def upload(self, host: Array, out: Array) -> None:
-        np.copyto(out, host)
-
-    def download(self, array: Array, out: Array) -> None:
-        np.copyto(out, array)
-
     def to_host(self, array: Array) -> Array:
         return array.copy()
 
     def available(self, threads: int) -> tuple[int, str]:
-        headroom = system.available_memory()
-        addresses = system.address_space()
-        if addresses is not None:
-            # A thread reserves a stack, a heap and a BLAS buffer, though it touches little of them.
-            addresses = max(0, addresses - 32 * MIB - (threads + 1) * 112 * MIB)
-            if addresses < headroom.bytes:
-                return addresses, "ulimit -v"
-        return headroom.bytes, headroom.source
+        headroom, addresses = system.available_memory(), system.address_space()
+        if addresses is None:
+            return headroom
+        # A thread reserves a stack, a heap and a BLAS buffer, though it touches little of them.
+        return min(
+            headroom, (max(0, addresses - 32 * MIB - (threads + 1) * 112 * MIB), "ulimit -v")
+        )
 
     def outside(self, threads: int) -> dict[str, int]:
         return {"BLAS buffers and thread stacks": threads * 4 * MIB}
@@ -110,10 +98,6 @@ class NumpyBackend(Backend):
         else:
             _by_rows(a, b, out)
 
-    def shifted(self, array: Array, nbytes: int) -> Array:
-        start = array.ctypes.data - array.base.ctypes.data + nbytes
-        return np.ndarray(array.shape, array.dtype, array.base, start)
-
     def _is_thin(self, b: Array) -> bool:
         """Whether a few rows at a time, as long dot products, beat packing for so few columns."""
         return self.strips and b.shape[1] <= THIN and len(b) >= THIN * NARROWEST
@@ -135,9 +119,6 @@ class NumpyBackend(Backend):
     def column_sums(self, a: Array, ones: Array, out: Array) -> None:
         frees_the_gil = a.size >= LONG_SUM and a.flags.c_contiguous and a.dtype == out.dtype
         (np.dot if frees_the_gil else np.matmul)(ones[: len(a)], a, out=out)
-
-    def windows(self, array: Array, shape: Shape, strides: Shape) -> Array:
-        return np.ndarray(shape, array.dtype, array, 0, strides)
 
     def copy_pixels(self, out: Array, source: Array) -> None:
         pixel = f"V{out.shape[-1] * out.itemsize}"  # as one element, which is twice as fast

@@ -7,7 +7,7 @@ from typing import Any
 from minnet.backend import system
 from minnet.backend.cuda import hardware
 from minnet.backend.cuda.backend import CupyBackend
-from minnet.backend.cuda.selection import Selection
+from minnet.backend.cuda.memory import Selection
 from minnet.backend.names import get_backend, profiles
 
 
@@ -28,7 +28,7 @@ def list_devices(simulated: bool = False) -> list[Device]:
     if hardware.why_no_gpu() is None:
         cupy = hardware.import_cupy()
         for index in range(hardware.count_devices(cupy)):
-            readings = hardware.Meter(cupy.cuda.Device(index).pci_bus_id).read()
+            readings = hardware.gauges(cupy.cuda.Device(index).pci_bus_id)
             devices.append(_gpu(cupy, index, f"cupy:{index}", readings))
     for profile in profiles() if simulated else ():
         devices.append(_gpu(get_backend(profile.backend).library, 0, profile.backend, {}))

@@ -10,9 +10,17 @@ from minnet.backend import system
 from minnet.backend.base import Backend
 from minnet.backend.cpu import NUMPY
 from minnet.backend.cuda.hardware import GpuBackend, import_cupy, open_gpu, own_card, why_no_gpu
-from minnet.backend.profiles import BUILT_IN, Profile, sized
 from minnet.backend.sim import SimBackend
+from minnet.backend.sim.card import Profile
 from minnet.errors import UsageError
+
+GIB = 2**30
+BUILT_IN = (
+    Profile("", 16 * GIB),
+    Profile("gt650m", 1 * GIB),
+    Profile("8gb", 8 * GIB, free=int(6.8 * GIB)),
+    Profile("rtx8000", 48 * GIB, free=int(43.1 * GIB)),
+)
 
 _lock = system.fork_safe_lock()
 _opened: dict[str, Backend] = {}
@@ -29,7 +37,7 @@ def get_backend(backend: str | Backend = "numpy") -> Backend:
     name = backend if isinstance(backend, str) else ""
     if match := re.fullmatch(r"cupy(?::([0-9]{1,4}))?", name):
         return _gpu(int(match[1]) if match[1] else own_card(import_cupy()))
-    if name.startswith("sim:") and (profile := sized(name[4:])):
+    if name.startswith("sim:") and (profile := _sized(name[4:])):
         return simulate(profile)
     if name in _profiles:
         return simulate(_profiles[name])
@@ -43,11 +51,17 @@ def simulate(profile: Profile) -> Backend:
         raise UsageError(f"simulate takes a minnet.backend.Profile, not {profile!r}")
     name = profile.backend
     with _lock:
-        if _profiles.setdefault(name, sized(profile.name) or profile) != profile:
+        if _profiles.setdefault(name, _sized(profile.name) or profile) != profile:
             raise UsageError(f"{name} is already {_profiles[name]}. Choose another name.")
         if name not in _opened:
             _opened[name] = SimBackend(profile)
         return _opened[name]
+
+
+def _sized(name: str) -> Profile | None:
+    """The card that a name such as "512MiB" or "1.5GiB" describes."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([MG])iB", name)
+    return match and Profile(name, int(float(match[1]) * (2**20 if match[2] == "M" else GIB)))
 
 
 def profiles() -> list[Profile]:

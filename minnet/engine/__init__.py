@@ -11,30 +11,22 @@ runner     turns a schedule into a list of calls, and makes them
 Each of the other files answers one question that those leave open, and can wait.
 """
 
-from minnet.engine.planner import Planner, packed_peak
-from minnet.engine.policies import Allowed
+from minnet.engine.planner import Planner
 from minnet.engine.program import Program
-from minnet.engine.runner import Runner, Times
-from minnet.engine.schedule import Buffer, Entry, Schedule
+from minnet.engine.runner import Times
+from minnet.engine.schedule import Schedule
 from minnet.engine.steps import KINDS, Band, Batch, Job, Scratch, Step, Tensor
-from minnet.engine.threads import Team
 
 __all__ = [
     "KINDS",
-    "Allowed",
     "Band",
     "Batch",
-    "Buffer",
-    "Entry",
     "Job",
     "Planner",
     "Program",
-    "Runner",
     "Schedule",
     "Scratch",
     "Step",
-    "Team",
     "Tensor",
     "Times",
-    "packed_peak",
 ]

@@ -1,20 +1,23 @@
 """Makes one call of a step at one place in its loop: its kernel on each grain, and its sums."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
+from minnet.backend.base import joined
 from minnet.engine.bands import band_at
-from minnet.engine.debug import Checks
+from minnet.engine.debug import Inspector
 from minnet.engine.recording import Recorder, Run
 from minnet.engine.schedule import Entry
-from minnet.engine.steps import Batch, Job
+from minnet.engine.steps import Job
 from minnet.engine.threads import Team
 from minnet.engine.views import Place, Views
+from minnet.engine.watched import checked
 
 
 class Call(NamedTuple):
     run: Run
-    spent_on: str  # a field of `Times`
+    spent_on: str = "compute"  # a field of `Times`
     capturable: bool = False  # it is only arithmetic on fixed addresses
 
 
@@ -27,11 +30,23 @@ class Share(NamedTuple):
 
 
 class Binder:
-    """Binds steps to their views, for one batch. Read `bind` first."""
+    """Binds steps to their views. Read `bind` first.
 
-    def __init__(self, views: Views, checks: Checks, team: Team, batch: Batch) -> None:
-        self.views, self.checks, self.team, self.batch = views, checks, team, batch
-        self.xp = views.xp
+    The layers at the positions in `users` are the user's own, so their kernels are checked.
+    """
+
+    def __init__(
+        self,
+        views: Views,
+        team: Team,
+        users: Collection[int | str] = (),
+        inspector: Inspector | None = None,
+    ) -> None:
+        self.views, self.xp, self.team, self.inspector = views, views.xp, team, inspector
+        # Where arrays are not the host's, reading them back would stall the device.
+        steps = views.schedule.program.steps if self.xp.host_arrays else []
+        own = (step for step in steps if step.layer in users and not step.transfer)
+        self._checked = {step: checked(step, debug=bool(inspector)) for step in own}
 
     def bind(self, group: list[Entry], at: Place, recorder: Recorder | None) -> Call:
         """One call that does a group's steps for a chunk or band, on all their threads."""
@@ -45,8 +60,8 @@ class Binder:
             runs.append(self._shared_out(jobs, at, head.threads, recorder))
         runs += [partial(copy, rows, window[-len(rows) :]) for window, rows in carried]
         run, role = joined(runs), head.role if len(group) == 1 else "compute"
-        if self.checks.every_step:
-            run = partial(self.checks.around, head, at, run)
+        if self.inspector:
+            run = partial(self.inspector.around, head, at, run, head.step in self._checked)
         capturable = all(entry.step.replay for entry in group)
         return Call(run, "spill" if role == "load" else role, capturable)
 
@@ -64,7 +79,7 @@ class Binder:
                 if blocks and parts > 1:  # a short grain or band may have fewer blocks than that
                     parts = min(parts, blocks(1, band) if band else blocks(len(grain)))
                 for part in range(parts):
-                    job = Job(self.batch, at.first + start, part, parts, band)
+                    job = Job(at.batch, at.first + start, part, parts, band)
                     shares.append(Share(entry, grain, job))
             jobs += [shares] if len(group) > 1 else [[share] for share in shares]
         return jobs
@@ -121,7 +136,7 @@ class Binder:
                 adding += [partial(self.xp.add, t, arrays[n], out=t) for n, t in totals.items()]
             if turns and totals:
                 adding.append(partial(self.team.pass_turn, turns[entry], line))
-            call = partial(self.checks.kernel(step), self.xp, job, **arrays)
+            call = partial(self._checked.get(step, step.kernel), self.xp, job, **arrays)
             runs += recorder.record(call, step.replay) if recorder else [call]
             # With a slot for each part, a thread need not idle while the grain before finishes.
             if entry.slots <= 1 or job.part == job.parts - 1:
@@ -150,11 +165,3 @@ class Binder:
             if reused := steady[head]:
                 return reused
         return self.bind(group, at, recorder if always else None)
-
-
-def joined(runs: list[Run]) -> Run:
-    def run_all() -> None:
-        for run in runs:
-            run()
-
-    return runs[0] if len(runs) == 1 else run_all

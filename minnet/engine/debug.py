@@ -2,70 +2,43 @@
 
 import tracemalloc
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
 from minnet.backend import Array
-from minnet.engine.schedule import Buffer, Entry
-from minnet.engine.steps import Step, Tensor
-from minnet.engine.views import Place, Views
-from minnet.engine.watched import CURE, POISON, probing, watching
+from minnet.engine.schedule import Buffer, Entry, Schedule
+from minnet.engine.steps import Tensor
+from minnet.engine.views import Place
+from minnet.engine.watched import CURE, POISON
 from minnet.errors import UsageError
 from minnet.memory import format_size
 
 ALLOWANCE = 32 * 2**10  # per thread, for Python's objects and NumPy's cast buffers
 
 
-class Checks:
-    """What every run checks: that the `users` own layers, by position, write all their outputs."""
+@dataclass
+class Inspector:
+    """Fills dead bytes with NaN, checksums what a step must not touch, and traces allocations."""
 
-    every_step = False  # whether each step must run alone, inside `around`
+    schedule: Schedule
+    top: Array  # the arena's bytes above the residents
+    residents: Mapping[Tensor, Array]  # the bytes of each
 
-    def __init__(self, views: Views, users: Collection[int | str]) -> None:
-        self.xp, self.schedule = views.xp, views.schedule
-        # Where arrays are not the host's, reading them back would stall the device.
-        steps = self.schedule.program.steps if self.xp.host_arrays else []
-        wrap = watching if self.every_step else probing
-        self.wrapped = {s: wrap(s) for s in steps if s.layer in users and not s.transfer}
-
-    def kernel(self, step: Step) -> Callable[..., None]:
-        return self.wrapped.get(step, step.kernel)
-
-    def around(self, entry: Entry, at: Place, run: Callable[[], None]) -> None:
-        run()
-
-
-class Inspector(Checks):
-    """Fills dead bytes with NaN, checksums what a step must not touch, and traces allocations.
-
-    `top` is the arena's bytes above the residents, and `residents` has the bytes of each of those.
-    """
-
-    every_step = True
-
-    def __init__(
-        self,
-        views: Views,
-        users: Collection[int | str],
-        top: Array,
-        residents: Mapping[Tensor, Array],
-    ) -> None:
-        super().__init__(views, users)
-        self.top, self.residents = top, residents
-
-    def around(self, entry: Entry, at: Place, run: Callable[[], None]) -> None:
-        step, untouched = entry.step, self._prepare(entry, at)
+    def around(self, entry: Entry, at: Place, run: Callable[[], None], users: bool) -> None:
+        """Run one step, alone. One of the `users` own might also keep an array that it makes."""
+        xp, step, untouched = self.schedule.program.xp, entry.step, self._prepare(entry, at)
         before = {name: self._checksum(pieces) for name, pieces in untouched.items()}
         with _tracing():
-            held = _array_bytes() if step in self.wrapped else 0
+            held = _array_bytes() if users else 0
             tracemalloc.reset_peak()
-            with self.xp.device_allocations() as device_arrays:
+            with xp.device_allocations() as device_arrays:
                 run()
             # What stays is counted only if it is an array: Python's own tables grow now and then.
             remaining, highest = tracemalloc.get_traced_memory()
-            cached = _array_bytes() - held if step in self.wrapped else 0
+            cached = _array_bytes() - held if users else 0
         for name, pieces in untouched.items():
             if self._checksum(pieces) != before[name]:
                 raise UsageError(
@@ -73,7 +46,7 @@ class Inspector(Checks):
                     "its parameters' gradients and its scratch."
                 )
         # A device's arena is not host memory, which CuPy takes to compile and launch kernels.
-        passing = highest - remaining if self.xp.host_arrays and not step.transfer else 0
+        passing = highest - remaining if xp.host_arrays and not step.transfer else 0
         if cached > 0 or device_arrays or passing > ALLOWANCE * entry.threads:
             size = cached if cached > 0 else sum(device_arrays) or passing
             kept = ", and kept it" * (cached > 0)
@@ -113,7 +86,7 @@ class Inspector(Checks):
     def _checksum(self, pieces: list[Array]) -> int:
         checksum = 0
         for piece in pieces:
-            checksum = zlib.crc32(self.xp.on_host(piece), checksum)
+            checksum = zlib.crc32(self.schedule.program.xp.on_host(piece), checksum)
         return checksum
 
 

@@ -8,9 +8,8 @@ from math import prod
 
 import numpy as np
 
-from minnet.engine.bands import add_windows
+from minnet.engine.bands import add_windows, lag_of
 from minnet.engine.grains import THREAD_COST, power_of_two
-from minnet.engine.heirs import hand_over, reuse_within
 from minnet.engine.program import Program
 from minnet.engine.schedule import Buffer, Entry, Pass, Policy, Schedule
 from minnet.engine.steps import Tensor
@@ -102,9 +101,9 @@ def assign_lifetimes(schedule: Schedule) -> None:
     background = {b for entry in groups if entry.background for b in entry.buffers.values()}
     for buffer in schedule.buffers:
         _measure(schedule, buffer, groups, buffer in background)
-    hand_over(schedule, behind)
+    _hand_over(schedule, behind)
     for group in (group for one in schedule.passes for group in one.groups if len(group) > 1):
-        reuse_within(group, background)
+        _reuse_within(group, background)
     for pass_ in schedule.passes:
         for group in pass_.groups + [[entry] for entry in pass_.before + pass_.after]:
             _add_scratch(schedule, pass_, group)
@@ -175,3 +174,48 @@ def scratch_sizes(entry: Entry) -> dict[tuple[str, int], int]:
     for slot in range(entry.slots):
         sizes |= {(name, slot): total.nbytes // pieces for name, total in step.sums.items()}
     return sizes
+
+
+def _hand_over(schedule: Schedule, behind: dict[Buffer, int]) -> None:
+    """Let a tensor that a loop fills take the bytes of one of equal size that it is using up.
+
+    Once a chunk of the old tensor has been read for the last time, its *heir* can be written there.
+    The packer places a buffer and its heirs as one.
+    """
+    ending: dict[tuple[int, int], list[Buffer]] = {}
+    whole = [buffer for buffer in schedule.buffers if buffer.whole_batch]
+    for buffer in whole:
+        ending.setdefault((buffer.last.pass_number, buffer.tensor.nbytes), []).append(buffer)
+    for heir in whole:
+        for buffer in ending.get((heir.first.pass_number, heir.tensor.nbytes), []):
+            if schedule.passes[heir.first.pass_number].banded and not _trails(heir, buffer, behind):
+                continue
+            if not buffer.heir and buffer.last.time < heir.first.time and heir.start < buffer.end:
+                buffer.heir = heir
+                buffer.end = heir.start = heir.first.time
+                break
+
+
+def _reuse_within(group: list[Entry], background: set[Buffer]) -> None:
+    """Threads that run ahead are at different steps, so buffers cannot share bytes freely.
+
+    But two of one size have each sample in the same place, and one can follow the other.
+    """
+    unused: dict[tuple[int, int], list[Buffer]] = {}
+    for entry in group:
+        own = [b for b in entry.buffers.values() if b.tensor.per_sample and not b.whole_batch]
+        own = [buffer for buffer in own if buffer not in background]
+        for heir in own:
+            if heir.first is entry and (alike := unused.get((heir.tensor.nbytes, heir.size))):
+                buffer = alike.pop()
+                buffer.heir, buffer.end, heir.start = heir, entry.time, entry.time
+        for buffer in own:
+            if buffer.last is entry:
+                unused.setdefault((buffer.tensor.nbytes, buffer.size), []).append(buffer)
+
+
+def _trails(heir: Buffer, buffer: Buffer, behind: dict[Buffer, int]) -> bool:
+    """Whether each band of `heir` lands on rows of `buffer` that will not be read again."""
+    new, old = heir.tensor, buffer.tensor
+    alike = (new.band_rows, new.row_bytes) == (old.band_rows, old.row_bytes)
+    return alike and buffer in behind and behind[buffer] <= lag_of(heir)

@@ -39,12 +39,15 @@ class Program:
         self.passes = [part for one in by_sums for part in _split_by_bands(one)]
         self.after_loop = {step for one in self.passes for step in one if not step.looped}
         self.first_backward = next((s for s in steps if s.backward and s.looped), None)
+        self.turning = _turning(self.passes, self.first_backward)
         self.per_batch = {t.root: t.per_batch for s in steps for t in s.tensors() if t.per_batch}
         self.cost = max(1.0, sum(step.cost for step in steps if step.looped))  # for one sample
         self.banded = any(step.band_rows for step in steps)
         self.one_by_one = len(by_sums) == 1 and (one_by_one or self.banded)
         self.batch = 1 if self.one_by_one else samples
         self.pinned = _pinned(steps, self.writer) if self.banded else set()  # never recomputed
+        # Made again by each pass, and not stored between passes, unless the user forces that
+        self.cheap = {t for t, step in self.writer.items() if step.cheap and t not in self.pinned}
         self.grain = dict.fromkeys(steps, 1)
         for one in self.passes:
             loop = [step for step in one if step.looped]
@@ -58,9 +61,9 @@ class Program:
             for scratch in step.scratch.values():
                 xp.check_size(f"{step.name} scratch", scratch.size * min(grain, scratch.samples))
 
-    def is_cheap(self, tensor: Tensor) -> bool:
-        """Whether it is made again, and not stored between passes, unless the user forces that."""
-        return tensor in self.writer and self.writer[tensor].cheap and tensor not in self.pinned
+    def can_recompute(self, tensor: Tensor) -> bool:
+        step = self.writer[tensor]
+        return not (step.backward or step.transfer or step.sums or tensor in self.pinned)
 
 
 def _writers(steps: list[Step]) -> dict[Tensor, Step]:
@@ -74,6 +77,13 @@ def _writers(steps: list[Step]) -> dict[Tensor, Step]:
                     "Give each step a tensor of its own, and add them in a third step."
                 )
     return {tensor: step for tensor, step in writers.items() if tensor in step.outputs}
+
+
+def _turning(passes: list[list[Step]], first_backward: Step | None) -> list[Tensor]:
+    """What the forward steps make in the pass that turns back, and it could do without a while."""
+    turning = (one[: one.index(first_backward)] for one in passes if first_backward in one)
+    made = (tensor for step in next(turning, []) for tensor in step.outputs)
+    return [tensor for tensor in made if tensor.per_sample and tensor.kind != "gradients"]
 
 
 def _pinned(steps: list[Step], writer: dict[Tensor, Step]) -> set[Tensor]:

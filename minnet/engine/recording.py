@@ -11,13 +11,13 @@ the batch, cannot be written down, and is called in the ordinary way each time.
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from sys import getsizeof
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from minnet.backend import Array, Backend
 from minnet.engine.program import Program
-from minnet.engine.steps import Band, Job
+from minnet.engine.steps import Band
 
 Run = Callable[[], None]
 
@@ -42,11 +42,17 @@ def recording_bytes(program: Program) -> int:
     return min(MOST_ROOM, room)
 
 
+class _CannotRecord(Exception):
+    """The kernel wants something that may differ between calls, or that a stand-in lacks."""
+
+
 class Recorder:
     """Records kernels until its `room`, in bytes, is used up. `missed` counts those it did not."""
 
     def __init__(self, xp: Backend, room: int) -> None:
         self.xp, self.room, self.missed = xp, room, 0
+        self._calls: list[Run] = []  # that the kernel at hand has made
+        self._views: dict[Hashable, Array] = {}  # that those use
 
     def reserve(self, nbytes: int) -> bool:
         """Take so much of the room, if it is there."""
@@ -58,44 +64,30 @@ class Recorder:
     def record(self, call: "partial[None]", allowed: bool) -> list[Run]:
         """The NumPy calls that `call`, a kernel with its arguments, makes; or else itself."""
         if allowed and self.room and self.xp.host_arrays:  # CuPy does not accept stand-ins
-            notes, (xp, job) = _Notes(self.room), call.args
+            room, (xp, job) = self.room, call.args
             arguments = {
-                name: _ArrayStandIn(value, notes) if isinstance(value, np.ndarray) else value
+                name: _ArrayStandIn(value, self) if isinstance(value, np.ndarray) else value
                 for name, value in call.keywords.items()
             }
             try:
-                call.func(_BackendStandIn(xp), _JobStandIn(job), **arguments)
+                call.func(_StandIn(xp), _StandIn(job), **arguments)
+                return self._calls
             except (_CannotRecord, TypeError):  # a stand-in has no operators
-                if notes.room < 0:  # it has run out, so later kernels are not tried
-                    self.room = 0
-            else:
-                self.room = notes.room
-                return notes.calls
+                self.room = room if self.room >= 0 else 0  # once it has run out, none is tried
+            finally:
+                self._calls, self._views = [], {}
         self.missed += 1
         return [call]
 
-
-class _CannotRecord(Exception):
-    """The kernel wants something that may differ between calls, or that a stand-in lacks."""
-
-
-class _Notes:
-    """The calls that one kernel has made so far, and the bytes of room that they leave."""
-
-    def __init__(self, room: int) -> None:
-        self.calls: list[Run] = []
-        self.room = room
-        self._views: dict[Hashable, Array] = {}
-
-    def add(self, function: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
-        keywords = {name: self.real(value) for name, value in keywords.items()}
-        call = partial(function, *map(self.real, arguments), **keywords)
+    def note(self, function: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        keywords = {name: self._real(value) for name, value in keywords.items()}
+        call = partial(function, *map(self._real, arguments), **keywords)
         self.room -= sum(map(getsizeof, (call, call.args, call.keywords))) + OVERHEAD
         if self.room < 0:
             raise _CannotRecord
-        self.calls.append(call)
+        self._calls.append(call)
 
-    def real(self, value: Any) -> Any:
+    def _real(self, value: Any) -> Any:
         """The array behind a stand-in. Equal views, as of scratch in each block, are kept once."""
         if not isinstance(value, _ArrayStandIn):
             return value
@@ -113,13 +105,13 @@ class _ArrayStandIn:
     NumPy hands its calls over through `__array_ufunc__` and `__array_function__`.
     """
 
-    __slots__ = ("array", "notes")
+    __slots__ = ("array", "recorder")
     FACTS = frozenset({"shape", "ndim", "size", "strides", "flags", "dtype", "itemsize", "nbytes"})
     VIEWS = frozenset({"reshape", "transpose", "swapaxes", "view"})
     WRITE_TO_OUT = frozenset({"clip", "sum", "max", "min", "argmax", "take"})
 
-    def __init__(self, array: Array, notes: _Notes) -> None:
-        self.array, self.notes = array, notes
+    def __init__(self, array: Array, recorder: Recorder) -> None:
+        self.array, self.recorder = array, recorder
 
     def __getattr__(self, name: str) -> Any:
         if name in self.FACTS:
@@ -143,17 +135,13 @@ class _ArrayStandIn:
     def __iter__(self) -> Iterator["_ArrayStandIn"]:
         return map(self.of_view, self.array)
 
-    def __bool__(self) -> bool:
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise _CannotRecord
 
-    def __eq__(self, other: object) -> bool:
-        raise _CannotRecord
-
-    def __array__(self, *arguments: Any, **keywords: Any) -> Array:
-        raise _CannotRecord
+    __bool__ = __eq__ = __array__ = _refuse
 
     def fill(self, value: float) -> None:
-        self.notes.add(np.ndarray.fill, self, value)
+        self.recorder.note(np.ndarray.fill, self, value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> None:
         (keywords["out"],) = keywords.get("out", [None])
@@ -162,7 +150,7 @@ class _ArrayStandIn:
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> None:
         if function is np.copyto and isinstance(arguments[0], _ArrayStandIn):
-            self.notes.add(function, *arguments, **keywords)
+            self.recorder.note(function, *arguments, **keywords)
         else:
             self._note_writing(function, *arguments, **keywords)
 
@@ -170,35 +158,26 @@ class _ArrayStandIn:
         """A single element, or a copy, would hold today's values for ever."""
         if view.size and not np.may_share_memory(view, self.array):
             raise _CannotRecord
-        return _ArrayStandIn(view, self.notes)
+        return _ArrayStandIn(view, self.recorder)
 
     def _note_writing(self, function: Any, *arguments: Any, **keywords: Any) -> None:
         if not isinstance(keywords.get("out"), _ArrayStandIn):
             raise _CannotRecord
-        self.notes.add(function, *arguments, **keywords)
+        self.recorder.note(function, *arguments, **keywords)
 
 
-class _BackendStandIn:
-    """The backend itself works on stand-ins, but for the one view that needs an array's buffer."""
+class _StandIn:
+    """The backend, a job or its band, without what changes from one batch or chunk to the next."""
 
-    def __init__(self, xp: Backend) -> None:
-        self._xp = xp
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._xp, name)
-
-    def windows(self, array: _ArrayStandIn, *layout: Any) -> _ArrayStandIn:
-        return array.of_view(self._xp.windows(array.array, *layout))
-
-
-class _JobStandIn:
-    """A job or its band, without what changes from one batch, chunk or band to the next."""
-
-    def __init__(self, job: Job | Band) -> None:
-        self._job = job
+    def __init__(self, real: Any) -> None:
+        self._real = real
 
     def __getattr__(self, name: str) -> Any:
         if name in ("batch", "start", "position", "top"):
             raise _CannotRecord
-        found = getattr(self._job, name)
-        return _JobStandIn(found) if isinstance(found, Band) else found
+        found = getattr(self._real, name)
+        return _StandIn(found) if isinstance(found, Band) else found
+
+    def windows(self, array: _ArrayStandIn, *layout: Any) -> _ArrayStandIn:
+        """The backend works on stand-ins, but for this one view, which needs an array's buffer."""
+        return array.of_view(self._real.windows(array.array, *layout))

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from minnet.backend import Shape
 from minnet.engine.program import Program
 from minnet.engine.steps import Step, Tensor
+from minnet.memory import QUICK, height, pack
 
 # What can become of a tensor that backward, or a later pass, needs. The spill store is outside the
 # arena: a file, or for a GPU the host's memory.
@@ -45,7 +47,7 @@ class Buffer:
     size: int = 0  # aligned bytes
     start: int = 0  # alive from the entry at this time
     end: int = 0  # up to, but not at, this one
-    offset: int = 0  # in bytes, above the residents; set by the planner's `packed_peak`
+    offset: int = 0  # in bytes, above the residents; set with its schedule's `peak`
     heir: "Buffer | None" = None  # takes over these bytes, chunk by chunk
     window: int = 0  # with bands: the rows that it holds of one image, if not all
     carry: "Buffer | None" = None  # keeps a window's last rows for the next band
@@ -116,7 +118,6 @@ class Schedule:
     passes: list[Pass]
     buffers: list[Buffer]
     spill_bytes: int = 0
-    peak: int | None = None  # known once the buffers have their offsets
     slowdown: float = 1.0  # the planner's estimate, against its fastest schedule
 
     def __del__(self) -> None:
@@ -129,6 +130,28 @@ class Schedule:
             yield from pass_.before
             yield from pass_.loop
             yield from pass_.after
+
+    @cached_property
+    def peak(self) -> int:
+        """The highest address in use, once the packer has given every buffer its offset."""
+        spans = self.spans()
+        offsets = pack(spans, effort=QUICK)
+        for chain, offset in zip(self._chains(), offsets, strict=True):
+            for buffer in chain:
+                buffer.offset = offset
+        return height(spans, offsets)
+
+    def spans(self) -> list[tuple[int, int, int]]:
+        """(start, end, bytes) of each buffer with its heirs: all that the packer needs to know."""
+        return [(chain[0].start, chain[-1].end, chain[0].size) for chain in self._chains()]
+
+    def _chains(self) -> list[list[Buffer]]:
+        heirs = {buffer.heir for buffer in self.buffers}
+        chains = [[buffer] for buffer in self.buffers if buffer not in heirs]
+        for chain in chains:
+            while heir := chain[-1].heir:
+                chain.append(heir)
+        return chains
 
     @property
     def threads(self) -> int:

@@ -3,23 +3,23 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
 
 from minnet.backend import Array, Backend
 from minnet.engine.schedule import Entry, Schedule
 from minnet.engine.steps import Job, Step, Tensor
 from minnet.memory import align, height, live_peak, pack
-from minnet.memory.spill import PAGE, is_large
+from minnet.memory.spill import PAGE, HostStore, SpillFile, is_large
 
 ALIGNMENT = 16  # bytes. A GPU chooses a product's kernel by its operands' alignment up to this.
 
 
-class Store(Protocol):
-    """A spill file; or for a device, host memory."""
-
-    def write(self, offset: int, array: Array) -> None: ...
-
-    def read(self, offset: int, array: Array) -> None: ...
+def moving(role: str, tensor: Tensor, writer: Step, backward: bool) -> Step:
+    """The step that makes a "spill" or a "load". `place_spills` tells it where in the store."""
+    rows = {"rows": tensor}
+    reads, writes = (rows, {}) if role == "spill" else ({}, rows)
+    step = Step(f"{role} {tensor.name}", partial(_move, writing=role == "spill"), reads, writes)
+    step.transfer, step.replay, step.backward, step.layer = True, True, backward, writer.layer
+    return step
 
 
 def place_spills(result: Schedule, moves: list[list[Entry]]) -> int:
@@ -29,7 +29,7 @@ def place_spills(result: Schedule, moves: list[list[Entry]]) -> int:
         first, last = entries[0].pass_number, entries[-1].pass_number
         samples.append(result.passes[first].chunk if first == last else program.batch)
         spans.append((first, last + 1, samples[-1] * entries[0].step.inputs[0].nbytes))
-    paged = program.xp.spills_to == "disk" and is_large(live_peak(spans))
+    paged = program.xp.host_arrays and is_large(live_peak(spans))
     spans = [(start, end, align(size, PAGE) if paged else size) for start, end, size in spans]
     offsets = pack(spans, effort=0)
     for entries, offset, count in zip(moves, offsets, samples, strict=True):
@@ -45,20 +45,14 @@ def place_spills(result: Schedule, moves: list[list[Entry]]) -> int:
     return height(spans, offsets)
 
 
-def _position(job: Job, rows: Array, samples: int) -> int:
-    """The bytes before these samples, or this band of one, in a place that holds `samples`."""
-    start = job.start % samples
+def _move(xp: Backend, job: Job, rows: Array, writing: bool, offset: int, samples: int) -> None:
+    """Some samples, or a band of one. The tensor's place in the store holds `samples`."""
+    store, start = job.batch.values["spill"], job.start % samples
     if band := job.band:
-        return int((start * band.height + band.top) * (rows.nbytes // band.rows))
-    return int(start * (rows.nbytes // len(rows)))
-
-
-def spill(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
-    job.batch.values["spill"].write(offset + _position(job, rows, samples), rows)
-
-
-def load(xp: Backend, job: Job, rows: Array, offset: int, samples: int) -> None:
-    job.batch.values["spill"].read(offset + _position(job, rows, samples), rows)
+        offset += (start * band.height + band.top) * (rows.nbytes // band.rows)
+    else:
+        offset += start * (rows.nbytes // len(rows))
+    (store.write if writing else store.read)(offset, rows)
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,7 @@ class StoredVector:
     """A vector at `offset` bytes into a store. Kernels find it in their batch's "stored"."""
 
     tensor: Tensor
-    store: Store
+    store: SpillFile | HostStore
     offset: int
 
     def read(self, start: int, into: Array) -> None:

@@ -8,7 +8,7 @@ from minnet.backend import Array
 from minnet.engine.bands import is_interior, lag_of
 from minnet.engine.lifetimes import scratch_sizes
 from minnet.engine.schedule import Buffer, Entry, Schedule
-from minnet.engine.steps import Band, Tensor
+from minnet.engine.steps import Band, Batch, Tensor
 from minnet.memory import Arena, align
 from minnet.memory.spill import PAGE
 
@@ -18,6 +18,7 @@ Arrays = dict[str, Array]  # by a kernel's argument names
 class Place(NamedTuple):
     """Where a pass's loop has got to: a chunk of samples, or one band of one sample."""
 
+    batch: Batch
     first: int = 0
     samples: int = 1
     band: int | None = None
@@ -30,7 +31,7 @@ class Views:
         self, schedule: Schedule, arena: Arena, floor: int, residents: Mapping[Tensor, Array]
     ) -> None:
         self.schedule, self.xp, self.residents = schedule, schedule.program.xp, residents
-        self.arrays = _place(schedule.buffers, arena, floor)
+        self.arrays = place(schedule.buffers, arena, floor)
         self._fixed = {entry: self._fixed_arrays(entry) for entry in schedule.entries()}
         self._moving = {entry for entry in schedule.entries() if _moves(entry)}
 
@@ -122,7 +123,7 @@ def _moves(entry: Entry) -> bool:
     return held or any(buffer.whole_batch or buffer.slack for buffer in entry.buffers.values())
 
 
-def _place(buffers: list[Buffer], arena: Arena, floor: int) -> dict[Buffer, Array]:
+def place(buffers: list[Buffer], arena: Arena, floor: int) -> dict[Buffer, Array]:
     """Walk through the lifetimes once, so that the arena checks each offset and sees the peak."""
     arrays: dict[Buffer, Array] = {}
     events = [(buffer.start, True, buffer) for buffer in buffers]

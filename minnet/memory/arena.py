@@ -37,14 +37,7 @@ class Block:
         return f"{self.name or 'an unnamed block'} (bytes {self.offset} to {self.end})"
 
 
-@dataclass(slots=True)
-class _Handed:
-    """An array that the arena has handed out."""
-
-    block: Block
-    array: Array  # held, so that no other array can take its id
-
-
+_OFFSET = operator.attrgetter("offset")
 _unreleased: "weakref.WeakSet[Arena]" = weakref.WeakSet()
 
 
@@ -80,12 +73,9 @@ class Arena:
                 "The capacity includes the base."
             )
         self._base = base
-        self._start = min(
-            align(self.peak, self.alignment), self.capacity
-        )  # first offset past the base
+        self._start = min(align(self.peak, self.alignment), self.capacity)  # just past the base
         self._blocks: list[Block] = []  # by offset, without the empty ones
-        self._offsets: list[int] = []  # of those blocks, for binary search
-        self._handed: dict[int, _Handed] = {}  # by the array's id
+        self._handed: dict[int, tuple[Block, Array]] = {}  # by its id, which no other can then take
         trip("allocation")
         self._slab: Slab | None = (allocate or self.backend.allocate)(self.capacity - self._start)
         _unreleased.add(self)
@@ -93,7 +83,7 @@ class Arena:
     @property
     def blocks(self) -> list[Block]:
         """The live blocks, by offset."""
-        return sorted((handed.block for handed in self._handed.values()), key=lambda b: b.offset)
+        return sorted((block for block, _ in self._handed.values()), key=_OFFSET)
 
     @property
     def gaps(self) -> list[range]:
@@ -146,15 +136,14 @@ class Arena:
                 budget=self.capacity,
             )
         array = self._view(offset, shape, dtype)
-        position = bisect_right(self._offsets, offset)
+        position = bisect_right(self._blocks, offset, key=_OFFSET)
         for other in self._blocks[max(position - 1, 0) : position + 1]:
             if size and other.offset < offset + size and offset < other.end:
                 raise UsageError(f"{block} overlaps {other}, which has not been freed.")
         trip("allocation")
-        self._handed[id(array)] = _Handed(block, array)
+        self._handed[id(array)] = block, array
         if size:
             self._blocks.insert(position, block)
-            self._offsets.insert(position, offset)
             self.used += size
             self.peak = max(self.peak, offset + size)
         return array
@@ -162,16 +151,15 @@ class Arena:
     def free(self, array: Array) -> None:
         """Take back an array that `alloc` or `place` gave. Do not use it afterwards."""
         self._open_slab()
-        handed = self._handed.pop(id(array), None)
-        if handed is None:
+        if id(array) not in self._handed:
             raise UsageError(
                 "This array is not a live block of this arena: it was freed already, or it is "
                 "a slice, a copy or another arena's. Free the very array that alloc gave, once."
             )
-        if handed.block.size:
-            position = bisect_left(self._offsets, handed.block.offset)
-            del self._blocks[position], self._offsets[position]
-            self.used -= handed.block.size
+        block, _ = self._handed.pop(id(array))
+        if block.size:
+            del self._blocks[bisect_left(self._blocks, block.offset, key=_OFFSET)]
+            self.used -= block.size
 
     def raw(self, offset: int, nbytes: int) -> Array:
         """Bytes of the arena, live or not, as a uint8 array that the arena does not track."""
@@ -180,10 +168,7 @@ class Arena:
     def release(self) -> None:
         """Give the memory back, even if arrays still point into it. Their contents are lost."""
         slab, self._slab, self._base = self._slab, None, None
-        self._handed.clear()
-        self._blocks.clear()
-        self._offsets.clear()
-        self.used = 0
+        self._handed, self._blocks, self.used = {}, [], 0
         _unreleased.discard(self)
         if slab is not None:
             slab.release()
@@ -243,7 +228,7 @@ class Arena:
         if self.released:
             return
         start = self._start
-        for block in self._blocks[bisect_left(self._offsets, start) :]:
+        for block in self._blocks[bisect_left(self._blocks, start, key=_OFFSET) :]:
             yield range(start, block.offset)
             start = block.end
         yield range(start, self.capacity - self.capacity % self.alignment)

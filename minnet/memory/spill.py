@@ -1,4 +1,4 @@
-"""A file that holds tensors while the arena has no room for them.
+"""Where tensors wait while the arena has no room for them: a file, or for a GPU, host memory.
 
 A small file stays in the system's cache. For a large one the cache only adds a copy, so whole pages
 go straight between the array and the disk, if they begin at the same place in a page of each.
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from minnet.advice import advice
-from minnet.backend import Array, system
+from minnet.backend import Array, Backend, system
 from minnet.errors import StorageError, UsageError
 from minnet.memory.faults import trip
 from minnet.memory.sizes import format_size, parse_size
@@ -185,3 +185,22 @@ class SpillFile:
             f"Cannot {action} the spill file of {format_size(self.nbytes)} in {self.folder} "
             f"({error.strerror or error}). " + _CURE
         )
+
+
+class HostStore:
+    """Where a device spills to. Like a new spill file, it holds zeros from byte `zeros` on."""
+
+    def __init__(self, xp: Backend, nbytes: int, zeros: int) -> None:
+        self.xp, self.slab = xp, xp.allocate_host(nbytes)
+        self.slab.view(zeros, (nbytes - zeros,), "uint8").fill(0)
+
+    def write(self, offset: int, array: Array) -> None:
+        trip("spill_write")
+        self.xp.stash(array, self.slab.view(offset, array.shape, array.dtype))
+
+    def read(self, offset: int, array: Array) -> None:
+        trip("spill_read")
+        self.xp.unstash(self.slab.view(offset, array.shape, array.dtype), array)
+
+    def close(self) -> None:
+        self.slab.release()

@@ -7,7 +7,6 @@
 fitting.py takes the fastest layout within the budget, and a `Plan` shows it to the user.
 """
 
-from minnet.planning.figures import Buffer
-from minnet.planning.plans import Plan
+from minnet.planning.plan import Buffer, Plan
 
 __all__ = ["Buffer", "Plan"]

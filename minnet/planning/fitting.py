@@ -1,14 +1,12 @@
 """From a request and a budget to a plan, or to a refusal."""
 
-from minnet.advice import advice, phrase
-from minnet.backend import system
-from minnet.errors import OutOfMemoryError
+from minnet.advice import advice
 from minnet.memory import check_spill_folder, format_size
 from minnet.notices import long_work, warn
 from minnet.planning.layout import Layout
 from minnet.planning.outside import yet_to_take
-from minnet.planning.plans import Plan
-from minnet.planning.refusal import check_outside, refusal
+from minnet.planning.plan import Plan
+from minnet.planning.refusal import check_host, check_outside, refusal
 from minnet.planning.request import Request
 
 SAFE_SHARE = 0.85  # of what is free: the default budget
@@ -21,41 +19,40 @@ def make_plan(request: Request, *, to_run: bool) -> Plan:
     The budget is the user's, or a share of what is free. The fastest layout within it is taken.
     A plan that is only to be read, with its budget and threads given, ignores this machine.
     """
-    resources = request.resources
-    fit_machine = to_run or resources.threads is None or resources.budget is None
+    resources, budget = request.resources, request.resources.budget
+    fit_machine = to_run or resources.threads is None or budget is None
     if fit_machine:
         request, free, limit = with_threads_that_fit(request)
     else:
         free, limit = _room(request, resources.most_threads)
-
-    budget, origin = resources.budget, ""  # a refusal says where a budget came from
+    origin = ""  # a refusal says where a budget came from
     if budget is None:
         budget, origin = int(SAFE_SHARE * free), f"{SAFE_SHARE:.0%} of what {limit} allows"
     layout = request.layouts.within(budget)
-    if layout is None and fit_machine and budget > free:  # so that the remedies fit this machine
-        budget, origin = free, f"all that {limit} allows"
+
     if layout and layout.peak > free:
         shortage = (
             advice("budget", format_size(budget).replace(" ", ""))
-            + f" leads to a peak of {format_size(layout.peak)}, but "
-            f"{limit} allows only {format_size(free)}"
+            + f" leads to a peak of {format_size(layout.peak)}, but {limit} allows only "
+            + format_size(free)
         )
-        if fit_machine:
-            budget, origin = free, f"all that {limit} allows"
-            layout = request.layouts.within(budget)
-            if layout:
-                warn(shortage + ". The plan is for that instead; the result is the same.")
-        else:
+        if not fit_machine:
             warn(shortage + ", so on this machine the run would be planned for less.")
+        elif request.layouts.within(free):
+            warn(shortage + ". The plan is for that instead; the result is the same.")
+    if fit_machine and (layout.peak if layout else budget) > free:
+        budget, origin, layout = free, f"all that {limit} allows", request.layouts.within(free)
     if layout is None:
         if fit_machine and resources.backend.host_arrays:
             check_outside(request, request.layouts.minimum, *resources.backend.available(1))
         raise refusal(request, budget, origin, free if fit_machine else None)
-    _check_spill(layout, to_run)
-    plan = Plan(request, layout, budget)
-    if plan.host_bytes and to_run:
-        _check_host(plan)
-    return plan
+
+    if layout.host_bytes and to_run:
+        check_host(request, layout.host_bytes)
+    uses_folder = resources.backend.host_arrays and (layout.spill_bytes or resources.spill_folder)
+    if uses_folder and not (to_run and layout.spill_bytes):  # a run checks as it makes the file
+        check_spill_folder(resources.spill_folder, layout.spill_bytes)
+    return Plan(request, layout, budget)
 
 
 def with_threads_that_fit(request: Request) -> tuple[Request, int, str]:
@@ -96,27 +93,3 @@ def _room(request: Request, threads: int) -> tuple[int, str]:
     """The bytes that this machine has free for an arena, and the name of what limits them."""
     free, limit = request.resources.backend.available(threads)
     return max(0, free - yet_to_take(request.layouts.workload, threads)), limit
-
-
-def _check_host(plan: Plan) -> None:
-    """A device's run pins host memory, which the system cannot take back if it runs short."""
-    headroom = system.available_memory()
-    check_outside(plan.request, plan.host_bytes, headroom.bytes, headroom.source)
-    if plan.host_bytes > headroom.bytes:
-        raise OutOfMemoryError(
-            f"{plan.request.purpose} needs {format_size(plan.host_bytes, up=True)} of host memory "
-            f"for its inputs and what it spills, and {headroom.source} allows only "
-            f"{format_size(headroom.bytes)}. Raise the budget so that less is spilled, lower "
-            + phrase("batch_size", "--batch-size")
-            + ", or free some host memory.",
-            needed=plan.host_bytes,
-            budget=headroom.bytes,
-        )
-
-
-def _check_spill(layout: Layout, to_run: bool) -> None:
-    resources = layout.workload.resources
-    if resources.backend.spills_to != "disk" or (to_run and layout.spill_bytes):
-        return  # a run checks as it makes the file
-    if layout.spill_bytes or resources.spill_folder:
-        check_spill_folder(resources.spill_folder, layout.spill_bytes)

@@ -1,7 +1,6 @@
 """The steps that bring samples into the arena, and the room that they need on their way."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from math import prod
 from typing import Any, Protocol
 
@@ -51,23 +50,29 @@ class Inputs:
         self.prefetch_bytes = 0  # of the ring that samples are read ahead into, if there is room
         self.staging_bytes = 0  # through which samples reach a device
 
-    def read(self, graph: Graph, source: Samples, batch: int) -> list[Tensor]:
-        """Whole samples, a chunk at a time."""
-        tensors = self._tensors(source, batch)
-        graph.add("read", _read, writes=dict(zip("xy", tensors, strict=False)), transfer=True)
-        return tensors
+    def read(self, graph: Graph, source: Samples, batch: int, held: bool = False) -> list[Tensor]:
+        """Whole samples, a chunk at a time; or `held` as residents, which the caller fills."""
+        one = room_for(source, 1)
+        if source.slow and self.prefetch:
+            ring = room_for(source, max(2, min(batch, PREFETCH_BYTES // one)))
+            self.prefetch_bytes = max(self.prefetch_bytes, ring)
+        if self.xp.staging_bytes:
+            staging = room_for(source, max(1, min(batch, self.xp.staging_bytes // one)))
+            self.staging_bytes = max(self.staging_bytes, staging)
+        self.sources.setdefault(source)
 
-    def hold(self, graph: Graph, source: Samples, batch: int) -> list[Tensor]:
-        """A whole batch as residents, which the caller fills before it runs the program."""
-        held = []
-        for tensor in self._tensors(source, batch):
-            whole = replace(tensor, shape=(batch, *tensor.shape), per_sample=False, resident=True)
-            whole = graph.tables.setdefault(tensor.name, whole)
-            held.append(replace(tensor, resident=True, base=whole))
-        # A pass's tensors decide its grain, so they must be those of a run that reads.
-        reads = dict(zip("xy", held, strict=True))
-        graph.add("read", _read_already, reads=reads, transfer=True, replay=True)
-        return held
+        tensors = []
+        for name, (shape, dtype) in zip(("input", "targets"), arrays_of(source), strict=False):
+            tensors.append(Tensor(name, shape, dtype, "inputs", per_sample=True, resident=held))
+            if held:
+                whole = Tensor(name, (batch, *shape), dtype, "inputs", resident=True)
+                tensors[-1].base = graph.tables.setdefault(name, whole)
+        named = dict(zip("xy", tensors, strict=False))
+        if held:  # a pass's tensors decide its grain, so they must be those of a run that reads
+            graph.add("read", lambda *_, **__: None, reads=named, transfer=True, replay=True)
+        else:
+            graph.add("read", _read, writes=named, transfer=True)
+        return tensors
 
     def read_rows(self, graph: Graph, source: Samples, bands: Bands) -> list[Tensor]:
         """For images that come one at a time, in bands or at their own size. None is read ahead."""
@@ -92,19 +97,6 @@ class Inputs:
             staging = max(row, min(self.xp.staging_bytes, row * rows))
             self.staging_bytes = max(self.staging_bytes, staging)
         return tensors
-
-    def _tensors(self, source: Samples, batch: int) -> list[Tensor]:
-        """The tensors that samples arrive in, with room made for their way there."""
-        one = room_for(source, 1)
-        if source.slow and self.prefetch:
-            ring = room_for(source, max(2, min(batch, PREFETCH_BYTES // one)))
-            self.prefetch_bytes = max(self.prefetch_bytes, ring)
-        if self.xp.staging_bytes:
-            staging = room_for(source, max(1, min(batch, self.xp.staging_bytes // one)))
-            self.staging_bytes = max(self.staging_bytes, staging)
-        self.sources.setdefault(source)
-        named = zip(("input", "targets"), arrays_of(source), strict=False)
-        return [Tensor(name, *array, "inputs", per_sample=True) for name, array in named]
 
 
 def room_for(source: Samples, samples: int) -> int:
@@ -131,7 +123,3 @@ def _read(xp: Backend, job: Job, x: Array, y: Array = None) -> None:
 
 def _read_rows(xp: Backend, job: Job, x: Array = None, y: Array = None) -> None:
     job.batch.values["feed"].read_rows(job.band.top if job.band else 0, x, y)
-
-
-def _read_already(xp: Backend, job: Job, x: Array, y: Array) -> None:
-    """Held samples are in place."""

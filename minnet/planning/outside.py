@@ -11,15 +11,8 @@ INTERPRETER_BYTES = 80 * MIB  # a process with Python, NumPy, minnet and MPI loa
 PER_STEP = 16 * 2**10  # the Python objects behind a step, over all the schedules tried for it
 ON_THE_DEVICE = "on the device"  # how a backend names what is not in the host's memory
 PER_READER = ("image decoder", "samples being read", "augmentation")
-HELD_ALREADY = (
-    "data in memory",
-    "targets",
-    "file list",
-    "column names",
-    "table reader",
-    "split indices",
-    "making the split",
-)
+SHARED_BY_PARTS = ("data in memory", "targets", "file list", "column names", "table reader")
+HELD_ALREADY = (*SHARED_BY_PARTS, "split indices", "making the split")
 
 
 def outside_bytes(workload: Workload, threads: int) -> dict[str, int]:
@@ -30,8 +23,15 @@ def outside_bytes(workload: Workload, threads: int) -> dict[str, int]:
     sizes["recorded calls"] = sum(  # images of another size may be taken in bands
         ROOM_FOR_BANDS if p.name in workload.own_sizes else recording_bytes(p) for p in programs
     )
-    for name, size in _for_data(workload, threads).items():
-        sizes[name] += size
+    seen = set()  # the two parts of a split share what they were split from
+    for source, window in workload.inputs.sources.items():
+        ahead = workload.inputs.prefetch_bytes and not window
+        for name, size in source.outside(window).items():
+            if ahead and name in PER_READER:
+                size *= reader_count(source, threads)
+            if not (source.origin in seen and name in SHARED_BY_PARTS):
+                sizes[name] += size
+        seen.add(source.origin)
     sizes.update(workload.outside)
     return dict(sizes)
 
@@ -45,17 +45,3 @@ def yet_to_come(workload: Workload, threads: int) -> dict[str, int]:
 def yet_to_take(workload: Workload, threads: int) -> int:
     """The bytes of that which will compete with the arena."""
     return sum(yet_to_come(workload, threads).values()) if workload.xp.host_arrays else 0
-
-
-def _for_data(workload: Workload, threads: int) -> Counter[str]:
-    sizes: Counter[str] = Counter()
-    seen = set()  # the two parts of a split share what they were split from
-    for source, window in workload.inputs.sources.items():
-        readers = (
-            reader_count(source, threads) if workload.inputs.prefetch_bytes and not window else 1
-        )
-        for name, size in source.outside(window).items():
-            if source.origin not in seen or name not in HELD_ALREADY or name == "split indices":
-                sizes[name] += size * (readers if name in PER_READER else 1)
-        seen.add(source.origin)
-    return sizes

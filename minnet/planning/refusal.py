@@ -6,14 +6,14 @@ from minnet.errors import OutOfMemoryError, StorageError
 from minnet.memory import check_spill_folder, format_size
 from minnet.nets.bands import USUAL_ROWS, choose_bands, in_the_way
 from minnet.planning.outside import yet_to_come
-from minnet.planning.plans import Plan
+from minnet.planning.plan import Plan
 from minnet.planning.request import Request, largest_batch
 from minnet.planning.summary import at_the_peak, bands_text
 
 
 def refusal(request: Request, budget: int, origin: str, free: int | None) -> OutOfMemoryError:
     """`origin` is that of a budget that the user did not give. `free` bounds any it offers."""
-    leanest = request.layouts.leanest
+    leanest = request.layouts.nearest(budget)
     needed, given = format_size(leanest.peak, up=True), format_size(budget)
     if needed == given:
         needed, given = f"{leanest.peak:,} bytes", f"{budget:,} bytes"
@@ -46,6 +46,23 @@ def check_outside(request: Request, arena: int, free: int, limit: str) -> None:
         raise OutOfMemoryError(
             f"{request.purpose} needs {format_size(beside[use], up=True)} outside its arena for "
             f"the {use}, and {limit} allows only {format_size(free)} in all. " + cure,
+            needed=needed,
+            budget=free,
+        )
+
+
+def check_host(request: Request, needed: int) -> None:
+    """A device's run pins host memory, which the system cannot take back if it runs short."""
+    free, limit = system.available_memory()
+    check_outside(request, needed, free, limit)
+    if needed > free:
+        raise OutOfMemoryError(
+            f"{request.purpose} needs {format_size(needed, up=True)} of host memory for its inputs "
+            f"and what it spills, and {limit} allows only {format_size(free)}. Raise the budget so "
+            "that less is spilled, lower "
+            + phrase("batch_size", "--batch-size")
+            + ", or free some "
+            "host memory.",
             needed=needed,
             budget=free,
         )
@@ -108,7 +125,7 @@ def _spilling(request: Request, budget: int) -> list[str]:
     layout = request.layouts.within(budget)
     if layout is None:
         return []
-    store = request.resources.backend.spills_to
+    store = "disk" if request.resources.backend.host_arrays else "host memory"
     try:
         if store == "disk":
             check_spill_folder(None, layout.spill_bytes)

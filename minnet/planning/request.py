@@ -1,13 +1,13 @@
-"""What the user asks for: a purpose, a net, data and resources."""
+"""What the user asks for: a purpose, a net, the shapes of some data, and resources."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from typing import Any
 
 from minnet.backend import Array
-from minnet.data import Source
 from minnet.engine import Tensor
 from minnet.losses import Loss
 from minnet.nets import Graph, Network
@@ -25,7 +25,7 @@ class Request(ABC):
 
     purpose: str
     network: Network
-    source: Source
+    source: Any  # to planning, only `inputs.Samples`; whoever runs the plan reads from it
     resources: Resources
 
     @abstractmethod

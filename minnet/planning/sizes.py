@@ -5,11 +5,10 @@ and is known by then to fit.
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from minnet.advice import advice
-from minnet.engine import Planner, Tensor, packed_peak
+from minnet.engine import Planner, Tensor
 from minnet.errors import DataError
 from minnet.nets import Network
 from minnet.planning.inputs import Samples, Size
@@ -18,43 +17,32 @@ from minnet.shapes import shape_text
 Tables = dict[str, Tensor]
 PlannerFor = Callable[[Size, Tables], Planner]  # it adds the constants that it needs to the tables
 
-
-@dataclass(frozen=True)
-class Survey:
-    """`neediest` needs the most room, and `for_tables` between them need every constant."""
-
-    neediest: Size
-    for_tables: list[Size]
+# A refusal plans many variations of a run, and going through many sizes takes seconds each time.
+_found: WeakKeyDictionary[Samples, dict[Hashable, list[Size]]] = WeakKeyDictionary()
 
 
-# A refusal plans many variations of a run, and with many sizes each survey takes seconds.
-_surveys: WeakKeyDictionary[Samples, dict[Hashable, Survey]] = WeakKeyDictionary()
+def sizes_to_plan(source: Samples, planner_for: PlannerFor, key: Hashable) -> list[Size]:
+    """Some that between them need every constant, and last the one that needs the most room.
 
-
-def survey(source: Samples, planner_for: PlannerFor, key: Hashable) -> Survey:
-    """Plan every size of image. `key` stands for all else that the planners depend on."""
-    known = _surveys.setdefault(source, {})
-    if key not in known:
-        known[key] = _survey(sorted(source.sizes(), reverse=True), planner_for)
-    return known[key]
-
-
-def _survey(sizes: list[Size], planner_for: PlannerFor) -> Survey:
+    `key` stands for all else that the planners depend on.
+    """
+    known = _found.setdefault(source, {})
+    if key in known:
+        return known[key]
     tables: Tables = {}
     bounds, for_tables = {}, []
-    for size in sizes:
+    for size in sorted(source.sizes(), reverse=True):
         before = [table.size for table in tables.values()]
         bounds[size] = planner_for(size, tables).quick_bound()
         if before != [table.size for table in tables.values()]:
             for_tables.append(size)
-    # Packing well is slow, so stop at the first size whose rough bound is already covered.
-    neediest, most = sizes[0], 0
-    for size in sorted(sizes, key=lambda size: -bounds[size]):
-        if bounds[size] <= most:
-            break
-        if (least := packed_peak(planner_for(size, tables).leanest())) > most:
+    # Packing well is slow, so skip the sizes whose rough bound is already covered.
+    most = 0
+    for size in sorted(bounds, key=lambda size: -bounds[size]):
+        if bounds[size] > most and (least := planner_for(size, tables).leanest().peak) > most:
             neediest, most = size, least
-    return Survey(neediest, for_tables)
+    known[key] = [*for_tables, neediest]
+    return known[key]
 
 
 def network_at(network: Network, source: Samples, size: Size) -> Network:

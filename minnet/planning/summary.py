@@ -11,7 +11,7 @@ from minnet.layers.sequential import Branching
 from minnet.memory import format_size
 from minnet.nets.sites import Site
 from minnet.notices import counted, long_work, some
-from minnet.planning.figures import Buffer, Figures
+from minnet.planning.plan import Buffer, Plan
 from minnet.shapes import ceil_div, shape_text
 
 Fate = Literal["kept", "rebuilt", "recomputed", "spilled"]
@@ -59,7 +59,7 @@ class LayerRow:
 
 
 @long_work("planning")
-def summary(plan: Figures) -> str:
+def summary(plan: Plan) -> str:
     xp = plan.layout.workload.xp
     lines = [
         f"Plan for {plan.request.purpose} on {xp.name}: peak {format_size(plan.peak)} "
@@ -89,18 +89,13 @@ def summary(plan: Figures) -> str:
     return joined("\n", [*lines, _outside(plan), "", *_terms(plan)])
 
 
-def feature_notes(plan: Figures) -> list[str]:
+def feature_notes(plan: Plan) -> list[str]:
     """What a map of the arena cannot show by itself."""
     return [*bands_text(plan), *frozen_text(plan), *matrices_text(plan), *state_text(plan)]
 
 
-def pass_chunks(plan: Figures) -> list[int]:
-    """The samples in flight in each pass."""
-    return [one.chunk for one in next(iter(plan.layout.schedules.values())).passes]
-
-
-def chunks_text(plan: Figures) -> list[str]:
-    most = max(pass_chunks(plan))
+def chunks_text(plan: Plan) -> list[str]:
+    most = max(one.chunk for one in plan.layout.main.passes)
     if most == plan.chunk_size:
         return []
     return [
@@ -109,7 +104,7 @@ def chunks_text(plan: Figures) -> list[str]:
     ]
 
 
-def bands_text(plan: Figures) -> list[str]:
+def bands_text(plan: Plan) -> list[str]:
     """A sentence for each program that takes its images in bands, or at their own sizes."""
     lines = []
     for name, schedule in plan.layout.schedules.items():
@@ -126,7 +121,7 @@ def bands_text(plan: Figures) -> list[str]:
     return lines
 
 
-def at_the_peak(plan: Figures) -> list[str]:
+def at_the_peak(plan: Plan) -> list[str]:
     """What holds the memory, by kind, with the largest buffers of each."""
     step, alive = plan.steps[plan.peak_step], plan.alive_at(plan.peak_step)
     lines = [f"At the peak ({step.phase}, step {step.name}):"]
@@ -137,10 +132,10 @@ def at_the_peak(plan: Figures) -> list[str]:
     return lines
 
 
-def layer_rows(plan: Figures) -> list[LayerRow]:
-    main: dict[str, Buffer] = {}  # the largest of each name, in the first program
+def layer_rows(plan: Plan) -> list[LayerRow]:
+    main: dict[str, Buffer] = {}  # the largest of each name, in the main program
     for buffer in sorted(plan.buffers, key=lambda buffer: buffer.size):
-        if plan.steps[buffer.start].phase == plan.steps[0].phase:
+        if plan.steps[buffer.start].phase == plan.request.purpose:
             main[buffer.name] = buffer
     fates: dict[str, list[str]] = {}  # by layer
     for tensor, choice in sorted(plan.choices.items(), reverse=True):
@@ -217,7 +212,7 @@ def _kind_line(kind: str, size: int, detail: str) -> str:
     return f"  {kind:<12}{format_size(size):>10}   {detail}"
 
 
-def _shape_of_a_step(plan: Figures) -> str:
+def _shape_of_a_step(plan: Plan) -> str:
     each = " for each worker," if plan.workers > 1 else ""
     text = (
         f"Batch {plan.batch_size:,}{each} in chunks of {plan.chunk_size:,}, "
@@ -233,7 +228,7 @@ def _shape_of_a_step(plan: Figures) -> str:
     return f"{text} This budget holds any batch."
 
 
-def _layer_table(plan: Figures) -> list[str]:
+def _layer_table(plan: Plan) -> list[str]:
     rows = [("", "layer", "output", "weights", "buffer", "samples", "size", "notes")]
     layers = layer_rows(plan)
     for row in layers:
@@ -254,7 +249,7 @@ def _layer_table(plan: Figures) -> list[str]:
     return [*lines, total]
 
 
-def frozen_text(plan: Figures) -> list[str]:
+def frozen_text(plan: Plan) -> list[str]:
     network, workload = plan.layout.workload.network, plan.layout.workload
     if not network.frozen or plan.request.purpose != "training":
         return []
@@ -272,7 +267,7 @@ def frozen_text(plan: Figures) -> list[str]:
     return [line]
 
 
-def matrices_text(plan: Figures) -> list[str]:
+def matrices_text(plan: Plan) -> list[str]:
     if "hessian" not in plan.layout.workload.residents:
         return []
     jacobian, hessian = plan.buffer("jacobian"), plan.buffer("hessian")
@@ -285,7 +280,7 @@ def matrices_text(plan: Figures) -> list[str]:
     ]
 
 
-def _shared_state(plan: Figures) -> list[str]:
+def _shared_state(plan: Plan) -> list[str]:
     workload = plan.layout.workload
     state = [t for t in (workload.residents | workload.stored).values() if t.kind == "optimizer"]
     if not state or state[0].size >= workload.trained:
@@ -299,7 +294,7 @@ def _shared_state(plan: Figures) -> list[str]:
     ]
 
 
-def state_text(plan: Figures) -> list[str]:
+def state_text(plan: Plan) -> list[str]:
     """Which of the long vectors are outside the arena."""
     if not (state := plan.spilled_state):
         return []
@@ -307,7 +302,7 @@ def state_text(plan: Figures) -> list[str]:
     return [f"In the spill store for the whole run: {vectors}."]
 
 
-def _extra_work(plan: Figures) -> str:
+def _extra_work(plan: Plan) -> str:
     costs = []
     if plan.extra_work:
         share = f"{plan.extra_work:.0%}" if plan.extra_work >= 0.01 else "under 1%"
@@ -318,14 +313,14 @@ def _extra_work(plan: Figures) -> str:
     return f"Extra work: {'; '.join(costs) or 'none'}."
 
 
-def _outside(plan: Figures) -> str:
+def _outside(plan: Plan) -> str:
     sizes = plan.outside
     names = sorted(sizes, key=lambda name: -sizes[name])
     most = " and ".join(f"{name} ({format_size(sizes[name])})" for name in names[:2])
     return f"Allowed outside the arena: {format_size(sum(sizes.values()))}, led by {most}."
 
 
-def _terms(plan: Figures) -> list[str]:
+def _terms(plan: Plan) -> list[str]:
     used = {"chunk", *(FATES[choice] for choice in plan.choices.values())}
     used |= {"band"} if plan.band_rows else set()
     used |= {"pass"} if plan.passes > 1 else set()

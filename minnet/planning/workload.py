@@ -5,12 +5,14 @@ Start at `add_gradient`. A request calls it and its kin: see `_training` in trai
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from minnet.advice import advice, phrase
 from minnet.backend import Array, Backend
-from minnet.engine import Allowed, Job, Planner, Program, Step, Tensor
+from minnet.engine import Job, Planner, Program, Step, Tensor
+from minnet.engine.schedule import KEEP, REBUILD, RECOMPUTE, SPILL, Policy
 from minnet.engine.spilling import spill_when_written
 from minnet.errors import UsageError
 from minnet.losses import Loss, SquaredError
@@ -20,7 +22,7 @@ from minnet.nets.scoring import add_loss
 from minnet.nets.sites import Site
 from minnet.options import Resources
 from minnet.planning.inputs import Inputs, Samples, Size
-from minnet.planning.sizes import Tables, network_at, survey
+from minnet.planning.sizes import Tables, network_at, sizes_to_plan
 from minnet.tuned import table_for
 
 BYTE = np.dtype(np.uint8)
@@ -34,16 +36,17 @@ USUAL_CROP = (256, 256)  # the largest that a message suggests
 class Workload:
     """All that will run in one arena. Each program has a planner, which finds its schedule."""
 
-    purpose: str  # "training", "prediction", ...
+    purpose: str  # "training", "prediction", ...: the name of its main program
     network: Network
     resources: Resources
     streaming: bool = False  # the gradient and the optimizer's state live in the spill store
     loss: Loss = field(default_factory=SquaredError)  # that its programs sum
     residents: dict[str, Tensor] = field(default_factory=dict)  # the weights come first
     stored: dict[str, Tensor] = field(default_factory=dict)  # vectors in the spill store
-    planners: dict[str, Planner] = field(default_factory=dict)  # by program, the main one first
+    planners: dict[str, Planner] = field(default_factory=dict)  # by program
     # By program, where images differ in size: what makes the planner for one size.
     own_sizes: dict[str, Callable[[Size], Planner]] = field(default_factory=dict)
+    afterwards: list[str] = field(default_factory=list)  # programs that only keep room for later
     outside: dict[str, int] = field(default_factory=dict)  # bytes beside the arena, by use
     hosts: dict[int, Site] = field(default_factory=dict)  # by index: who does a fused layer's work
 
@@ -53,12 +56,22 @@ class Workload:
                 advice("precision", "tf32") + f" is for float32 on a GPU, and this is "
                 f"{self.network.dtype} on {self.xp.name}. Leave it out."
             )
+        if self.resources.force and self.purpose != "training":
+            raise UsageError(
+                phrase("force", "--force") + " says what becomes of the outputs that backward "
+                f"needs, and {self.purpose} has no backward: it drops each output as soon as the "
+                "layers after it have read it. Leave it out; a budget lowers the peak here too."
+            )
         self.weights = self.vector("weights", "weights", self.network.size)
         self.inputs = Inputs(self.xp, self.resources.prefetch)
 
     @property
     def xp(self) -> Backend:
         return self.resources.backend
+
+    @property
+    def program(self) -> Program:
+        return self.planners[self.purpose].program
 
     @property
     def tf32(self) -> bool:
@@ -110,14 +123,18 @@ class Workload:
         if bands.rows:
             x, targets = self.inputs.read_rows(graph, source, bands)
         else:
-            x, targets = self._read(graph, source, batch, preload)
+            x, targets = self.inputs.read(graph, source, batch, preload)
         y = self._forward(graph, x, source)
         self.loss = loss
         dy = add_loss(graph, loss, y, targets, class_weights, count)
         assert dy
         graph.backward(dy)
-        steps = self._spilling(graph.steps, gradient) if self.streaming else graph.steps
-        self._add_training(graph, steps, batch)
+        if self.streaming:  # each layer's gradient leaves, but batch norm's statistics stay
+            rest = replace(gradient, shape=(max(1, gradient.size - self.trained),))
+            self.residents[gradient.name] = rest
+            self.stored[gradient.name] = replace(gradient, shape=(self.trained,))
+            graph.steps = spill_when_written(graph.steps, gradient, self.trained, rest)
+        self._add_training(graph, batch)
 
     def add_least_squares(self, source: Samples, batch: int, preload: bool) -> None:
         """In place of the gradient: "training" sums JᵀJ and Jᵀe, and "trial" only the loss."""
@@ -126,18 +143,18 @@ class Workload:
         self.residents[hessian.name] = hessian
         for name, learns in (("training", True), ("trial", False)):
             graph = self.graph(self.network, gradient if learns else None, batch)
-            x, targets = self._read(graph, source, batch, preload)
+            x, targets = self.inputs.read(graph, source, batch, preload)
             y = self._forward(graph, x, source)
             add_loss(graph, SquaredError(), y, targets, None, count=False)
             if learns:
                 jacobian.normal_equations(graph, y, targets, hessian, gradient)
-                self._add_training(graph, graph.steps, batch)
+                self._add_training(graph, batch)
             else:
                 self.add_program(name, graph.finish(), batch)
 
     def add_program(self, name: str, steps: list[Step], batch: int = 1) -> None:
         """Further steps, such as an optimizer's update."""
-        self.planners[name] = Planner(self._program(name, steps, batch), self._allowed())
+        self.planners[name] = self._planner(self._program(name, steps, batch))
 
     def add_inference(
         self,
@@ -158,6 +175,7 @@ class Workload:
         samples.
         """
         self.loss = loss
+        self.afterwards += [name] if head and name != self.purpose else []
         counts = head is None and not source.of_tokens  # most tokens are never the guess
         options, batch, samples = self.resources, len(source), len(source)
         if in_flight and any_count:
@@ -178,8 +196,7 @@ class Workload:
             if head:
                 reads = {"out": head(graph, y), "targets": targets[0] if targets else None}
                 graph.add("hand out", _hand_out, reads=reads, transfer=True)
-            program = Program(name, graph.finish(), self.xp, batch, chunk_size, by_rows)
-            return Planner(program, self._allowed())
+            return self._planner(Program(name, graph.finish(), self.xp, batch, chunk_size, by_rows))
 
         def at_size(size: Size, tables: Tables = self.residents) -> Planner:
             return planner(network_at(network, source, size), tables)
@@ -187,22 +204,14 @@ class Workload:
         if source.own_sizes:
             settings = options.most_threads, options.band_rows, options.reference, options.recompute
             key = name, head, layers, self.xp, bool(options.spill), settings
-            found = survey(source, at_size, key)
-            for size in found.for_tables:
-                at_size(size)
-            self.planners[name], self.own_sizes[name] = at_size(found.neediest), at_size
+            for size in sizes_to_plan(source, at_size, key):
+                self.planners[name] = at_size(size)
+            self.own_sizes[name] = at_size
         else:
             self.planners[name] = planner(network, self.residents)
         labels, classes = source.y_dtype, network.output_shape[-1]
         if head and labels is not None and labels.kind == "i" and classes <= LARGEST_CONFUSION:
             self.outside["confusion matrix"] = 8 * classes**2
-
-    def _spilling(self, steps: list[Step], gradient: Tensor) -> list[Step]:
-        """Send each layer's gradient to the store. Batch norm's statistics, which follow, stay."""
-        rest = replace(gradient, shape=(max(1, gradient.size - self.trained),))
-        self.residents[gradient.name] = rest
-        self.stored[gradient.name] = replace(gradient, shape=(self.trained,))
-        return spill_when_written(steps, gradient, self.trained, rest)
 
     def graph(
         self, network: Network, gradient: Tensor | None, samples: int, tables: Tables | None = None
@@ -223,33 +232,25 @@ class Workload:
             }
         return y
 
-    def _read(self, graph: Graph, source: Samples, batch: int, preload: bool) -> list[Tensor]:
-        return (self.inputs.hold if preload else self.inputs.read)(graph, source, batch)
-
-    def _add_training(self, graph: Graph, steps: list[Step], batch: int) -> None:
+    def _add_training(self, graph: Graph, batch: int) -> None:
         """The program that the user's `force=` applies to."""
-        allowed = replace(self._allowed(), forced=_forced(graph, self.resources.force))
-        if self.resources.reference:
-            allowed = replace(allowed, chunk_bytes=ENDLESS)
-        self.planners["training"] = Planner(self._program("training", steps, batch), allowed)
+        program = self._program("training", graph.steps, batch)
+        forced = _forced(graph, program, self.resources.force)
+        whole = {"chunk_bytes": ENDLESS} if self.resources.reference else {}
+        self.planners["training"] = self._planner(program, choices=forced, **whole)
         graph.finish()
 
     def _program(self, name: str, steps: list[Step], batch: int) -> Program:
         options = self.resources
         return Program(name, steps, self.xp, batch, options.chunk_size, shared=options.workers > 1)
 
-    def _allowed(self) -> Allowed:
-        options = self.resources
-        return Allowed(
-            threads=options.most_threads,
-            chunk_bytes=self.xp.chunk_bytes,
-            recompute=options.recompute and not options.reference,
-            spill=bool(options.spill),
-            run_ahead=not options.reference,
-        )
+    def _planner(self, program: Program, **limits: Any) -> Planner:
+        options, tuned = self.resources, not self.resources.reference
+        most = replace(Policy(self.xp.chunk_bytes, options.most_threads, run_ahead=tuned), **limits)
+        return Planner(program, most, options.recompute and tuned, bool(options.spill))
 
 
-def _forced(graph: Graph, force: Mapping[str, str]) -> dict[str, str]:
+def _forced(graph: Graph, program: Program, force: Mapping[str, str]) -> dict[str, str]:
     """By the names of tensors. A layer with no output of its own shares that of the one before."""
     shared = {
         f"{one.name}.out": node.y.root.name
@@ -257,13 +258,20 @@ def _forced(graph: Graph, force: Mapping[str, str]) -> dict[str, str]:
         for one in (node, *node.absorbed.values())
         if one.site.index >= node.site.index
     }
-    forced: dict[str, str] = {}
+    tensors = {tensor.name: tensor for tensor in program.writer if tensor.per_sample}
+    option, forced = phrase("force", "--force"), dict[str, str]()
     for given, choice in force.items():
-        if forced.setdefault(name := shared.get(given, given), choice) != choice:
+        name = shared.get(given, given)
+        if choice not in (KEEP, REBUILD, RECOMPUTE, SPILL):
             raise UsageError(
-                phrase("force", "--force")
-                + f": {name} is given two choices, since it holds {given} too"
+                option + f': {choice!r} is not "{KEEP}", "{REBUILD}", "{RECOMPUTE}" or "{SPILL}"'
             )
+        if name not in tensors:
+            raise UsageError(option + f": {name!r} is not one of {', '.join(tensors)}")
+        if choice in (REBUILD, RECOMPUTE) and not program.can_recompute(tensors[name]):
+            raise UsageError(option + f": {name} can be kept or spilled, but not made again")
+        if forced.setdefault(name, choice) != choice:
+            raise UsageError(option + f": {name} is given two choices, since it holds {given} too")
     return forced
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from math import prod
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -99,70 +100,54 @@ class Prefetcher(Feed):
         self, xp: Backend, source: Source, order: Any, epoch: int, ring: Array, threads: int
     ) -> None:
         super().__init__(xp, source, order, epoch, ring)
-        self._slots = len(self.buffers[0])
-        self._ready: dict[int, BaseException | None] = {}  # by position: what went wrong, if any
-        self._claimed = 0
-        self._closing = False
-        self._changed = threading.Condition()
+        self._asked: SimpleQueue[int | None] = SimpleQueue()  # positions; None ends a reader
+        # For each slot: that it is filled, or what went wrong
+        self._filled = [SimpleQueue[BaseException | None]() for _ in self.buffers[0]]
+        self._closing, slots = False, len(self._filled)
         self._threads = [
             threading.Thread(target=self._decode, name="minnet reader", daemon=True)
-            for _ in range(min(reader_count(source, threads), self._slots))
+            for _ in range(min(reader_count(source, threads), slots))
         ]
+        self._ask(range(slots))
         start_all(self._threads, self.close, cure="pass " + advice("prefetch", False))
 
     def read(self, x: Array, y: Array | None) -> None:
         """A device gets as many samples at a time as lie together in the ring."""
-        row = 0
+        row, slots = 0, len(self._filled)
         while row < len(x):
-            slot = self.taken % self._slots
-            count = 1 if self.xp.host_arrays else min(len(x) - row, self._slots - slot)
-            for position in range(self.taken, self.taken + count):
-                self._wait_for(position)
+            slot = self.taken % slots
+            count = 1 if self.xp.host_arrays else min(len(x) - row, slots - slot)
+            for filled in self._filled[slot : slot + count]:
+                if error := filled.get():
+                    try:
+                        raise error
+                    finally:
+                        del error  # its traceback holds this frame
             for buffer, out in zip(self.buffers, (x, y), strict=False):
                 assert out is not None
                 self.xp.upload(buffer[slot : slot + count], out[row : row + count])
-            row += count
-            with self._changed:
-                self.taken += count
-                self._changed.notify_all()
-
-    def _wait_for(self, position: int) -> None:
-        with self._changed:
-            while position not in self._ready:
-                self._changed.wait()
-            error = self._ready.pop(position)
-        if error:
-            try:
-                raise error
-            finally:
-                del error
+            self._ask(range(self.taken + slots, self.taken + slots + count))
+            row, self.taken = row + count, self.taken + count
 
     def close(self) -> None:
-        with self._changed:
-            self._closing = True
-            self._changed.notify_all()
+        self._closing = True
+        for _ in self._threads:
+            self._asked.put(None)
         join_all(self._threads)
-        self._ready.clear()
+        self._filled = []
         super().close()
+
+    def _ask(self, positions: range) -> None:
+        for position in range(positions.start, min(positions.stop, len(self.order))):
+            self._asked.put(position)
 
     def _decode(self) -> None:
         with np.errstate(all="ignore"):
             np.setbufsize(1024)
-            while (position := self._claim()) is not None:
-                slot, outcome = position % self._slots, None
+            while (position := self._asked.get()) is not None and not self._closing:
+                slot = position % len(self._filled)
                 try:
                     self._fill(position, *(buffer[slot : slot + 1] for buffer in self.buffers))
+                    self._filled[slot].put(None)
                 except BaseException as error:  # raised in its turn, by `read`
-                    outcome = error
-                with self._changed:
-                    self._ready[position] = outcome
-                    self._changed.notify_all()
-
-    def _claim(self) -> int | None:
-        with self._changed:
-            while not self._closing and self._claimed < len(self.order):
-                if self._claimed < self.taken + self._slots:
-                    self._claimed += 1
-                    return self._claimed - 1
-                self._changed.wait()
-        return None
+                    self._filled[slot].put(error)

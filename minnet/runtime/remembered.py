@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from math import inf
 
-from minnet.backend import Slab, system
+from minnet.backend import Slab
+from minnet.backend.slab import HostSlab
 from minnet.engine import Batch
 from minnet.losses.totals import Totals
 from minnet.memory.faults import any_armed
@@ -67,7 +68,7 @@ class LastRun:
         return totals
 
 
-class _LastingSlab(system.HostSlab):
+class _LastingSlab(HostSlab):
     def release(self) -> None:
         """Its pages go with the last view of them."""
 

@@ -9,15 +9,19 @@ import numpy as np
 
 from minnet.backend import Array, Slab
 from minnet.data import Source
-from minnet.data.windows import Size
-from minnet.engine import Batch, Runner, Schedule, Team, Times
-from minnet.engine.debug import Checks, Inspector
-from minnet.engine.views import Views
+from minnet.engine import Batch, Schedule, Tensor, Times
+from minnet.engine.binding import Binder
+from minnet.engine.debug import Inspector
+from minnet.engine.runner import Runner
+from minnet.engine.spilling import StoredVector
+from minnet.engine.threads import Team
+from minnet.engine.views import Views, place
 from minnet.losses.totals import BATCH, LOSS, SUMS, Totals
-from minnet.memory import Arena
+from minnet.memory.arena import Arena
+from minnet.memory.spill import HostStore, SpillFile
+from minnet.planning.inputs import Size
 from minnet.planning.layout import Layout
 from minnet.runtime.feed import Feed, Prefetcher
-from minnet.runtime.stores import spill_store, stored_vectors
 
 
 class Session:
@@ -33,36 +37,25 @@ class Session:
         stack: ExitStack,
         allocate: Callable[[int], Slab] | None = None,
     ) -> None:
-        placed, resources = layout.residents, layout.workload.resources
-        self.layout, self.times = layout, Times()
-        self.xp = xp = resources.backend
+        self.layout, self.times, self._stack = layout, Times(), stack
+        self.xp = xp = layout.workload.xp
         stack.enter_context(xp.running())
-        self.spill = stack.enter_context(closing(spill_store(layout)))
-        self.stored = stored_vectors(layout, self.spill)
+        self.stored: dict[str, StoredVector] = {}
+        self.spill = self._open_spill_store() if layout.spill_bytes else None
         self.arena = stack.enter_context(Arena(layout.peak, xp, base=weights, allocate=allocate))
-        places = [(self.arena, placed.offsets)]
-        if placed.host_offsets:
-            host = stack.enter_context(Arena(placed.host_top, allocate=xp.allocate_host))
-            places.append((host, placed.host_offsets))
-        residents = {
-            tensor: arena.place(offset, tensor.shape, tensor.dtype, tensor.name, tensor.kind)
-            for arena, offsets in places
-            for tensor, offset in offsets.items()
-        }
-        self.arrays = {tensor.name: array for tensor, array in residents.items()}
-        for tensor, array in residents.items():
-            if tensor.constant:
-                xp.upload(np.ascontiguousarray(tensor.constant(), tensor.dtype), array)
-            elif tensor.kind in ("optimizer", "gradients"):
-                array.fill(0)
-
-        self.residents = residents
+        schedules = layout.schedules.copy()
+        for name in layout.workload.afterwards:  # they do not run here, but count in the peak
+            place(schedules.pop(name).buffers, self.arena, layout.floor_of(name))
+        self.residents = _placed(layout.residents, self.arena)
+        if layout.on_host:
+            host = stack.enter_context(Arena(layout.host_top, allocate=xp.allocate_host))
+            self.residents |= _placed(layout.on_host, host)
+        self.arrays = {tensor.name: array for tensor, array in self.residents.items()}
         self.team = stack.enter_context(closing(Team(xp, layout.threads)))
-        self.runners = {name: self._runner(one) for name, one in layout.schedules.items()}
+        self.runners = {name: self._runner(one) for name, one in schedules.items()}
         self.all_reduce: Callable[[Array], None] | None = None  # adds an array across workers
         self._latest: dict[tuple[str, Size], Runner] = {}
         self._fetched: dict[str, Array] = {}  # pinned copies of a device's residents
-        self._stack = stack
 
     def run(self, program: str, batch: Batch, **values: Any) -> None:
         """Run a program, such as "training" or "update". Kernels find `values` in their batch."""
@@ -76,7 +69,7 @@ class Session:
 
     def spare(self, dtype: np.dtype[Any], most: int) -> Array:
         """Up to `most` elements above the residents. They are free until the next program runs."""
-        top = self.layout.residents.top
+        top = self.layout.floor
         size = min(most, (self.layout.peak - top) // dtype.itemsize)
         return self.arena.raw(top, size * dtype.itemsize).view(dtype)
 
@@ -120,23 +113,40 @@ class Session:
             return closing(Prefetcher(self.xp, source, order, epoch, ring, readers))
         return closing(Feed(self.xp, source, order, epoch, self.arrays.get("staging")))
 
+    def _open_spill_store(self) -> SpillFile | HostStore:
+        """The vectors that stay there lie one after another, above what the schedules spill."""
+        nbytes, offset, workload = (
+            self.layout.spill_bytes,
+            self.layout.stored_from,
+            self.layout.workload,
+        )
+        store: SpillFile | HostStore
+        if self.xp.host_arrays:
+            store = SpillFile(nbytes, workload.resources.spill_folder)
+        else:
+            store = HostStore(self.xp, nbytes, zeros=offset)
+        for name, tensor in workload.stored.items():
+            self.stored[name] = StoredVector(tensor, store, offset)
+            offset += tensor.nbytes
+        return self._stack.enter_context(closing(store))
+
     def _runner(self, schedule: Schedule) -> Runner:
-        workload, floor, arena = self.layout.workload, self.layout.residents.top, self.arena
-        views = Views(schedule, arena, floor, self.residents)
-        users = {site.position for site in workload.network.sites if site.layer.written_by_user}
-        checks = Checks(views, users)
+        workload, floor, raw = self.layout.workload, self.layout.floor, self.arena.raw
+        views, inspector = Views(schedule, self.arena, floor, self.residents), None
         if workload.resources.debug:
-            offsets = self.layout.residents.offsets.items()
-            residents = {t: arena.raw(at, t.nbytes) for t, at in offsets if t.name != "prefetch"}
-            checks = Inspector(views, users, arena.raw(floor, arena.capacity - floor), residents)
-        return Runner(views, checks, self.team, self.times, often=workload.purpose == "training")
+            places = self.layout.residents.items()
+            residents = {t: raw(at.start, t.nbytes) for t, at in places if t.name != "prefetch"}
+            inspector = Inspector(schedule, raw(floor, self.layout.peak - floor), residents)
+        users = {site.position for site in workload.network.sites if site.layer.written_by_user}
+        binder = Binder(views, self.team, users, inspector)
+        return Runner(binder, self.times, often=workload.purpose == "training")
 
     def _for_own_size(self, program: str, feed: Feed, number: int) -> Runner:
         """For the feed's sample of that number. Only the latest size's runner is kept."""
         size = feed.source.size(int(feed.order[number]))
         if (program, size) not in self._latest:
             planner = self.layout.workload.own_sizes[program](size)
-            schedule = planner.first_within(self.layout.peak - self.layout.residents.top)
+            schedule = planner.first_within(self.layout.peak - self.layout.floor)
             assert schedule, "planning has checked that every size fits"
             self._latest = {(program, size): self._runner(schedule)}
         return self._latest[program, size]
@@ -145,6 +155,19 @@ class Session:
         """Drop the views of the arena before it is released."""
         self._fetched.clear()
         self.runners, self.arrays, self.residents, self._latest = {}, {}, {}, {}
+
+
+def _placed(places: dict[Tensor, range], arena: Arena) -> dict[Tensor, Array]:
+    """The arrays of some residents, with their first values."""
+    arrays = {
+        t: arena.place(at.start, t.shape, t.dtype, t.name, t.kind) for t, at in places.items()
+    }
+    for tensor, array in arrays.items():
+        if tensor.constant:
+            arena.backend.upload(np.ascontiguousarray(tensor.constant(), tensor.dtype), array)
+        elif tensor.kind in ("optimizer", "gradients"):
+            array.fill(0)
+    return arrays
 
 
 @contextmanager

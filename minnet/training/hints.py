@@ -7,7 +7,7 @@ from minnet.advice import advice, joined, phrase
 from minnet.notices import counted
 from minnet.optim import LM
 from minnet.optim.lm import is_quick
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.training.request import Training, training_of
 
 VALUES_PER_WEIGHT = 5  # with fewer targets than this to fit, a net can learn their noise

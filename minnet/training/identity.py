@@ -16,7 +16,7 @@ from minnet.model.description import Description, decode
 from minnet.notices import listing
 from minnet.optim import Position
 from minnet.options import RECIPE, SEPARATE
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.training.request import Training
 
 LONGEST_VALUE = 200  # letters of an option that a message shows

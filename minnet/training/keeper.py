@@ -10,7 +10,7 @@ from minnet.errors import MinnetError, StorageError
 from minnet.model.files import sole_writer
 from minnet.notices import announce, warn
 from minnet.optim import Position
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.runtime.session import Session
 from minnet.training.checkpoint import Checkpoint
 from minnet.training.identity import changes, rounding_of

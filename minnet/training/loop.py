@@ -16,7 +16,7 @@ from minnet.losses.totals import COUNTS, Totals, overlap_scores
 from minnet.model.model import Model
 from minnet.notices import counted, warn
 from minnet.optim import Diverged
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.runtime.session import Session, open_session
 from minnet.training.balance import tell_of_missed_classes, tell_of_rare_class
 from minnet.training.hints import cure_for_divergence

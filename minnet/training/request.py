@@ -14,9 +14,9 @@ from minnet.model.shapes import network_for
 from minnet.nets import heads, jacobian
 from minnet.optim import Descent, WholeSet
 from minnet.options import Recipe
+from minnet.planning import Plan
 from minnet.planning.inputs import room_for
 from minnet.planning.layout import Layouts
-from minnet.planning.plans import Plan
 from minnet.planning.request import Request
 from minnet.planning.workload import BYTE, EXCHANGE_BYTES, Workload
 from minnet.shapes import ceil_div

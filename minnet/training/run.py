@@ -15,7 +15,7 @@ from minnet.memory import format_size
 from minnet.model.model import Model
 from minnet.notices import counted
 from minnet.optim import Optimizer
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.planning.summary import table
 from minnet.training.baselines import compared, guess_scores
 from minnet.training.hints import hints

@@ -13,7 +13,7 @@ from minnet.model.explaining import Errors, gives_intervals
 from minnet.model.model import Model
 from minnet.notices import counted, some, warn
 from minnet.optim import Optimizer
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.planning.summary import table
 from minnet.training.request import training_of
 

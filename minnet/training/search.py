@@ -24,8 +24,8 @@ from minnet.model.model_file import FOLDS_FOLDER, MODEL_FILE
 from minnet.nets import Network
 from minnet.notices import announce, quietly
 from minnet.optim import SCG, Optimizer
+from minnet.planning import Plan
 from minnet.planning.fitting import make_plan
-from minnet.planning.plans import Plan
 from minnet.training.automatic import tunes_decay
 from minnet.training.candidates import mean_network, mean_weights
 from minnet.training.checkpoint import Checkpoint

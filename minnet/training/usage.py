@@ -5,7 +5,7 @@ from time import perf_counter
 from minnet.backend import system
 from minnet.engine import Times
 from minnet.notices import announce, some
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.runtime.session import Session
 from minnet.training.peers import Peers
 from minnet.training.run import Usage

@@ -10,7 +10,7 @@ worker       one process of that crew
 import sys
 
 from minnet.errors import UsageError, require
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.training.steps import Updates
 from minnet.workers.collective import PURPOSE
 from minnet.workers.fitting import plan_worker

@@ -8,7 +8,7 @@ out of step get an error rather than a hang or a wrong sum.
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from functools import cached_property
 from time import perf_counter, sleep
@@ -79,8 +79,7 @@ class MpiPeers(Peers):
         self.errands = np.zeros(self.size, np.int64)
         self.mid_exchange = False  # if so after an exception, nothing more can be exchanged
         self._wait(made)
-        self._meet(Errand.AGREE)
-        self.mid_exchange = False
+        MpiPeers.agree(self, None)
         unlink_shared_memory(os.getpid())
 
     def all_reduce(self, array: Array, exchange: Array) -> None:
@@ -92,11 +91,9 @@ class MpiPeers(Peers):
         flat = array.reshape(-1, copy=False)
         width = len(exchange) // flat.itemsize // self.size
         stripes = exchange[: self.size * width * flat.itemsize].view(flat.dtype)
-        self._meet(flat.nbytes)
-        with np.errstate(all="ignore"):  # a sum that is not finite is the trainer's to report
+        with self._meeting(flat.nbytes), np.errstate(all="ignore"):  # the trainer reports overflow
             for start in range(0, len(flat), len(stripes)):
                 self._add_piece(flat[start : start + len(stripes)], stripes)
-        self.mid_exchange = False
 
     def _by_way_of_the_host(self, array: Array) -> Iterator[Array]:
         """Each piece of a card's array in pinned memory, from where it is then copied back."""
@@ -130,9 +127,8 @@ class MpiPeers(Peers):
                 share = self.share(len(vector), rank)
                 self.broadcast(vector[share.start : share.stop], root=rank)
             return
-        self._meet(Errand.SHARE)
-        self._wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, self._by_rank(vector)))
-        self.mid_exchange = False
+        with self._meeting(Errand.SHARE):
+            self._wait(self.comm.Iallgatherv(self.mpi.IN_PLACE, self._by_rank(vector)))
 
     def _by_rank(self, vector: Array) -> list[Any]:
         """As MPI takes a vector that is cut into the ranks' shares."""
@@ -145,23 +141,19 @@ class MpiPeers(Peers):
                 self.broadcast(piece, root)
             return
         data = array.reshape(-1, copy=False).view(np.uint8)
-        self._meet(Errand.BROADCAST)
-        for start in range(0, len(data), _PIECE):
-            self._wait(self.comm.Ibcast(data[start : start + _PIECE], root=root))
-        self.mid_exchange = False
+        with self._meeting(Errand.BROADCAST):
+            for start in range(0, len(data), _PIECE):
+                self._wait(self.comm.Ibcast(data[start : start + _PIECE], root=root))
 
     def agree(self, reason: str | None) -> str | None:
-        errands = self._meet(Errand.AGREE if reason is None else Errand.OBJECT)
-        if Errand.OBJECT in errands:
-            reason = self.comm.bcast(reason, root=errands.index(Errand.OBJECT))
-        self.mid_exchange = False
+        with self._meeting(Errand.AGREE if reason is None else Errand.OBJECT) as errands:
+            if Errand.OBJECT in errands:
+                reason = self.comm.bcast(reason, root=errands.index(Errand.OBJECT))
         return reason
 
     def gather(self, value: Any) -> list[Any]:
-        self._meet(Errand.GATHER)
-        values: list[Any] = self.comm.allgather(value)
-        self.mid_exchange = False
-        return values
+        with self._meeting(Errand.GATHER):
+            return list(self.comm.allgather(value))
 
     def tell_failure(self, failure: Failure) -> None:
         """Make the others raise this error at their next meeting."""
@@ -178,30 +170,31 @@ class MpiPeers(Peers):
     def while_waiting(self) -> None:
         """Called between naps. It may raise to give up."""
 
-    def _meet(self, errand: int) -> list[int]:
+    @contextmanager
+    def _meeting(self, errand: int) -> Iterator[list[int]]:
+        """The block is the exchange, and runs only if all have come for it."""
         errands = self._hear(errand)
-        if len(set(errands)) == 1 or set(errands) == {Errand.AGREE, Errand.OBJECT}:
-            return errands
-        error: BaseException
-        if Errand.LEFT in errands:
-            error = WorkerError(
-                f"worker {errands.index(Errand.LEFT)} has ended its script while the others are "
-                "training. Every rank must call train; with "
-                + advice("workers", 1)
-                + ", one may train alone.",
-                errands.index(Errand.LEFT),
-            )
-        elif Errand.FAILED in errands:
-            error = self.comm.bcast(None, root=errands.index(Errand.FAILED)).error()
-        else:
-            odd = next(rank for rank in range(self.size) if errands[rank] != errands[0])
-            error = WorkerError(
-                f"worker {odd} is out of step with worker 0. All must run the same versions of "
-                "minnet and NumPy, on processors of one kind.",
-                odd,
-            )
+        if len(set(errands)) > 1 and set(errands) != {Errand.AGREE, Errand.OBJECT}:
+            told, self.mid_exchange = Told(self._trouble(errands)), False
+            raise told
+        yield errands
         self.mid_exchange = False
-        raise Told(error)
+
+    def _trouble(self, errands: list[int]) -> BaseException:
+        if Errand.LEFT in errands:
+            gone = errands.index(Errand.LEFT)
+            said = f"worker {gone} has ended its script while the others are training. Every rank "
+            said += "must call train; with " + advice("workers", 1) + ", one may train alone."
+            return WorkerError(said, gone)
+        if Errand.FAILED in errands:
+            failure: Failure = self.comm.bcast(None, root=errands.index(Errand.FAILED))
+            return failure.error()
+        odd = next(rank for rank in range(self.size) if errands[rank] != errands[0])
+        return WorkerError(
+            f"worker {odd} is out of step with worker 0. All must run the same versions of "
+            "minnet and NumPy, on processors of one kind.",
+            odd,
+        )
 
     def _hear(self, errand: int) -> list[int]:
         self.mid_exchange = True

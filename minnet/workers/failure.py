@@ -4,7 +4,9 @@ import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from minnet.advice import Message
@@ -15,18 +17,18 @@ class Failure:
     """Holds pickles, so that an exception that cannot be rebuilt does not spoil the message."""
 
     rank: int
-    forms: list[bytes]  # the most faithful first
+    forms: list[bytes]  # each a function that makes it, the most faithful first
     trace: str
 
     @classmethod
     def of(
         cls, error: BaseException, rank: int, dumps: Callable[[Any], bytes] = pickle.dumps
     ) -> "Failure":
-        candidates: list[object] = [_Bare(type(error), error.args, vars(error))]
+        candidates: list[object] = [partial(_rebuild, type(error), error.args, vars(error))]
         if isinstance(error, OSError | ImportError | UnicodeError | SystemExit):
-            candidates.insert(0, error)  # these have fields that only their constructors set
+            candidates.insert(0, partial(copy, error))  # only their constructors set some fields
         kinds = [kind for kind in type(error).__mro__ if issubclass(kind, BaseException)]
-        candidates += [_Bare(kind, (str(error),), {}) for kind in kinds]
+        candidates += [partial(_rebuild, kind, (str(error),), {}) for kind in kinds]
         forms = []
         for candidate in candidates:
             with suppress(Exception):
@@ -38,7 +40,7 @@ class Failure:
         error: BaseException = RuntimeError()
         for form in self.forms:
             with suppress(Exception):
-                error = loads(form)
+                error = loads(form)()
                 break
         name_worker(error, self.rank)
         error.add_note(f"In worker {self.rank}:\n{self.trace}")
@@ -60,21 +62,10 @@ def name_worker(error: BaseException, rank: int) -> None:
             error.msg = error.args[0]
 
 
-@dataclass(frozen=True)
-class _Bare:
-    """Unpickles as an exception without calling `__init__`, which may take anything."""
-
-    kind: type[BaseException]
-    args: tuple[Any, ...]
-    attributes: dict[str, Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.kind, self.args, self.attributes)
-
-
 def _rebuild(
     kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]
 ) -> BaseException:
+    """Without calling `__init__`, which may take anything."""
     builtin: Any = kind
     while builtin.__module__ != "builtins":
         builtin = builtin.__base__  # of several bases, the one that lays the object out

@@ -3,10 +3,10 @@
 from minnet.advice import advice, joined, phrase
 from minnet.errors import OutOfMemoryError
 from minnet.memory import check_spill_folder, format_size
+from minnet.planning import Plan
 from minnet.planning.fitting import SAFE_SHARE, make_plan, with_threads_that_fit
 from minnet.planning.layout import Layout
 from minnet.planning.outside import INTERPRETER_BYTES, outside_bytes
-from minnet.planning.plans import Plan
 from minnet.planning.refusal import any_of, budget_advice, refusal
 from minnet.planning.request import Request
 
@@ -32,7 +32,7 @@ def plan_worker(request: Request, here: int, headroom: tuple[int, str] | None = 
         raise refusal(request, resources.budget, "", None)
     budget = _budget(request, here, free)
     layout = request.layouts.nearest(budget)
-    if here * _footprint(layout) > free:
+    if here * layout.process_bytes() > free:
         raise _too_many(request, layout, here, free, limit)
     if layout.spill_bytes or resources.spill_folder:
         check_spill_folder(resources.spill_folder, here * layout.spill_bytes)
@@ -77,16 +77,10 @@ def _room(request: Request, here: int, free: int) -> int:
     return max(0, free // here - sum(beside.values()) - INTERPRETER_BYTES)
 
 
-def _footprint(layout: Layout) -> int:
-    """One worker's part of `Plan.machine_bytes`."""
-    beside = outside_bytes(layout.workload, max(layout.threads, layout.readers))
-    return layout.peak + sum(beside.values()) + INTERPRETER_BYTES
-
-
 def _too_many(
     request: Request, layout: Layout, here: int, free: int, limit: str
 ) -> OutOfMemoryError:
-    each, remedies = _footprint(layout), []
+    each, remedies = layout.process_bytes(), []
     if count := _most_workers(request, here, free):
         elsewhere = request.resources.workers > here
         remedies.append(
@@ -121,7 +115,7 @@ def _most_workers(request: Request, here: int, free: int) -> int:
             return fewer.layouts.within(min(budget, _room(fewer, 1, free))) is not None
         if fewer.resources.budget is not None and not fewer.layouts.within(budget):
             return False
-        return count * _footprint(fewer.layouts.nearest(budget)) <= free
+        return count * fewer.layouts.nearest(budget).process_bytes() <= free
 
     low, high = 0, min(here, free // INTERPRETER_BYTES + 1)
     while high - low > 1:

@@ -15,7 +15,7 @@ from minnet.advice import advice
 from minnet.backend import system
 from minnet.errors import MissingExtraError, UsageError, WorkerError
 from minnet.notices import announce, warn
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.training.loop import training_steps
 from minnet.training.request import Training
 from minnet.training.steps import Updates

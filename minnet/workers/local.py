@@ -15,19 +15,19 @@ import psutil
 
 from minnet.backend import Array, get_backend
 from minnet.errors import MinnetWarning, StorageError
-from minnet.memory import check_spill_folder
+from minnet.memory.spill import temporary_folder
 from minnet.model.model import Model
 from minnet.notices import announce, warn
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.runtime.progress import progress_bar
 from minnet.training.keeper import check_folder
-from minnet.training.request import Training, training_of
+from minnet.training.request import training_of
 from minnet.training.run import Epoch, Run
 from minnet.training.signals import HeldSignals, Terminated
 from minnet.training.steps import Update, Updates, call_back, offer
 from minnet.workers.crew import Crew
 from minnet.workers.failure import Failure
-from minnet.workers.parcel import Parcel, Work, load_reply, pack, receive_weights, send_weights
+from minnet.workers.parcel import Work, load_reply, pack, receive_weights, send_weights
 
 
 def direct(plan: Plan, watched: bool) -> Updates:
@@ -36,11 +36,11 @@ def direct(plan: Plan, watched: bool) -> Updates:
     saving, signals = plan.request.resources.checkpoint is not None, HeldSignals(speaks=True)
     try:
         with ExitStack() as stack:
-            parcel = _write_parcel(plan, watched, stack)
+            descriptors, classes = _write_parcel(plan, watched, stack)
             if saving:
                 stack.enter_context(signals)
-            crew = stack.enter_context(Crew(plan.workers, parcel.descriptors))
-            director = Director(plan, crew, parcel.classes, stack)
+            crew = stack.enter_context(Crew(plan.workers, descriptors))
+            director = Director(plan, crew, classes, stack)
             try:
                 return (yield from director.serve(signals))
             except Exception:
@@ -54,21 +54,19 @@ def direct(plan: Plan, watched: bool) -> Updates:
         raise
 
 
-def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> Parcel:
+def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> tuple[list[int], list[type]]:
     request = training_of(plan)
-    resources = request.resources
+    resources, start = request.resources, request.start
+    if start and start.network.frozen_layers != request.network.frozen_layers:
+        start = start.arranged(request.network, get_backend())
     settled = replace(resources, budget=plan.budget, threads=resources.most_threads, callbacks=())
-    work = Work(
-        replace(request, resources=settled, start=None),
-        _starting_weights(request),
-        callbacks=bool(resources.callbacks),
-        watched=watched,
-    )
-    folder = _folder(resources.spill_folder)
+    sent = replace(request, resources=settled, start=None)
+    work = Work(sent, start and start.host_vector(), bool(resources.callbacks), watched)
+    # On a disk if there is one, where the system can drop pages that it has no room for.
+    folder = Path(resources.spill_folder or temporary_folder()).expanduser()
     try:
         with ExitStack() as unless_written:
-            file = unless_written.enter_context(tempfile.TemporaryFile(dir=folder))
-            parcel = pack(work, file)
+            parcel = pack(work, unless_written.enter_context(tempfile.TemporaryFile(dir=folder)))
             stack.push(unless_written.pop_all())
     except OSError as error:
         raise StorageError(
@@ -76,20 +74,6 @@ def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> Parcel:
             'space, or pass arrays opened with np.load(path, mmap_mode="r"), which need none.'
         ) from error
     return parcel
-
-
-def _starting_weights(request: Training) -> Array | None:
-    """On the host, in the order that the run will have them."""
-    start = request.start
-    if start and start.network.frozen_layers != request.network.frozen_layers:
-        start = start.arranged(request.network, get_backend())
-    return start.host_vector() if start else None
-
-
-def _folder(spill_folder: str | None) -> Path:
-    """On a disk if there is one, where the system can drop pages that it has no room for."""
-    with warnings.catch_warnings(action="ignore", category=MinnetWarning):  # about spilling
-        return check_spill_folder(spill_folder, 0)
 
 
 class Director:
@@ -164,8 +148,7 @@ class Director:
     def print(self, text: str, to_stderr: bool) -> None:
         print(text, end="", file=sys.stderr if to_stderr else sys.stdout, flush=True)
 
-    def announce(self, text: str) -> None:
-        announce(text)
+    announce = staticmethod(announce)
 
     def warn(self, text: str, category: type[Warning], file: str, line: int) -> None:
         if (text, category, file, line) not in self.warned:

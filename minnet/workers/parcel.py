@@ -20,7 +20,7 @@ import cloudpickle
 import numpy as np
 
 from minnet.advice import advice
-from minnet.backend import Array
+from minnet.backend import Array, Shape
 from minnet.data.rows import ArrayRows
 from minnet.data.tables.store import CacheFile
 from minnet.data.tables.table import Table
@@ -44,13 +44,11 @@ class Work:
     watched: bool  # the caller wants to see each step
 
 
-@dataclass(frozen=True)
-class Parcel:
-    descriptors: list[int]  # for the workers to inherit: its own file's, then large tables'
-    classes: list[type]  # in the pickle; a worker's replies name them by position
+def pack(work: object, file: IO[bytes]) -> tuple[list[int], list[type]]:
+    """Returns the descriptors that workers must inherit, the file's first, and the classes in it.
 
-
-def pack(work: object, file: IO[bytes]) -> Parcel:
+    A worker's replies name those classes by position.
+    """
     stream = io.BytesIO()
     with ExitStack() as undo:
         packer = _Packer(stream, file, undo)
@@ -68,7 +66,7 @@ def pack(work: object, file: IO[bytes]) -> Parcel:
     file.write(stream.getbuffer())
     file.write(offset.to_bytes(8, "little"))
     file.flush()
-    return Parcel([file.fileno(), *packer.descriptors], packer.classes)
+    return [file.fileno(), *packer.descriptors], packer.classes
 
 
 def unpack(descriptor: int, classes: list[type]) -> Any:
@@ -159,8 +157,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             root = root.base
         if isinstance(root, np.memmap) and _mirrors_its_file(root):
             offset = root.offset + array.ctypes.data - root.ctypes.data
-            memory: object = _MappedFile(str(root.filename))
-            return np.ndarray, (array.shape, array.dtype, memory, offset, array.strides)
+            return _in_file, (str(root.filename), array.shape, array.dtype, offset, array.strides)
 
         addresses = range(*np.lib.array_utils.byte_bounds(array))
         if len(addresses) > array.nbytes:  # a view with gaps: write only what it shows
@@ -215,16 +212,6 @@ def _inherited(descriptor: int) -> CacheFile:
     return CacheFile(os.dup(descriptor))
 
 
-class _MappedFile:
-    """Unpickles as a map of the user's own file."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _map_file, (self.path,)
-
-
-def _map_file(path: str) -> mmap.mmap:
-    with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+def _in_file(path: str, shape: Shape, dtype: np.dtype[Any], offset: int, strides: Shape) -> Array:
+    """An array that lies in a map of the user's own file."""
+    return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)

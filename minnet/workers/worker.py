@@ -23,7 +23,7 @@ from minnet.advice import message_of
 from minnet.backend import get_backend
 from minnet.backend.cuda.hardware import LOCAL_RANKS
 from minnet.model.model import Model
-from minnet.planning.plans import Plan
+from minnet.planning import Plan
 from minnet.training.loop import training_steps
 from minnet.training.run import Epoch, Run
 from minnet.training.steps import Update, Updates

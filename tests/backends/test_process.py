@@ -16,7 +16,6 @@ import minnet
 from minnet.advice import advice_in
 from minnet.backend import blas, get_backend, names, system
 from minnet.backend.cuda import backend as cuda
-from minnet.backend.system import slab
 from minnet.engine import planner, recording
 from minnet.memory import faults
 from minnet.planning.request import Inference
@@ -75,7 +74,7 @@ def events(count):
     [
         blas._lock,
         names._lock,
-        slab._retired_lock,
+        system.retired_lock,
         cuda._accelerators,
         faults._lock,
         progress._drawing,

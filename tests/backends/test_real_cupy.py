@@ -15,11 +15,9 @@ from support import extra
 from minnet import BackendError
 from minnet.backend import Profile, get_backend, present_backends
 from minnet.backend.base import ELEMENTWISE
+from minnet.backend.cuda.memory import DeviceSlab, Selection
 from minnet.backend.cuda.products import Operand
-from minnet.backend.cuda.selection import Selection
-from minnet.backend.cuda.slabs import DeviceSlab
-from minnet.backend.sim import Card, SimBackend, stand_in
-from minnet.backend.sim.module import Device, Event, Stream
+from minnet.backend.sim import Card, Device, Event, SimBackend, Stream, stand_in
 from minnet.testing import self_test, selftest
 
 STAND_IN = stand_in(Card(Profile("twin", 2**30)))

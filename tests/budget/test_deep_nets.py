@@ -30,9 +30,9 @@ def test_four_hundred_layers_in_one_pass_are_recomputed():
 
 @pytest.mark.parametrize("make", [chain, branching])
 def test_the_schedules_and_sketches_tried_do_not_grow_with_the_depth(make, monkeypatch):
-    tried, schedule, cost_of = [], planner.schedule, choices.Sketch.cost_of
+    tried, schedule, propose = [], planner.schedule, choices.Sketch.propose
     monkeypatch.setattr(planner, "schedule", lambda *a: tried.append("schedule") or schedule(*a))
-    monkeypatch.setattr(choices.Sketch, "cost_of", lambda *a: tried.append("cost") or cost_of(*a))
+    monkeypatch.setattr(choices.Sketch, "propose", lambda *a: tried.append("cost") or propose(*a))
     plan = minnet.plan(make(choices.DEEP * 2), images(64), batch_size=64, threads=1, spill=True)
     assert plan.minimum < plan.peak / 4
     assert tried.count("schedule") < 30

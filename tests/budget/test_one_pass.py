@@ -8,9 +8,12 @@ from budget.tools import assert_sound, bits, images, train_within
 
 import minnet
 from minnet.backend import get_backend
-from minnet.engine import Allowed, Batch, Planner, Program, Runner, Step, Team, Tensor, Times
-from minnet.engine.debug import Checks
+from minnet.engine import Batch, Planner, Program, Step, Tensor, Times
+from minnet.engine.binding import Binder
+from minnet.engine.runner import Runner
+from minnet.engine.schedule import Policy
 from minnet.engine.spilling import StoredVector, spill_when_written
+from minnet.engine.threads import Team
 from minnet.engine.views import Views
 from minnet.layers import Conv2d, Dense, Dropout, Flatten, MaxPool, ReLU, Residual, Tanh
 from minnet.memory import Arena, SpillFile
@@ -71,6 +74,15 @@ def test_two_choices_for_one_buffer_are_refused():
         minnet.plan(chain(2, 4), images(), force={"0.conv2d.out": "keep", "1.relu.out": "spill"})
 
 
+def test_where_nothing_goes_backward_force_is_refused_and_not_ignored():
+    data, force = images(), {"0.conv2d.out": "spill"}
+    run = minnet.train(chain(2, 4), data, epochs=1, test=0.25, force=force)
+    assert run.scores["test"]
+    for call, given in ((run.model.predict, data[0]), (run.model.evaluate, data)):
+        with pytest.raises(minnet.UsageError, match=r"force says .* has no backward"):
+            call(given, force=force)
+
+
 def test_the_spill_store_holds_a_chunk_and_not_the_batch():
     data, force = minnet.synthetic(64, (8, 8, 3), 3, masks=True), {"0.conv2d.out": "spill"}
     plan = minnet.plan(chain(2, 4), data, batch_size=64, chunk_size=2, force=force)
@@ -106,10 +118,10 @@ def test_a_gradient_that_two_distant_steps_add_to_is_spilled_when_both_have():
     steps += [Step("sum", add_up, {"x": x}, sums={"total": t}) for t in (tied, own, other)]
     steps += [Step("tie", add, {"before": tied, "other": other}, {"after": tied})]
     program = Program("tied", spill_when_written(steps, vector, 8, rest), xp, 3)
-    schedule, found = Planner(program, Allowed(1, 2**20)).fastest(), np.empty(8, x.dtype)
+    schedule, found = Planner(program, Policy(2**20, threads=1)).fastest(), np.empty(8, x.dtype)
     with Arena(schedule.peak, xp) as arena, SpillFile(32) as file:
         views, stored = Views(schedule, arena, 0, {}), StoredVector(vector, file, 0)
-        runner = Runner(views, Checks(views, ()), Team(xp, 1), Times(), often=False)
+        runner = Runner(Binder(views, Team(xp, 1)), Times(), often=False)
         runner.run(Batch(3, 3, values={"stored": {"g": stored}}))
         stored.read(0, found)
     assert found.tolist() == [12] * 4 + [6] * 4

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from budget.tools import MIB, assert_sound, bits, images, train_within
 
@@ -136,6 +137,14 @@ def test_the_plan_covers_validation_whatever_its_length():
     assert run.plan.steps[run.plan.peak_step].phase == "validation"
     assert run.plan.buffers == minnet.plan(net, crops, validation=hundred, threads=2).buffers
     assert run.plan.peak > minnet.plan(net, crops, threads=2).peak
+
+
+def test_scoring_afterwards_takes_the_bytes_of_the_samples_that_scg_held():
+    x = np.zeros((200, 2000), np.float32)
+    run = train_within(minnet.feedforward(2), (x, np.arange(200) / 7), optimizer="scg", epochs=1)
+    assert [buffer.size for buffer in run.plan.buffers if buffer.name == "input"] == [x.nbytes] * 2
+    assert run.plan.peak < 1.5 * x.nbytes
+    assert_sound(run.plan)
 
 
 @pytest.mark.parametrize("limit", ["free memory", "the container's limit"])

@@ -41,11 +41,12 @@ def check_drawn_run(seed):
     """With a choice drawn for each tensor, which mixes them more than any budget would."""
     net, data, recipe = draw_problem(seed)
     draw, kept = random.Random(-seed), train_within(net, data, threads=1, **recipe)
+    sketch = kept.plan.layout.workload.planners["training"].candidates.sketch
     force = {
-        tensor.name: draw.choice(
-            ["keep", "spill", *["rebuild", "recompute"] * tensor.can_recompute]
+        name: draw.choice(
+            ["keep", "spill", *["rebuild", "recompute"] * (name in sketch.repeatable)]
         )
-        for tensor in kept.plan.layout.workload.planners["training"].candidates.sketch.tensors
+        for name in sketch.size
     }
     run = train_within(net, data, force=force, threads=3, **recipe)
     assert bits(run) == bits(kept), seed

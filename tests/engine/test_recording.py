@@ -12,8 +12,10 @@ from oracle import assert_same_bits
 import minnet
 from minnet.backend import get_backend
 from minnet.backend.cpu import NumpyBackend
-from minnet.engine import Batch, Job, Runner, Team, recording, runner
+from minnet.engine import Batch, Job, recording, runner
 from minnet.engine.binding import Binder
+from minnet.engine.runner import Runner
+from minnet.engine.threads import Team
 from minnet.layers import BatchNorm, Conv2d, Dense, Dropout, MaxPool, ReLU, Tanh
 
 RANDOM = np.random.default_rng(0)

@@ -6,7 +6,6 @@ import sys
 import pytest
 from engine.toys import Toy, normalised_chain
 
-from minnet.engine import packed_peak
 from minnet.engine.choices import Sketch
 from minnet.engine.schedule import Policy
 from minnet.engine.scheduler import schedule
@@ -87,7 +86,7 @@ def test_a_buffer_lives_from_its_writer_to_its_last_reader():
     result = scheduled(toy, chunk_bytes=2**20)
     lives = [(b.tensor.name, b.start, b.end, b.size) for b in result.buffers]
     assert lives == [("a", 0, 2, 256), ("b", 1, 3, 512), ("c", 2, 4, 256)]
-    assert packed_peak(result) == 768
+    assert result.peak == 768
 
 
 @pytest.mark.parametrize("second", [{"writes": "b"}, {"sums": "S"}, {"writes": "S"}])
@@ -104,13 +103,14 @@ def test_the_sketch_counts_what_the_scheduler_does():
     for _ in range(60):
         sizes = {f"{name}{n}": draw.choice([64, 128]) for name in ("x", "dy") for n in range(5)}
         toy = normalised_chain(4, **sizes)
-        sketch = Sketch.of(toy.program(), {})
+        sketch = Sketch(toy.program(), {})
+        again = sketch.repeatable
         choices = {
-            t.name: draw.choice(["keep", "spill", *["rebuild", "recompute"] * t.can_recompute])
-            for t in sketch.tensors
+            name: draw.choice(["keep", "spill", *["rebuild", "recompute"] * (name in again)])
+            for name in sketch.size
         }
-        proposal = sketch.proposal(list(choices.values()))
-        cost, result = proposal.cost, scheduled(toy, **proposal.choices)
+        cost = sketch.propose(choices)
+        result = scheduled(toy, **cost.choices)
         between = [
             sum(
                 toy.tensors[name].nbytes
@@ -132,6 +132,6 @@ def test_cheap_steps_that_branch_are_counted_once_at_any_depth():
         toy.step(f"relu{n}", f"x{n}", f"r{n}", cheap=True, cost=1)
         toy.step(f"add{n}", f"x{n} r{n}", f"x{n + 1}", cheap=True, cost=1)
     toy.step("last", f"x{depth} S", "y", cost=5)
-    last = Sketch.of(toy.program(), {}).tensors[-1]
-    assert (last.parents, last.cost) == ((0,), 2 * depth + 5)
+    last = Sketch(toy.program(), {}).writer["y"]
+    assert (last.inputs, last.cost) == (("x0",), 2 * depth + 5)
     assert len(scheduled(toy).passes[1].loop) == 2 * depth + 1

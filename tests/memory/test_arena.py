@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minnet.backend.system import HostSlab, resident_bytes
+from minnet.backend.slab import HostSlab
+from minnet.backend.system import resident_bytes
 from minnet.errors import OutOfMemoryError, UsageError
 from minnet.memory import Arena, Block, live_arenas
 

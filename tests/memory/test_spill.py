@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from minnet.backend import system
+from minnet.backend.slab import HostSlab
 from minnet.errors import MinnetWarning, StorageError, UsageError
 from minnet.memory import SpillFile, check_spill_folder, fail, spill
 
@@ -79,7 +80,7 @@ def test_whole_pages_bypass_the_cache_however_the_transfers_are_cut(tmp_path, mo
     monkeypatch.setattr(spill, "CACHE_LIMIT", MIB)
     monkeypatch.setattr(SpillFile, "_limit_cache", lambda *given, written: cached.append(given[2]))
     random, size = np.random.default_rng(0), 2 * MIB + 7
-    array, back = (system.HostSlab(size + 1).view(0, (size + 1,), "uint8") for _ in range(2))
+    array, back = (HostSlab(size + 1).view(0, (size + 1,), "uint8") for _ in range(2))
 
     def pieces():
         return starmap(slice, pairwise([0, *sorted(random.integers(size, size=3)), size]))

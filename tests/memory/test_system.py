@@ -5,8 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from minnet.backend import system
-from minnet.backend.system import Headroom, HostSlab, linux, slab
+from minnet.backend import slab, system
+from minnet.backend.slab import HostSlab
+from minnet.backend.system import Headroom
 from minnet.errors import OutOfMemoryError, UsageError
 
 MIB = 2**20
@@ -21,7 +22,7 @@ def machine(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(str(text).replace("@", str(tmp_path)) + "\n")
-        monkeypatch.setattr(linux, "PROC", tmp_path)
+        monkeypatch.setattr(system, "PROC", tmp_path)
 
     return make
 
@@ -107,7 +108,7 @@ def test_version_2_counts_ancestors_and_reclaimable_cache(machine):
         }
     )
     assert system.available_memory() == Headroom(3500, "the container's limit")
-    assert list(linux.core_quotas()) == [0.5]
+    assert list(system.core_quotas()) == [0.5]
     assert system.usable_cores() == 1
 
 
@@ -126,8 +127,8 @@ def test_version_1_mounted_from_the_containers_own_group(machine):
             "cpu/cpu.cfs_period_us": 100000,
         }
     )
-    assert list(linux.memory_left()) == [6000]
-    assert list(linux.core_quotas()) == [1.5]
+    assert list(system.memory_left()) == [6000]
+    assert list(system.core_quotas()) == [1.5]
 
 
 def test_a_system_without_proc_has_only_its_own_limits(machine, tmp_path):

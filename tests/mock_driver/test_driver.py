@@ -13,7 +13,7 @@ from nets_under_test import resized
 
 import minnet
 from minnet.backend import Backend, get_backend
-from minnet.backend.sim import Counts
+from minnet.backend.sim.card import Counts
 from minnet.layers import Dense, Layer
 from minnet.testing import selftest
 

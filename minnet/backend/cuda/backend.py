@@ -2,16 +2,22 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
 from minnet.backend import system
-from minnet.backend.base import ELEMENTWISE, Array, Backend, Shape, Slab
+from minnet.backend.base import ELEMENTWISE, Array, Backend, Shape
+from minnet.backend.cuda.memory import (
+    TO_DEVICE,
+    TO_HOST,
+    DeviceSlab,
+    PinnedSlab,
+    Selection,
+    UploadRing,
+)
 from minnet.backend.cuda.products import Products
-from minnet.backend.cuda.selection import Selection
-from minnet.backend.cuda.slabs import DeviceSlab, PinnedSlab
-from minnet.backend.cuda.uploads import TO_DEVICE, TO_HOST, UploadRing
+from minnet.backend.slab import Slab
 from minnet.errors import BackendError
 
 MIB = 2**20
@@ -40,7 +46,6 @@ class CupyBackend(Backend):
     operand_alignment = 16  # cuBLAS chooses between kernels by how wide a load it can use
     host_arrays = threaded = False
     staging_bytes = 16 * MIB
-    spills_to = "host memory"
     largest_call = 2**31 - 1
     # These decide the rounding and the plan, so they are the same for every card. A sweep through
     # a block should take several times as long as the launch of its kernel.
@@ -143,10 +148,8 @@ class CupyBackend(Backend):
 
     # Settings
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with self.device:
-            yield
+    def running(self) -> AbstractContextManager[None]:
+        return self.device
 
     @contextmanager
     def in_thread(self, tf32: bool = False) -> Iterator[None]:
@@ -202,9 +205,6 @@ class CupyBackend(Backend):
                 cupy, self.cublas, DeviceSlab(cupy, self.device, self._quarter())
             )
             own.products.multiply(a, b, out, add, own.tf32)
-
-    def transform(self, matrix: Array, x: Array, out: Array) -> None:
-        self.matmul(matrix, x, out)
 
     def windows(self, array: Array, shape: Shape, strides: Shape) -> Array:
         return self.library.ndarray(shape, array.dtype, memptr=array.data, strides=strides)

@@ -2,8 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,46 +28,27 @@ class GpuBackend(CupyBackend):
     """A real card, as opposed to a simulated one."""
 
     def readings(self) -> dict[str, float]:
-        return super().readings() | self._meter.read()
+        return super().readings() | gauges(self.card_id)
 
     def sharing(self, workers: int) -> int:
         """Workers take the cards in turn, unless they were given one by number."""
         cards = count_devices(self.library) if self.device.id == own_card(self.library) else 1
         return -(-workers // cards)
 
-    @cached_property
-    def _meter(self) -> "Meter":
-        return Meter(self.card_id)
 
-
-class Meter:
+def gauges(bus_id: str) -> dict[str, float]:
     """A card's utilisation, from 0 to 1, and its power in watts: whichever NVML can give."""
+    found = {}
+    with suppress(ImportError):
+        import pynvml
 
-    def __init__(self, bus_id: str) -> None:
-        self._nvml: Any = None
-        try:
-            import pynvml
-        except ImportError:
-            return
-        try:
+        with suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
-            self._card = pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)  # its numbers are not CUDA's
-        except pynvml.NVMLError:
-            return
-        self._nvml = pynvml
-
-    def read(self) -> dict[str, float]:
-        nvml, found = self._nvml, {}
-        gauges: dict[str, Callable[[], float]] = {
-            "utilisation": lambda: nvml.nvmlDeviceGetUtilizationRates(self._card).gpu / 100,
-            "power": lambda: nvml.nvmlDeviceGetPowerUsage(self._card) / 1000,
-        }
-        for name, gauge in gauges.items() if nvml else ():
-            try:
-                found[name] = gauge()
-            except nvml.NVMLError:  # many small cards have no power meter
-                continue
-        return found
+            card = pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)  # its numbers are not CUDA's
+            with suppress(pynvml.NVMLError):
+                found["utilisation"] = pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100
+            found["power"] = pynvml.nvmlDeviceGetPowerUsage(card) / 1000  # small cards lack it
+    return found
 
 
 def import_cupy() -> Any:

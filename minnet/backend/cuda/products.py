@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from minnet.backend.base import Array, check_matrix
-from minnet.backend.cuda.slabs import DeviceSlab
+from minnet.backend.cuda.memory import DeviceSlab
 from minnet.errors import BackendError
 
 LONGEST_STACK = 65_535  # a launch's grid has no more blocks along its last axis

@@ -5,7 +5,6 @@ this raises instead.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial, partialmethod
 from typing import Any, NoReturn
 
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minnet.backend.base import Array, Shape
-from minnet.backend.sim.card import Allocation, Card
+from minnet.backend.sim.card import Card
 from minnet.errors import BackendError
 
 SCALARS = (bool, int, float, np.generic)
@@ -21,13 +20,11 @@ REDUCTION_THREADS = 512  # in a block, each with an accumulator in shared memory
 USE_OUT = "Call a function of xp with out=, and ask for working arrays with scratch()."
 
 
-@dataclass(slots=True)
 class Memory:
     """`cupy.cuda.UnownedMemory`."""
 
-    card: Card
-    allocation: Allocation
-    owner: object
+    def __init__(self, card: Card, ptr: int, size: int, owner: object, device_id: int) -> None:
+        self.card, self.allocation, self.owner = card, card.allocations[ptr], owner
 
 
 class MemoryPointer:

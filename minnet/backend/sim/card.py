@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import re
 import sys
 import threading
 import zlib
@@ -14,15 +15,44 @@ import numpy as np
 
 from minnet.backend import system
 from minnet.backend.base import Array
-from minnet.backend.cuda.uploads import ON_DEVICE, TO_DEVICE
-from minnet.backend.profiles import MIB, Profile
-from minnet.errors import BackendError, OutOfMemoryError
+from minnet.backend.cuda.memory import ON_DEVICE, TO_DEVICE
+from minnet.errors import BackendError, OutOfMemoryError, UsageError
 
 INDEX_LIMIT = 2**31
-SMALL = 4 * MIB  # a new allocation is filled with NaN this far, since a real one holds anything
+SMALL = 2**22  # a new allocation is filled with NaN this far, since a real one holds anything
 WATCHED = 256  # bytes at the start of a queued upload that are checked for changes
 
 Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A card, with sizes in bytes. `free` is what other programs leave: by default, all of it."""
+
+    name: str
+    total: int
+    free: int | None = None
+    shared_memory: int = 49_152  # for each block of threads
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[\w.-]*", self.name):
+            raise UsageError(f"a profile's name is letters, digits, . and -, not {self.name!r}")
+        for size in (self.total, self.usable, self.shared_memory):
+            if isinstance(size, bool) or not isinstance(size, int) or size < 0:
+                raise UsageError(
+                    f"a profile's sizes are whole bytes, not {size!r}. "
+                    'minnet.memory.parse_size("4GiB") reads text.'
+                )
+        if self.usable > self.total:
+            raise UsageError(f"a card of {self.total:,} bytes cannot have {self.free:,} free")
+
+    @property
+    def usable(self) -> int:
+        return self.total if self.free is None else self.free
+
+    @property
+    def backend(self) -> str:
+        return f"sim:{self.name}" if self.name else "sim"
 
 
 class CUDARuntimeError(RuntimeError):

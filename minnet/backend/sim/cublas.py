@@ -43,9 +43,18 @@ class Cublas:
         add = kind.from_address(beta).value
         if kind.from_address(alpha).value != 1 or add not in (0, 1):
             raise BackendError("the simulated cuBLAS takes only alpha = 1, and beta = 0 or 1")
-        stack = partial(_stack, self.card, np.dtype(kind), batchCount)
-        a = stack(A, m, k, lda, strideA, transa)
-        b = stack(B, k, n, ldb, strideB, transb)
+
+        def stack(at: int, rows: int, columns: int, leading: int, stride: int, op: int) -> Array:
+            """(batchCount, rows, columns), after the operation."""
+            if op == TRANSPOSED:
+                return stack(at, columns, rows, leading, stride, AS_IT_IS).mT
+            allocation, item = self.card.allocation_at(at), ctypes.sizeof(kind)
+            if leading < max(1, rows) or at % item:
+                raise BackendError("CUBLAS_STATUS_INVALID_VALUE: a leading dimension or alignment")
+            shape, strides = (batchCount, rows, columns), (stride * item, item, leading * item)
+            return np.ndarray(shape, kind, allocation.bytes, at - allocation.address, strides)
+
+        a, b = stack(A, m, k, lda, strideA, transa), stack(B, k, n, ldb, strideB, transb)
         c = stack(C, m, n, ldc, strideC, AS_IT_IS)
         if np.may_share_memory(a, c) or np.may_share_memory(b, c):
             raise BackendError("cuBLAS would overwrite its own input")
@@ -64,25 +73,3 @@ def _product(a: Array, b: Array, out: Array, add: bool, tf32: bool) -> None:
         out += a @ b
     else:
         np.matmul(a, b, out=out)
-
-
-def _stack(
-    card: Card,
-    dtype: np.dtype[Any],
-    count: int,
-    address: int,
-    rows: int,
-    columns: int,
-    leading: int,
-    stride: int,
-    operation: int,
-) -> Array:
-    """(count, rows, columns), after the operation."""
-    if operation == TRANSPOSED:
-        stored = _stack(card, dtype, count, address, columns, rows, leading, stride, AS_IT_IS)
-        return stored.swapaxes(1, 2)
-    if leading < max(1, rows) or address % dtype.itemsize:
-        raise BackendError("CUBLAS_STATUS_INVALID_VALUE: a leading dimension or an alignment")
-    allocation, item = card.allocation_at(address), dtype.itemsize
-    offset, strides = address - allocation.address, (stride * item, item, leading * item)
-    return np.ndarray((count, rows, columns), dtype, allocation.bytes, offset, strides)

@@ -1,16 +1,17 @@
-"""Host memory that comes straight from the system, and can go back to it at any moment."""
+"""Blocks of memory. The host's come straight from the system, and can go back at any moment."""
 
-import contextlib
 import errno
 import mmap
 import sys
-import weakref
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from minnet.backend.system.locks import fork_safe_lock
+from minnet.backend import system
 from minnet.errors import OutOfMemoryError, UsageError
 
 _HUGE_PAGE = 2 << 20
@@ -18,17 +19,34 @@ _MADV_POPULATE_WRITE = 23  # Linux 5.14 and later
 _MADV_FREE_REUSABLE = 7  # macOS
 _MEM_RESET, _PAGE_READWRITE = 0x80000, 4  # Windows
 
-# Mappings of released slabs. They have no pages, but views keep their addresses taken.
-_retired: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
-_retired_lock = fork_safe_lock()
+
+class Slab(ABC):
+    """One block of memory, of which arrays are views."""
+
+    nbytes: int
+
+    @abstractmethod
+    def view(self, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """A contiguous array over the bytes from `offset` on."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give the memory back, even if views of it remain."""
+
+    def _check(self, alive: bool, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        if not alive:
+            raise UsageError("This memory has been released.")
+        if offset < 0 or offset + prod(shape) * np.dtype(dtype).itemsize > self.nbytes:
+            raise UsageError(
+                f"A slab of {self.nbytes} bytes holds no {dtype} array of shape {shape} "
+                f"at {offset}."
+            )
 
 
-class HostSlab:
+class HostSlab(Slab):
     """`nbytes` of page-aligned memory, all committed, so that no later write can run short."""
 
     def __init__(self, nbytes: int) -> None:
-        if nbytes < 0:
-            raise UsageError(f"A slab cannot have {nbytes} bytes.")
         self.nbytes = nbytes
         try:
             self._mapping: mmap.mmap | None = _committed(max(nbytes, 1))
@@ -39,35 +57,18 @@ class HostSlab:
                 needed=nbytes,
             ) from None
 
-    def view(self, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """A contiguous array over the bytes from `offset` on."""
-        if self._mapping is None:
-            raise UsageError("This memory has been released.")
-        try:
-            array: NDArray[Any] = np.ndarray(shape, dtype, self._mapping, offset)
-            if offset >= 0 and offset + array.nbytes <= self.nbytes:
-                return array
-        except (TypeError, ValueError):
-            pass
-        raise UsageError(
-            f"A slab of {self.nbytes} bytes holds no {dtype} array of shape {shape} at {offset}."
-        )
+    def view(self, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        self._check(self._mapping is not None, offset, shape, dtype)
+        return np.ndarray(shape, dtype, self._mapping, offset)
 
     def release(self) -> None:
-        """Give the pages back. Views that remain are safe to touch, but hold nothing of use."""
+        """Views that remain are safe to touch, but hold nothing of use."""
         mapping, self._mapping = self._mapping, None
-        if mapping is None:
-            return
         # Closing the mapping would leave its views dangling. It closes itself with the last one.
-        _discard_pages(mapping)
-        with _retired_lock:
-            _retired.add(mapping)
-
-
-def retired_bytes() -> int:
-    """Address space that only the views of released slabs hold, and that a new slab can take."""
-    with _retired_lock:
-        return sum(len(mapping) for mapping in _retired)
+        if mapping is not None:
+            _discard_pages(mapping)
+            with system.retired_lock:
+                system.retired.add(mapping)
 
 
 def _committed(nbytes: int) -> mmap.mmap:
@@ -79,19 +80,19 @@ def _committed(nbytes: int) -> mmap.mmap:
     except OSError:
         # Under `ulimit -v`, a traceback that pins a failed run's views may hold the only
         # addresses there are for the retry. As a last resort, move in under those stale views.
-        with _retired_lock:
-            roomy = [mapping for mapping in _retired if len(mapping) >= nbytes]
+        with system.retired_lock:
+            roomy = [mapping for mapping in system.retired if len(mapping) >= nbytes]
             if not roomy:
                 raise
             mapping = min(roomy, key=len)
-            _retired.remove(mapping)
+            system.retired.remove(mapping)
     _commit_pages(mapping, nbytes)
     return mapping
 
 
 def _commit_pages(mapping: mmap.mmap, nbytes: int) -> None:
     if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # a kernel without huge pages
+        with suppress(OSError):  # a kernel without huge pages
             if len(mapping) > nbytes:
                 mapping.madvise(mmap.MADV_NOHUGEPAGE)  # none may reach past nbytes
             if nbytes >= _HUGE_PAGE:
@@ -115,5 +116,5 @@ def _discard_pages(mapping: mmap.mmap) -> None:
         ctypes.windll.kernel32.VirtualAlloc(address, size, _MEM_RESET, _PAGE_READWRITE)
         ctypes.windll.kernel32.VirtualUnlock(address, size)  # drops them from the working set
     else:
-        with contextlib.suppress(OSError):  # locked pages stay until the last view goes
+        with suppress(OSError):  # locked pages stay until the last view goes
             mapping.madvise(_MADV_FREE_REUSABLE if sys.platform == "darwin" else mmap.MADV_DONTNEED)
