@@ -16,7 +16,7 @@ from minnet.data import Dataset, Schema
 from minnet.data.targets import class_positions
 from minnet.errors import UsageError
 from minnet.model import Model
-from minnet.model.explaining import MOST_SHOWN_COLUMNS, gives_intervals, is_table
+from minnet.model.explaining import gives_intervals, importance_is_quick, is_table
 from minnet.model.files import as_path, replacing
 from minnet.notices import counted
 from minnet.planning.workload import LARGEST_CONFUSION
@@ -110,8 +110,8 @@ def _counts(schema: Schema, scores: dict[str, Any], data: Dataset) -> list[int]:
 def _show_importance(
     terminal: Terminal, model: Model, data: Dataset, resources: dict[str, Any]
 ) -> Result:
-    if (columns := len(set(model.schema.column_names))) > MOST_SHOWN_COLUMNS:
-        terminal.say(f"\nThe importance of {columns:,} columns is left to model.importance(data).")
+    if not importance_is_quick(model.schema):
+        terminal.say("\nThe columns' importance would be slow. model.importance(data) gives it.")
         return {}
     rises = model.importance(data, **resources)
     score = "RMSE" if gives_intervals(model) else "log loss"

@@ -6,7 +6,7 @@ from typing import Annotated
 from minnet.advice import for_the_shell
 from minnet.cli.flags import Overwrite, option
 from minnet.cli.outputs import check_outputs, out_file
-from minnet.cli.terminal import Result, Terminal, plain
+from minnet.cli.terminal import Result, Terminal, as_json
 from minnet.memory import format_size
 from minnet.model.files import replacing
 
@@ -68,7 +68,7 @@ def selftest(
     ]
     terminal.table(["check", "result", "detail", "seconds"], rows, left=3)
     with replacing(path) as file:
-        file.write(json.dumps(plain(findings), indent=2, allow_nan=False).encode())
+        file.write(json.dumps(json.loads(as_json(findings)), indent=2).encode())
     passed = sum(check["passed"] for check in checks)
     terminal.say(f"\n{passed} of {len(checks)} checks passed on {backend}. Wrote {path}")
     if findings["not_checked"]:

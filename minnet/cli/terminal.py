@@ -95,8 +95,7 @@ class Terminal:
 
     def finish(self, result: Result) -> None:
         if self.json and not self.silent:
-            whole = {"ok": True, **result, "warnings": self.warnings}
-            print(json.dumps(plain(whole), allow_nan=False), file=self.stdout)
+            print(as_json({"ok": True, **result, "warnings": self.warnings}), file=self.stdout)
         self.stdout.flush()
 
     def fail(self, kind: str, message: str, status: int, **figures: int) -> None:
@@ -143,23 +142,23 @@ def harmless(text: str, encoding: str = "utf-8") -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def plain(value: Any) -> Any:
-    """As strict JSON has it: NaN and the infinities become null."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
-        return value.tolist()  # at once: a confusion matrix may have millions of cells
-    if isinstance(value, np.float32):
-        value = float(str(value))  # with no digits that it never had
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+def as_json(value: Any) -> str:
+    """Strict JSON, in which NaN and the infinities are null."""
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "i":
+        cells = ["0"] * len(value)  # a confusion matrix may have millions, nearly all of them 0
+        for at in np.flatnonzero(value):
+            cells[at] = str(value[at])
+        return f"[{', '.join(cells)}]"
     if is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int | None) else str(value)
+        items = (f"{json.dumps(str(key))}: {as_json(item)}" for key, item in value.items())
+        return f"{{{', '.join(items)}}}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return f"[{', '.join(map(as_json, value))}]"
+    if isinstance(value, float | np.floating):
+        return str(value) if math.isfinite(value) else "null"  # a float32 has only its own digits
+    return json.dumps(value.item() if isinstance(value, np.generic) else value, default=str)
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -16,7 +16,7 @@ from minnet.optim.settings import number
 
 MOST_ERRORS, MOST_STORED = 2000, 20_000  # that a model keeps: for each target, and over them all
 SHUFFLED_ROWS = 2000  # for each column: some of a long table's, or a short table's several times
-MOST_SHOWN_COLUMNS = 200  # each costs a pass, so importance is shown unasked only up to here
+MOST_COLUMNS, MOST_SCORES = 200, 10_000  # for `importance_is_quick`: columns, and times the outputs
 
 
 def is_table(data: Dataset | Schema) -> bool:
@@ -93,6 +93,12 @@ def log_losses(probabilities: Array, targets: Array) -> Array:
     else:
         right = np.where(targets > 0.5, probabilities, 1 - probabilities)
     return -np.log(np.maximum(right, np.finfo(right.dtype).tiny)).mean(axis=1, dtype=np.float64)
+
+
+def importance_is_quick(schema: Schema) -> bool:
+    """Enough to be shown unasked. Each column costs a pass, and more with many classes."""
+    columns = len(set(schema.column_names))
+    return columns <= MOST_COLUMNS and columns * schema.outputs <= MOST_SCORES
 
 
 def importance(

@@ -10,7 +10,7 @@ import numpy as np
 from minnet.backend import Array
 from minnet.data import Dataset, Schema
 from minnet.errors import MinnetError
-from minnet.model.explaining import MOST_SHOWN_COLUMNS, half_width, is_table
+from minnet.model.explaining import half_width, importance_is_quick, is_table
 from minnet.model.model import Model
 from minnet.notices import counted, some
 from minnet.report.record import ClassScore, Confusion, Quality, TargetScore
@@ -206,10 +206,11 @@ def _points(samples: Any, targets: Array, outputs: int) -> Array:
 
 
 def _importance(model: Model, data: Dataset, resources: dict[str, Any]) -> dict[str, float]:
-    if is_table(model.schema) and 1 < len(set(model.schema.column_names)) <= MOST_SHOWN_COLUMNS:
+    if is_table(model.schema) and importance_is_quick(model.schema):
         with suppress(MinnetError):  # as with a single row
             rises = model.importance(data, **resources).items()
-            return {str(name): rise for name, rise in rises if math.isfinite(rise)}
+            finite = {str(name): rise for name, rise in rises if math.isfinite(rise)}
+            return finite if len(rises) > 1 else {}
     return {}
 
 

@@ -22,12 +22,14 @@ class LiveChart {
       heights.flatMap((bytes, step) => [step, step + 1].map((at) => `${frame.x(at)},${frame.y(bytes)}`));
     let floor = plan.steps.map(() => 0);
     for (const kind of Object.keys(state.kinds)) {
-      const ceiling = floor.map((bytes, step) => bytes + plan.live[kind][step]);
+      const ceiling = floor.map((bytes, step) => bytes + plan.inUse[kind][step]);
       const points = [...staircase(ceiling), ...staircase(floor).reverse()].join(" ");
       const opacity = faded(state, kind) ? 0.12 : 1;
       frame.plot.append(svg("polygon", { points, fill: paint(state, kind), opacity }));
       floor = ceiling;
     }
+    const held = [...staircase(plan.total), ...staircase(floor).reverse()].join(" ");
+    frame.plot.append(svg("polygon", { points: held, class: "held" }));
 
     const inView = plan.budget <= state.top;
     const y = inView ? frame.y(plan.budget) : 0;
@@ -45,12 +47,14 @@ class LiveChart {
     const held = (kind) => plan.live[kind][plan.peakStep];
     const most = Object.keys(kinds).sort((a, b) => held(b) - held(a))[0];
     const gaps = plan.peak - plan.livePeak;
+    const threads = plan.buffers.some((buffer) => buffer.in_use.length);
     const matrices = most === "gradients" && plan.buffers.some((buffer) => buffer.name === "hessian");
     const meaning = matrices ? "here LM’s jacobian and hessian" : kinds[most].meaning;
     return (
       `The peak comes at step ${plan.peakStep}, ${step.name}, with ${size(plan.livePeak)} alive. ` +
       `The largest share, ${percent(held(most) / plan.livePeak)}, is ${most}: ${meaning}. ` +
-      (gaps ? `Gaps between buffers add ${size(gaps)} to the arena.` : "The arena is then exactly full.")
+      (gaps ? `Gaps between buffers add ${size(gaps)} to the arena.` : "The arena is then exactly full.") +
+      (threads ? " The pale part is held for threads that are at other steps." : "")
     );
   }
 

@@ -6,16 +6,19 @@ const NEAR = 1.5; // a budget is drawn if it is within this many times the peak
 function expanded(record, plan) {
   const buffers = plan.buffers.map((place) => ({ ...record.tensors[place.tensor], ...place }));
   const zeros = () => plan.steps.map(() => 0);
-  const live = Object.fromEntries(Object.keys(record.kinds).map((kind) => [kind, zeros()]));
+  const byKind = () => Object.fromEntries(Object.keys(record.kinds).map((kind) => [kind, zeros()]));
+  const [live, inUse] = [byKind(), byKind()];
   const total = zeros();
   for (const buffer of buffers) {
+    const [first = buffer.start, end = buffer.end] = buffer.in_use;
     for (let step = buffer.start; step < buffer.end; step++) {
       live[buffer.kind][step] += buffer.size;
       total[step] += buffer.size;
+      if (first <= step && step < end) inUse[buffer.kind][step] += buffer.size;
     }
   }
   const livePeak = largest(total);
-  return { ...plan, buffers, live, total, livePeak, peakStep: total.indexOf(livePeak) };
+  return { ...plan, buffers, live, inUse, total, livePeak, peakStep: total.indexOf(livePeak) };
 }
 
 class State {
