@@ -11,7 +11,10 @@ from numpy.typing import DTypeLike
 from minnet.backend import Array, Shape
 from minnet.shapes import ceil_div
 
-KINDS = ("weights", "gradients", "optimizer", "activations", "indices", "inputs", "scratch")
+KINDS = (
+    *("weights", "gradients", "optimizer", "activations"),
+    *("caches", "indices", "inputs", "scratch"),
+)
 
 
 @dataclass(eq=False)
