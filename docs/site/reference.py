@@ -37,7 +37,7 @@ NOT_CONSTRUCTED = RECEIVED | {
 }
 # Members that only minnet's other packages call
 INTERNAL = {"Model.to_json", "Layer.built_in_base", "Loss.is_weighted", "Loss.totals"}
-OUTPUT = {"json", "quiet", "overwrite"}  # flags that are listed once
+PANELS = {"json": "Output", "quiet": "Output", "overwrite": "Files that exist"}  # to be listed once
 ARGUMENTS = re.compile(r"^([a-z_]\w*(?:, \w+)*): ", re.MULTILINE)
 
 
@@ -138,7 +138,7 @@ def wrapped(code: str) -> str:
 
 def flags(whole: bool) -> Iterator[str]:
     """Each command with its own flags, and then the panels of those that commands share."""
-    commands, panels = make_command().commands, {}
+    commands, panels, explained = make_command().commands, {}, set()
     yield "\n## Commands\n"
     for name, command in commands.items():
         arguments = [one for one in command.params if one.param_type_name == "argument"]
@@ -148,10 +148,11 @@ def flags(whole: bool) -> Iterator[str]:
             value = "" if one in arguments or one.is_flag else f" {one.metavar}"
             spelling = one.metavar if one in arguments else ", ".join(one.opts + one.secondary_opts)
             line = f"- `{spelling}{value}`: {one.help}"
-            if panel := one.rich_help_panel or ("Output" if one.name in OUTPUT else None):
+            if panel := one.rich_help_panel or PANELS.get(one.name):
                 takers, lines = panels.setdefault(panel, ({}, {}))
                 takers[f"`{name}`"], lines[line] = None, None
-            else:
+            elif one not in arguments or line not in explained:
+                explained.add(line)
                 yield f"    {line}"
     for panel, (takers, lines) in panels.items():
         names = "every command" if len(takers) == len(commands) else ", ".join(takers)

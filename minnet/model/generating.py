@@ -61,7 +61,7 @@ class Generation(Request):
 
     def make_layouts(self) -> Layouts:
         workload = self._workload()
-        for name, length in {self.purpose: 1, FILLING: self.filled}.items():
+        for name, length in {FILLING: self.filled, self.purpose: 1}.items():
             if length:
                 graph = workload.graph(self.network.shortened(length), None, 1)
                 graph.context = self.context

@@ -3,7 +3,8 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Literal
 
 from minnet.advice import joined, phrase
@@ -54,8 +55,9 @@ class LayerRow:
     samples: int  # in that buffer
     size: int
     notes: str
-    depth: int  # how many branches it lies within
-    branch: str  # the position of the branch that begins with it, or ""
+    depth: int = 0  # how many blocks and branches it lies within
+    branch: str = ""  # the position of the branch that begins with it
+    block: str = ""  # the heading of the block that begins with it
 
 
 @long_work("planning")
@@ -165,18 +167,37 @@ def layer_rows(plan: Plan) -> list[LayerRow]:
             size=output.size if output else 0,
             notes=", ".join(notes),
             depth=sum(part.isdigit() for part in branch.split(".")),
-            branch="" if branch in begun else branch,
+            branch="" if branch in begun or branch.isdigit() else branch,
         )
         begun.add(branch)
         rows.append(row)
-    return rows
+    return _in_blocks(rows)
+
+
+def _in_blocks(rows: list[LayerRow]) -> list[LayerRow]:
+    """A `Sequential` in the net is a block. Of like blocks in a row, the first stands for all."""
+    shown = []
+    parts = [list(part) for _, part in groupby(rows, lambda row: str(row.index).split(".")[0])]
+    for _, (first, *others) in groupby(parts, _likeness):
+        if block := re.match(r"(\d+)\.\d", str(first[0].index)):
+            number, more = int(block[1]), len(others)
+            rest = f"{number + 1} to {number + more}" if more > 1 else number + 1
+            heading = f"block {number}" + f", and likewise {rest}" * bool(more)
+            first, others = [replace(first[0], block=heading), *first[1:]], []
+        shown += [row for part in (first, *others) for row in part]
+    return shown
+
+
+def _likeness(rows: list[LayerRow]) -> list[LayerRow]:
+    """All that they say but the outermost part of their positions."""
+    return [replace(r, index=str(r.index).partition(".")[2], buffer="", branch="") for r in rows]
 
 
 def minimum_text(minimum: int, peak: int) -> str:
-    """Rounded up, so that it works as a budget; but exact where that would seem above the peak."""
+    """Rounded up, so that it works as a budget; or with its bytes, lest it seem above the peak."""
     rounded = format_size(minimum, up=True)
     misleading = format_size(minimum) == format_size(peak) != rounded
-    return f"{minimum:,} bytes" if misleading else rounded
+    return f"{format_size(minimum)} ({minimum:,} bytes)" if misleading else rounded
 
 
 def table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
@@ -245,6 +266,7 @@ def _layer_table(plan: Plan) -> list[str]:
     heading, *body, total = table(rows, ("<" if nested else ">") + "<<><>><")
     lines = [heading]
     for row, line in zip(layers, body, strict=True):
+        lines += [f"{row.block}:"] * bool(row.block)
         lines += [f"{NESTING * row.depth}in {row.branch}:"] * bool(row.branch) + [line]
     return [*lines, total]
 
@@ -327,8 +349,7 @@ def _terms(plan: Plan) -> list[str]:
     lines = [f"{term}: {meaning}." for term, meaning in TERMS.items() if term in used]
     endings = {name.rpartition(".")[2] for name in plan.choices}
     lines += [f".{ending}: {meaning}." for ending, meaning in ENDINGS.items() if ending in endings]
-    positions = (str(site.position) for site in plan.layout.workload.network.sites)
-    if nested := next((position for position in positions if "." in position), None):
+    if nested := next((str(row.index) for row in layer_rows(plan) if row.branch), None):
         branch, _, number = nested.rpartition(".")
         lines.append(
             f"in {branch}: a branch, whose layer {number} has the position {nested}. "

@@ -18,7 +18,6 @@ from minnet.planning.summary import FATES, layer_rows
 from minnet.report.explanation import arithmetic, map_notes, reasons, steps_in_use
 from minnet.report.quality import fingerprint, run_quality
 from minnet.report.record import (
-    LayerRecord,
     Placement,
     PlanRecord,
     Record,
@@ -97,7 +96,7 @@ def _plan_record(plan: Plan, needs_spill: bool, tensors: dict[TensorRecord, int]
         spill_bytes=plan.spill_bytes,
         spill_traffic=plan.spill_traffic,
         fates={name: FATES[choice] for name, choice in choices.items()},
-        layers=[LayerRecord(**vars(row)) for row in layer_rows(plan)],
+        layers=layer_rows(plan),
         steps=step_records(plan),
         buffers=buffers,
         notes=map_notes(plan),

@@ -64,6 +64,7 @@ GLOSSARY = {
     "fused": "done inside the step of the layer before, so it needs no buffer of its own",
     "folded": "a batch norm with fixed statistics, applied through the convolution before it",
     "frozen": "left as it is by training, and so with no gradient and no optimizer state",
+    "block": "a Sequential within the net, such as a transformer's: 1.0 is the first in block 1",
     "branch": "layers inside a Skip or a Residual: 6.body.0 is the first in layer 6's body",
     ".out, .dout": "a layer's output, and the loss's gradient with respect to it",
 }

@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 from minnet.checked import Rule, checked
 from minnet.errors import DataError
 from minnet.model.files import as_path
+from minnet.planning.summary import Fate, LayerRow
 from minnet.report.legend import KINDS
 
 Count = Annotated[int, Rule("0 or more", lambda number: 0 <= number < 2**70)]
 Positive = Annotated[int, Rule("1 or more", lambda number: 0 < number < 2**70)]
-Depth = Annotated[int, Rule("from 0 to 1,000", lambda number: 0 <= number <= 1000)]
 Share = Annotated[float, Rule("from 0 to 1", lambda number: 0 <= number <= 1)]
 Amount = Annotated[float, Rule("0 or more", lambda number: number >= 0)]
 Png = Annotated[str, Rule("in base 64", re.compile(r"[A-Za-z0-9+/]+=*").fullmatch)]
@@ -57,20 +57,6 @@ class StepRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerRecord:
-    index: Count | str  # its position
-    layer: str
-    output: str
-    weights: Count
-    buffer: str | None
-    samples: Count
-    size: Count
-    notes: str
-    depth: Depth = 0  # how many branches it lies within
-    branch: str = ""  # the one that begins with it
-
-
-@dataclass(frozen=True, kw_only=True)
 class PlanRecord:
     """One stop of the budget slider."""
 
@@ -83,8 +69,8 @@ class PlanRecord:
     extra_work: Amount
     spill_bytes: Count
     spill_traffic: Count
-    fates: dict[str, Literal["kept", "rebuilt", "recomputed", "spilled"]]
-    layers: list[LayerRecord]
+    fates: dict[str, Fate]
+    layers: list[LayerRow]
     steps: Annotated[list[StepRecord], NOT_EMPTY]
     buffers: Annotated[list[Placement], NOT_EMPTY]
     notes: list[str] = field(default_factory=list)  # on bands, frozen layers, spilled state, ...

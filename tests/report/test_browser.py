@@ -316,6 +316,16 @@ def test_branches_frozen_layers_bands_and_spilled_state_are_shown(visit, tuning)
     assert max(heights) < 1.5 * min(heights) < 40  # no term breaks across lines
 
 
+def test_a_transformer_shows_its_blocks_and_what_threads_hold_idle(visit):
+    data = minnet.sequences(np.arange(64 * 12 + 1) % 65, 64)
+    for threads in (1, 2):
+        plan = minnet.plan(minnet.transformer(128, 2, 4), data, threads=threads, backend="numpy")
+        page = visit(plan, width=390)
+        assert page.locator("#layer-rows .block").all_text_contents() == ["block 1, and likewise 2"]
+        assert bool(page.locator("#map .idle").count()) == (threads == 2)
+        assert ("its own pace" in page.text_content("#plan-notes")) == (threads == 2)
+
+
 def test_records_of_the_first_release_are_drawn(visit):
     tests = Path(__file__).parents[1]
     page = visit(tests / "storage/format1/runs/folder/run.json", rows=True)

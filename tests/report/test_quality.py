@@ -31,6 +31,11 @@ def test_the_fairest_data_is_scored_and_named(table):
         parts.pop(best, None)
 
 
+def test_a_table_in_date_order_is_said_to_be_scored_on_its_latest_rows(table):
+    run = minnet.train(NET, table, folds=3, split="latest", optimizer="adam", epochs=1)
+    assert run_quality(run).headline.endswith(" on the latest rows")
+
+
 def test_the_summary_names_the_classes_that_are_never_predicted(masks):
     assert [line.split() for line in str(masks[0]).splitlines()[2:4]] == [
         ["validation", f"{35 / 48:.1%}", f"{35 / 48 / 3:.3f}"],

@@ -96,7 +96,7 @@ def test_a_summary_defines_the_fates_that_it_uses(plan):
 
 
 def test_the_minimum_never_seems_above_the_peak():
-    assert minimum_text(25_216, 25_216) == "25,216 bytes"  # 24.625 KiB
+    assert minimum_text(25_216, 25_216) == "24.6 KiB (25,216 bytes)"  # 24.625 KiB
     assert minimum_text(25_216, 2**20) == "24.7 KiB"
 
 
@@ -106,6 +106,22 @@ def test_branches_are_indented_under_their_positions(tuning):
     assert re.search(r"\n\| 3  ReLU .* fused into layer 1\n", text)
     assert " ...1.conv2d.out " in text and tuning.buffer("6.body.1.conv2d.out")
     assert re.search(r"\n6 +Skip .*joins input and body", text)
+
+
+def test_a_transformers_like_blocks_are_shown_once():
+    data = minnet.sequences(np.arange(33) % 5, 8)
+    text = str(minnet.plan(minnet.transformer(8, 3, 2), data))
+    assert "\nblock 1, and likewise 2 to 3:\n| | in 1.0.body:\n| | 0  LayerNorm" in text
+    assert text.count("Attention") == 1 and re.search(r"\n4 +LayerNorm", text)
+    uneven = str(minnet.plan(minnet.transformer(8, 3, 2), data, freeze=[1]))
+    assert re.findall("\nblock.*", uneven) == ["\nblock 1:", "\nblock 2, and likewise 3:"]
+
+
+def test_generation_is_planned_in_the_order_that_it_runs():
+    model = minnet.build(minnet.transformer(8, 2, 2), minnet.sequences(np.arange(33) % 5, 8))
+    plan = model.plan([1, 2, 3], generate=4)
+    assert (plan.steps[0].phase, plan.steps[-1].phase) == ("filling the cache", "generation")
+    assert re.search(r"Unembedding +1x5 +4.unembedding.out", str(plan))
 
 
 def test_the_buffers_where_a_net_branches_say_so():

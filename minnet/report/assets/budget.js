@@ -159,7 +159,8 @@ class BudgetViews {
         html("td", { class: "bar roomy" }, bar),
         html("td", { class: "remarks" }, row.notes),
       );
-      return row.branch ? [branch, line] : [line];
+      const block = html("tr", { class: "block" }, html("td", { colspan: 8 }, row.block));
+      return [row.block && block, row.branch && branch, line].filter(Boolean);
     });
     byId("layer-rows").replaceChildren(...rows);
   }
