@@ -9,7 +9,6 @@ import os
 import re
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -109,11 +108,6 @@ def _process(pid: int) -> Any:
     import psutil
 
     return psutil.Process(pid)
-
-
-def cpu_seconds() -> float:
-    """The processor time that all of the process's threads have used."""
-    return time.process_time()
 
 
 # Mounts and control groups, as Linux lists them. Elsewhere there are none to find.

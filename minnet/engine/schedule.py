@@ -42,15 +42,16 @@ class Buffer:
     first: "Entry"
     last: "Entry"
     rows: int = 1  # samples
-    paged: bool = False  # it begins on a page, as its tensor does in a large spill file
-    slack: int = 0  # spare bytes for `shift`: the backend's operand alignment, a page, or 0
     size: int = 0  # aligned bytes
     start: int = 0  # alive from the entry at this time
     end: int = 0  # up to, but not at, this one
     offset: int = 0  # in bytes, above the residents; set with its schedule's `peak`
+    # The rest is for saving bytes, for bands and for alignment.
     heir: "Buffer | None" = None  # takes over these bytes, chunk by chunk
     window: int = 0  # with bands: the rows that it holds of one image, if not all
     carry: "Buffer | None" = None  # keeps a window's last rows for the next band
+    paged: bool = False  # it begins on a page, as its tensor does in a large spill file
+    slack: int = 0  # spare bytes for `shift`: the backend's operand alignment, a page, or 0
 
     @property
     def whole_batch(self) -> bool:
@@ -87,6 +88,7 @@ class Entry:
     buffers: dict[Tensor, Buffer] = field(default_factory=dict)
     in_loop: bool = False
     time: int = 0  # its position among all the entries
+    # The rest is for threads and bands.
     threads: int = 1
     background: bool = False  # a spill or load that another thread makes beside the arithmetic
     lag: int = 0  # in a pass that takes bands: the rows by which it runs behind

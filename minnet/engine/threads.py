@@ -39,10 +39,6 @@ class Team:
         the others have not begun. So a job may wait for earlier ones, without deadlock.
         """
         others = range(1, min(threads, jobs))
-        if not others:
-            for job in range(jobs):
-                work(0, job)
-            return
         self._work = work
         self._queues = [iter(range(number, jobs, threads)) for number in (0, *others)]
         for number in others:

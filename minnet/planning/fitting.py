@@ -6,10 +6,11 @@ from minnet.notices import long_work, warn
 from minnet.planning.layout import Layout
 from minnet.planning.outside import yet_to_take
 from minnet.planning.plan import Plan
-from minnet.planning.refusal import check_host, check_outside, refusal
+from minnet.planning.refusal import check_host, refusal
 from minnet.planning.request import Request
 
 SAFE_SHARE = 0.85  # of what is free: the default budget
+INSTEAD = ". The plan is for {} instead; the result is the same."
 
 
 @long_work("planning")
@@ -19,40 +20,48 @@ def make_plan(request: Request, *, to_run: bool) -> Plan:
     The budget is the user's, or a share of what is free. The fastest layout within it is taken.
     A plan that is only to be read, with its budget and threads given, ignores this machine.
     """
-    resources, budget = request.resources, request.resources.budget
-    fit_machine = to_run or resources.threads is None or budget is None
-    if fit_machine:
+    budget, origin, free = request.resources.budget, "", None
+    if to_run or budget is None or request.resources.threads is None:
         request, free, limit = with_threads_that_fit(request)
-    else:
-        free, limit = _room(request, resources.most_threads)
-    origin = ""  # a refusal says where a budget came from
-    if budget is None:
-        budget, origin = int(SAFE_SHARE * free), f"{SAFE_SHARE:.0%} of what {limit} allows"
+        budget, origin = _budget_within(request, free, limit)
     layout = request.layouts.within(budget)
-
-    if layout and layout.peak > free:
-        shortage = (
-            advice("budget", format_size(budget).replace(" ", ""))
-            + f" leads to a peak of {format_size(layout.peak)}, but {limit} allows only "
-            + format_size(free)
-        )
-        if not fit_machine:
-            warn(shortage + ", so on this machine the run would be planned for less.")
-        elif request.layouts.within(free):
-            warn(shortage + ". The plan is for that instead; the result is the same.")
-    if fit_machine and (layout.peak if layout else budget) > free:
-        budget, origin, layout = free, f"all that {limit} allows", request.layouts.within(free)
     if layout is None:
-        if fit_machine and resources.backend.host_arrays:
-            check_outside(request, request.layouts.minimum, *resources.backend.available(1))
-        raise refusal(request, budget, origin, free if fit_machine else None)
-
-    if layout.host_bytes and to_run:
-        check_host(request, layout.host_bytes)
-    uses_folder = resources.backend.host_arrays and (layout.spill_bytes or resources.spill_folder)
-    if uses_folder and not (to_run and layout.spill_bytes):  # a run checks as it makes the file
-        check_spill_folder(resources.spill_folder, layout.spill_bytes)
+        raise refusal(request, budget, origin, free)
+    if free is None:
+        free, limit = _room(request, request.resources.most_threads)
+        if layout.peak > free:
+            later = ", so on this machine the run would be planned for less."
+            warn(_shortage(budget, layout, free, limit) + later)
+    _check_stores(request, layout, to_run)
     return Plan(request, layout, budget)
+
+
+def _budget_within(request: Request, free: int, limit: str) -> tuple[int, str]:
+    """The budget on this machine; and for a refusal, where it came from if not from the user."""
+    budget = request.resources.budget
+    if budget is None:
+        return int(SAFE_SHARE * free), f"{SAFE_SHARE:.0%} of what {limit} allows"
+    layout = request.layouts.within(budget)
+    if (layout.peak if layout else budget) <= free:
+        return budget, ""
+    if layout and request.layouts.within(free):
+        warn(_shortage(budget, layout, free, limit) + INSTEAD.format("that"))
+    return free, f"all that {limit} allows"
+
+
+def _shortage(budget: int, layout: Layout, free: int, limit: str) -> str:
+    peak = f" leads to a peak of {format_size(layout.peak)}, but {limit} allows only "
+    return advice("budget", format_size(budget).replace(" ", "")) + peak + format_size(free)
+
+
+def _check_stores(request: Request, layout: Layout, to_run: bool) -> None:
+    """A device's host memory, or the spill folder. A run checks that as it makes the file."""
+    folder, nbytes = request.resources.spill_folder, layout.spill_bytes
+    if not request.resources.backend.host_arrays:
+        if to_run and layout.host_bytes:
+            check_host(request, layout.host_bytes)
+    elif (nbytes or folder) and not (to_run and nbytes):
+        check_spill_folder(folder, nbytes)
 
 
 def with_threads_that_fit(request: Request) -> tuple[Request, int, str]:
@@ -80,11 +89,8 @@ def with_threads_that_fit(request: Request) -> tuple[Request, int, str]:
         free, limit = _room(request, threads)
     if threads < resources.most_threads:
         if resources.threads:
-            warn(
-                f"{cause} leaves too little for "
-                + advice("threads", resources.threads)
-                + f". The plan is for {threads} instead; the result is the same."
-            )
+            asked = advice("threads", resources.threads)
+            warn(f"{cause} leaves too little for " + asked + INSTEAD.format(threads))
         request = request.with_resources(threads=threads)
     return request, free, limit
 

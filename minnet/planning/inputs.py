@@ -50,9 +50,11 @@ class Inputs:
         self.prefetch_bytes = 0  # of the ring that samples are read ahead into, if there is room
         self.staging_bytes = 0  # through which samples reach a device
 
-    def read(self, graph: Graph, source: Samples, batch: int, held: bool = False) -> list[Tensor]:
+    def read(self, graph: Graph, source: Samples, bands: Bands, held: bool = False) -> list[Tensor]:
         """Whole samples, a chunk at a time; or `held` as residents, which the caller fills."""
-        one = room_for(source, 1)
+        if bands.rows or source.own_sizes:
+            return self._by_rows(graph, source, bands)
+        one, batch = room_for(source, 1), graph.samples
         if source.slow and self.prefetch:
             ring = room_for(source, max(2, min(batch, PREFETCH_BYTES // one)))
             self.prefetch_bytes = max(self.prefetch_bytes, ring)
@@ -74,7 +76,7 @@ class Inputs:
             graph.add("read", _read, writes=named, transfer=True)
         return tensors
 
-    def read_rows(self, graph: Graph, source: Samples, bands: Bands) -> list[Tensor]:
+    def _by_rows(self, graph: Graph, source: Samples, bands: Bands) -> list[Tensor]:
         """For images that come one at a time, in bands or at their own size. None is read ahead."""
         shape, out = graph.network.input_shape, graph.network.output_shape
         x = Tensor("input", shape, source.x_dtype, "inputs", True, band_rows=bands.rows)

@@ -13,7 +13,9 @@ from minnet.planning.summary import at_the_peak, bands_text
 
 def refusal(request: Request, budget: int, origin: str, free: int | None) -> OutOfMemoryError:
     """`origin` is that of a budget that the user did not give. `free` bounds any it offers."""
-    leanest = request.layouts.nearest(budget)
+    leanest, xp = request.layouts.nearest(budget), request.resources.backend
+    if free is not None and xp.host_arrays:
+        _check_outside(request, leanest.peak, *xp.available(1))
     needed, given = format_size(leanest.peak, up=True), format_size(budget)
     if needed == given:
         needed, given = f"{leanest.peak:,} bytes", f"{budget:,} bytes"
@@ -38,7 +40,7 @@ def refusal(request: Request, budget: int, origin: str, free: int | None) -> Out
     return OutOfMemoryError(joined("\n", lines), needed=leanest.peak, budget=budget)
 
 
-def check_outside(request: Request, arena: int, free: int, limit: str) -> None:
+def _check_outside(request: Request, arena: int, free: int, limit: str) -> None:
     """Refuse a run if it is not the `arena`, but something beside it, that overfills the host."""
     beside = yet_to_come(request.layouts.workload, threads=1)
     use, needed = max(beside, key=beside.__getitem__), arena + sum(beside.values())
@@ -54,7 +56,7 @@ def check_outside(request: Request, arena: int, free: int, limit: str) -> None:
 def check_host(request: Request, needed: int) -> None:
     """A device's run pins host memory, which the system cannot take back if it runs short."""
     free, limit = system.available_memory()
-    check_outside(request, needed, free, limit)
+    _check_outside(request, needed, free, limit)
     if needed > free:
         raise OutOfMemoryError(
             f"{request.purpose} needs {format_size(needed, up=True)} of host memory for its inputs "

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 from minnet.backend import Array
 from minnet.engine import Tensor
@@ -44,8 +44,8 @@ class Request(ABC):
     def with_batch_size(self, batch_size: int) -> "Request":
         return self
 
-    def with_resources(self, **changes: object) -> "Request":
-        return replace(self, resources=replace(self.resources, **changes))  # type: ignore[arg-type]
+    def with_resources(self, **changes: Any) -> Self:
+        return replace(self, resources=replace(self.resources, **changes))
 
     def other_ways(self) -> dict[str, "Request"]:
         """Changes to the recipe that would save memory, by the advice that asks for each."""

@@ -7,12 +7,16 @@ and is known by then to fit.
 from collections.abc import Callable, Hashable
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from minnet.advice import advice
 from minnet.engine import Planner, Tensor
-from minnet.errors import DataError
+from minnet.errors import DataError, UsageError
 from minnet.nets import Network
 from minnet.planning.inputs import Samples, Size
 from minnet.shapes import shape_text
+
+USUAL_CROP = (256, 256)  # the largest that a message suggests
 
 Tables = dict[str, Tensor]
 PlannerFor = Callable[[Size, Tables], Planner]  # it adds the constants that it needs to the tables
@@ -62,3 +66,13 @@ def network_at(network: Network, source: Samples, size: Size) -> Network:
             + ", or use a net that takes any, such as unet(...)."
         )
     return resized
+
+
+def check_one_size(source: Samples) -> None:
+    if source.own_sizes:
+        height, width = np.min([*source.sizes(), USUAL_CROP], axis=0)
+        raise UsageError(
+            "a batch needs images of one size, and these keep their own. Train on crops, as with "
+            + advice("augment", f"crop:{height}x{width}")
+            + "; validation and prediction still take each image whole."
+        )

@@ -17,19 +17,18 @@ from minnet.engine.spilling import spill_when_written
 from minnet.errors import UsageError
 from minnet.losses import Loss, SquaredError
 from minnet.nets import Graph, Network, jacobian
-from minnet.nets.bands import choose_bands
+from minnet.nets.bands import Bands, choose_bands
 from minnet.nets.scoring import add_loss
 from minnet.nets.sites import Site
 from minnet.options import Resources
 from minnet.planning.inputs import Inputs, Samples, Size
-from minnet.planning.sizes import Tables, network_at, sizes_to_plan
+from minnet.planning.sizes import Tables, check_one_size, network_at, sizes_to_plan
 from minnet.tuned import table_for
 
 BYTE = np.dtype(np.uint8)
 ENDLESS = 2**40  # a count of samples that stands for any
 EXCHANGE_BYTES = 2**20  # through which workers add up their sums
 LARGEST_CONFUSION = 4096  # classes; past it `evaluate` leaves the matrix out
-USUAL_CROP = (256, 256)  # the largest that a message suggests
 
 
 @dataclass
@@ -109,23 +108,12 @@ class Workload:
 
         With `preload` the samples stay in the arena. With `count` each class's guesses are counted.
         """
+        check_one_size(source)
         gradient = self.vector("gradients", "gradients", self.network.gradient_size)
-        graph = self.graph(self.network, gradient, batch)
-        if source.own_sizes:
-            height, width = np.min([*source.sizes(), USUAL_CROP], axis=0)
-            raise UsageError(
-                "a batch needs images of one size, and these keep their own. Train on crops, as "
-                + "with "
-                + advice("augment", f"crop:{height}x{width}")
-                + "; validation and prediction still take each image whole."
-            )
+        graph, self.loss = self.graph(self.network, gradient, batch), loss
         bands = choose_bands(self.network, self.xp, self.resources.band_rows)
-        if bands.rows:
-            x, targets = self.inputs.read_rows(graph, source, bands)
-        else:
-            x, targets = self.inputs.read(graph, source, batch, preload)
+        x, targets = self.inputs.read(graph, source, bands, preload)
         y = self._forward(graph, x, source)
-        self.loss = loss
         dy = add_loss(graph, loss, y, targets, class_weights, count)
         assert dy
         graph.backward(dy)
@@ -143,7 +131,7 @@ class Workload:
         self.residents[hessian.name] = hessian
         for name, learns in (("training", True), ("trial", False)):
             graph = self.graph(self.network, gradient if learns else None, batch)
-            x, targets = self.inputs.read(graph, source, batch, preload)
+            x, targets = self.inputs.read(graph, source, Bands(), preload)
             y = self._forward(graph, x, source)
             add_loss(graph, SquaredError(), y, targets, None, count=False)
             if learns:
@@ -186,10 +174,7 @@ class Workload:
             bands = choose_bands(network, self.xp, options.band_rows, layers)
             by_rows = bool(bands.rows) or source.own_sizes
             graph = self.graph(network, None, 1 if by_rows else samples, tables)
-            if by_rows:
-                x, *targets = self.inputs.read_rows(graph, source, bands)
-            else:
-                x, *targets = self.inputs.read(graph, source, samples)
+            x, *targets = self.inputs.read(graph, source, bands)
             y = self._forward(graph, x, source, layers)
             if targets:
                 add_loss(graph, loss, y, targets[0], None, count=counts)

@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,12 +19,16 @@ class _NoBar:
         pass
 
 
-@contextmanager
-def progress_bar(total: int, unit: str, show: bool | None, done: int = 0) -> Iterator[Any]:
+def shows_bar(show: bool | None) -> bool:
     """With `show=None` there is a bar on a terminal or in a notebook, and none in a log."""
     if show is None:
-        show = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    if not show:
+        return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    return show
+
+
+@contextmanager
+def progress_bar(total: int, unit: str, show: bool | None, done: int = 0) -> Iterator[Any]:
+    if not shows_bar(show):
         yield _NoBar()
         return
     from tqdm import tqdm
@@ -32,5 +37,5 @@ def progress_bar(total: int, unit: str, show: bool | None, done: int = 0) -> Ite
         monitor_interval = 0  # tqdm's watchdog thread would outlive the run
 
     Bar.set_lock(_drawing)
-    with Bar(total=total, initial=done, unit=unit, file=sys.stderr, dynamic_ncols=True) as bar:
+    with Bar(total=total, initial=done, unit=unit, dynamic_ncols=os.isatty(2)) as bar:
         yield bar

@@ -17,6 +17,7 @@ from minnet.model.model import Model
 from minnet.notices import counted, warn
 from minnet.optim import Diverged
 from minnet.planning import Plan
+from minnet.runtime.progress import progress_bar
 from minnet.runtime.session import Session, open_session
 from minnet.training.balance import tell_of_missed_classes, tell_of_rare_class
 from minnet.training.hints import cure_for_divergence
@@ -104,10 +105,11 @@ class Trainer:
         at, reason = self.at, self._stop_reason()
         self.keeper.announce_start(finished=bool(reason))
         self.meter.tell_of_uncaptured()
-        steps, show = self.objective.steps_per_epoch, self.resources.progress
+        steps = self.objective.steps_per_epoch
+        show = self.resources.progress if self.peers.rank == 0 else False
         done = at.epoch * steps + at.batch
         try:
-            with self.peers.progress_bar(self.recipe.epochs * steps, "step", show, done) as bar:
+            with progress_bar(self.recipe.epochs * steps, "step", show, done) as bar:
                 while not reason:
                     yield from self._steps(bar)
                     reason = self._end_epoch(bar) or self._stop_reason()

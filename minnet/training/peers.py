@@ -1,10 +1,8 @@
 """The processes that train together. Alone, there is nothing to agree on."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 from minnet.backend import Array, Backend
-from minnet.runtime.progress import progress_bar
 
 
 class Peers:
@@ -38,9 +36,3 @@ class Peers:
     def agree(self, reason: str | None) -> str | None:
         """A reason to stop that any process has, given to all."""
         return reason
-
-    def progress_bar(
-        self, total: int, unit: str, show: bool | None, done: int = 0
-    ) -> AbstractContextManager[Any]:
-        """The run's bar, drawn by the process that the user is watching."""
-        return progress_bar(total, unit, show if self.rank == 0 else False, done)

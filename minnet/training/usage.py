@@ -1,6 +1,6 @@
 """Measures what each epoch takes, and tells the user if it mostly waits for data."""
 
-from time import perf_counter
+from time import perf_counter, process_time
 
 from minnet.backend import system
 from minnet.engine import Times
@@ -32,14 +32,14 @@ class Meter:
 
     def start(self) -> None:
         self.before = vars(self.session.times).copy()
-        self.started, self.cpu = perf_counter(), system.cpu_seconds()
+        self.started, self.cpu = perf_counter(), process_time()
 
     def stop(self, epoch: int) -> None:
         seconds = max(perf_counter() - self.started, 1e-9)
         spent = Times(
             **{use: now - self.before[use] for use, now in vars(self.session.times).items()}
         )
-        cpu = (system.cpu_seconds() - self.cpu) / seconds
+        cpu = (process_time() - self.cpu) / seconds
         skip = seconds < BRIEF and len(self.usage) % READ_EVERY
         resident = self.usage[-1].resident if skip else system.resident_bytes()
         readings = self.session.xp.readings()

@@ -98,6 +98,8 @@ class Crew:
         environment = {k: v for k, v in os.environ.items() if not k.startswith(PREFIXES)}
         paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
         environment |= _SETTINGS | {"PYTHONPATH": os.pathsep.join(paths)}
+        if os.isatty(2):  # worker 0 draws the progress bar, and cannot see how wide that may be
+            environment["TQDM_NCOLS"] = str(os.get_terminal_size(2).columns - 1)
         worker = [sys.executable, "-P", "-m", "minnet.workers.worker"]
         arguments = [str(number) for number in (os.getpid(), door, self.descriptors[0])]
         try:

@@ -1,5 +1,7 @@
 """Plans one worker, and checks that all those on a machine fit it together."""
 
+from bisect import bisect_left
+
 from minnet.advice import advice, joined, phrase
 from minnet.errors import OutOfMemoryError
 from minnet.memory import check_spill_folder, format_size
@@ -117,8 +119,5 @@ def _most_workers(request: Request, here: int, free: int) -> int:
             return False
         return count * fewer.layouts.nearest(budget).process_bytes() <= free
 
-    low, high = 0, min(here, free // INTERPRETER_BYTES + 1)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return low
+    counts = range(1, min(here, free // INTERPRETER_BYTES + 1))
+    return bisect_left(counts, True, key=lambda count: not fits(count))

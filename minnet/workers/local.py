@@ -19,7 +19,7 @@ from minnet.memory.spill import temporary_folder
 from minnet.model.model import Model
 from minnet.notices import announce, warn
 from minnet.planning import Plan
-from minnet.runtime.progress import progress_bar
+from minnet.runtime.progress import shows_bar
 from minnet.training.keeper import check_folder
 from minnet.training.request import training_of
 from minnet.training.run import Epoch, Run
@@ -40,7 +40,7 @@ def direct(plan: Plan, watched: bool) -> Updates:
             if saving:
                 stack.enter_context(signals)
             crew = stack.enter_context(Crew(plan.workers, descriptors))
-            director = Director(plan, crew, classes, stack)
+            director = Director(plan, crew, classes)
             try:
                 return (yield from director.serve(signals))
             except Exception:
@@ -59,8 +59,12 @@ def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> tuple[list[int
     resources, start = request.resources, request.start
     if start and start.network.frozen_layers != request.network.frozen_layers:
         start = start.arranged(request.network, get_backend())
-    settled = replace(resources, budget=plan.budget, threads=resources.most_threads, callbacks=())
-    sent = replace(request, resources=settled, start=None)
+    sent = replace(request, start=None).with_resources(
+        budget=plan.budget,
+        threads=resources.most_threads,
+        progress=shows_bar(resources.progress),
+        callbacks=(),
+    )
     work = Work(sent, start and start.host_vector(), bool(resources.callbacks), watched)
     # On a disk if there is one, where the system can drop pages that it has no room for.
     folder = Path(resources.spill_folder or temporary_folder()).expanduser()
@@ -79,13 +83,12 @@ def _write_parcel(plan: Plan, watched: bool, stack: ExitStack) -> tuple[list[int
 class Director:
     """Serves the workers' calls: see `Caller` in worker.py."""
 
-    def __init__(self, plan: Plan, crew: Crew, classes: list[type], stack: ExitStack) -> None:
-        self.plan, self.crew, self.classes, self.stack = plan, crew, classes, stack
+    def __init__(self, plan: Plan, crew: Crew, classes: list[type]) -> None:
+        self.plan, self.crew, self.classes = plan, crew, classes
         self.resources = plan.request.resources
         self.run: Run | None = None
         self.unfinished = crew.count
         self.warned: set[tuple[object, ...]] = set()  # every worker may have the same to say
-        self.bar: Any = None
 
     @cached_property
     def model(self) -> Model:
@@ -157,14 +160,6 @@ class Director:
                 warn(text)
             else:
                 warnings.warn_explicit(text, category, file, line)
-
-    def open_bar(self, total: int, unit: str, done: int) -> None:
-        bar = progress_bar(total, unit, self.resources.progress, done)
-        self.bar = self.stack.enter_context(bar)
-
-    def move_bar(self, steps: int, postfix: str) -> None:
-        self.bar.set_postfix_str(postfix, refresh=False)
-        self.bar.update(steps)
 
     # The connections
 

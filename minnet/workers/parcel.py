@@ -38,7 +38,7 @@ _THE_MAP = "map"  # stands in the pickle for the mapped file
 class Work:
     """What the caller packs."""
 
-    request: Training  # with the budget and threads settled, and no callbacks or starting model
+    request: Training  # with the resources settled, and no callbacks or starting model
     start: Array | None  # that model's weights
     callbacks: bool
     watched: bool  # the caller wants to see each step

@@ -10,8 +10,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
@@ -32,8 +31,6 @@ from minnet.workers.crew import GRACE, alive
 from minnet.workers.failure import Failure
 from minnet.workers.launchers import PREFIXES, launched_rank
 from minnet.workers.parcel import Work, dump_reply, receive_weights, send_weights, unpack
-
-_BAR_SECONDS = 0.05  # between reports of progress
 
 
 class Abandoned(BaseException):
@@ -94,41 +91,9 @@ class LocalPeers(MpiPeers):
         self.while_waiting()  # ranks that never have to wait must notice too
         return reason
 
-    @contextmanager
-    def progress_bar(
-        self, total: int, unit: str, show: bool | None, done: int = 0
-    ) -> Iterator[Any]:
-        if self.rank or show is False:
-            with super().progress_bar(total, unit, False) as hidden:
-                yield hidden
-            return
-        self.caller.call("open_bar", total, unit, done)
-        bar = _FarBar(self.caller)
-        try:
-            yield bar
-        finally:
-            bar.report()
-
-
-class _FarBar:
-    def __init__(self, caller: Caller) -> None:
-        self.caller, self.steps, self.postfix, self.reported = caller, 0, "", 0.0
-
-    def update(self, steps: int) -> None:
-        self.steps += steps
-        if time.monotonic() - self.reported > _BAR_SECONDS:
-            self.report()
-
-    def set_postfix_str(self, text: str, refresh: bool) -> None:
-        self.postfix = text
-
-    def report(self) -> None:
-        self.caller.call("move_bar", self.steps, self.postfix)
-        self.steps, self.reported = 0, time.monotonic()
-
 
 class _FarStream(io.RawIOBase):
-    """What a user's layer or data prints appears where the caller's own output does."""
+    """The progress bar, and what a user's layer or data prints, appear in the caller's output."""
 
     def __init__(self, caller: Caller, to_stderr: bool) -> None:
         self.caller, self.to_stderr = caller, to_stderr
@@ -180,13 +145,11 @@ def _train(work: Work, peers: LocalPeers, caller: Caller) -> None:
         start = Model(request.network, request.schema, get_backend())
         start.slab.release()  # it is only read, so the shared weights can stand in
         start.vector = work.start
-    resources = replace(request.resources, callbacks=(caller.call_back,) * work.callbacks)
-    request = replace(request, resources=resources, start=start)
-    assert resources.budget is not None
-    layout = request.layouts.within(resources.budget)
-    assert layout, "the caller has made the same plan"
-    updates = training_steps(Plan(request, layout, resources.budget), peers, work.watched)
-    run = _shown(updates, peers, caller)
+    request = replace(request, start=start)
+    request = request.with_resources(callbacks=(caller.call_back,) * work.callbacks)
+    budget = request.resources.budget or 0
+    plan = Plan(request, request.layouts.nearest(budget), budget)  # the same as the caller's
+    run = _shown(training_steps(plan, peers, work.watched), peers, caller)
     peers.agree(None)
     sys.stdout.flush()
     sys.stderr.flush()
