@@ -7,6 +7,7 @@ import importlib
 import math
 import re
 import sys
+from abc import ABC
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -60,20 +61,11 @@ def is_newer(checkpoint: Path, model: Path) -> bool:
 # A stored run's data
 
 
-def has_first_defaults(details: Mapping[str, Any], reader: str) -> bool:
-    """Whether these are the `details()` of images that `reader` read as 0.1 did."""
-    from minnet.data.images.options import FIRST_DEFAULTS
-
-    same = all(details.get(name, value) == value for name, value in FIRST_DEFAULTS.items())
-    return same and details.get("reader") == reader
-
-
 def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
     """Files that today's readers take otherwise, read again as a run with this schema read them."""
     from minnet.data import Dataset
     from minnet.data.arrays import seem_channels_first
     from minnet.data.convert import is_indexed, labelled
-    from minnet.data.images.readers import as_recorded
     from minnet.data.subset import Subset, whole_of
     from minnet.data.tables.table import Table
 
@@ -85,10 +77,104 @@ def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
     if isinstance(whole, Table):
         again: Dataset = whole.as_recorded(details, schema["classes"])
     else:
-        again = as_recorded(whole, details)
+        again = _images_as_recorded(whole, details)
     if again is whole or not isinstance(data, Subset):
         return data if again is whole else again
     return Subset(again, data.indices) if len(again) == len(whole) else data
+
+
+# Images and masks
+
+_FIRST_DEFAULTS = {"pages": "first", "background": "none", "bands": False}  # all that 0.1 could do
+
+
+def image_record(details: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The `details()` of image files, with what earlier versions had no need to record."""
+    return {**_FIRST_DEFAULTS, "edition": 1, **details} if "reader" in details else details
+
+
+def mask_record(options: dict[str, Any]) -> dict[str, Any]:
+    """0.1 took specks for classes, and black for 0 even beside transparency."""
+    return {"literal": bool(options) and "black_drawn" not in options} | options
+
+
+def has_first_defaults(details: Mapping[str, Any], reader: str) -> bool:
+    """Whether these are the `details()` of images that `reader` read as 0.1 did."""
+    same = all(details.get(name, value) == value for name, value in _FIRST_DEFAULTS.items())
+    return same and details.get("reader") == reader
+
+
+def tiff_page(raster: Any, labels: bool) -> Any:
+    """Up to 0.2, a TIFF gave what a viewer shows, and alpha after many bands was one of them."""
+    import numpy as np
+
+    kind, bits = getattr(raster.page.photometric, "name", ""), raster.page.bitspersample
+    raster.bands += raster.mask_band
+    raster.mask_band = raster.lerc = False
+    if kind == "PALETTE":
+        raster.use_palette(labels)
+    elif bits in (2, 4):
+        raster.gain = 255 // (2**bits - 1)
+    if kind == "MINISWHITE" and raster.bits == 8:
+        raster.lookup = np.arange(256, dtype=np.uint8)[::-1, None]
+    return raster
+
+
+def _images_as_recorded(data: Any, details: Mapping[str, Any]) -> Any:
+    from minnet.data.images import Photos
+    from minnet.data.images.options import ImageOptions
+    from minnet.data.images.readers import read
+
+    if not isinstance(data, Photos) or details.get("reader") != data.reader:
+        return data
+    if "edition" in details or not data.arguments:
+        return data
+    options = replace(ImageOptions.like(details), white=65_535, for_model=False)
+    options = replace(options, size=None) if details.get("size") is None else options
+    return read(options, details, **data.arguments)
+
+
+class _ImageFiles(ABC):  # noqa: B024
+    """A pickled data set of image files, which turns into today's."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from minnet.data.images import datasets
+        from minnet.data.images.annotations import read_drawings
+        from minnet.data.images.maskfiles import Masks
+        from minnet.data.images.opening import Catalog
+        from minnet.data.images.options import OWN, ImageOptions
+
+        kind = "LabelledPhotos" if "_labels" in state else "Photos"
+        self.__class__ = getattr(datasets, "Segmentation" if "_palette" in state else kind)
+        new = vars(self)
+        new |= {"_kept": {}, "_to_keep": {}} | (state if "catalog" in state else _from_0_1(state))
+        pixels = {"background": "none", "bands": False} | vars(new.pop("pixels"))
+        size = OWN if pixels["size"] is None else pixels["size"] if new["_resized"] else None
+        how = {"size": size, "pages": new["_pages"], "gaps": False, "former": True}
+        options = ImageOptions(**pixels | how)
+        images = new["catalog"] = Catalog(**vars(new["catalog"]), options=options)
+        if "_palette" in state:
+            files = Catalog(**vars(new.pop("mask_catalog")), options=options, labels=True)
+            masks = Masks(files, images, **vars(new.pop("_decoder")))
+            if masks.shape_names and files.paths[0].exists():  # labelme's
+                drawings, _ = read_drawings(files.paths, images, masks.shape_names, {})
+                masks = replace(masks, drawings=drawings)
+            new |= {"mask_files": masks, "_fixed_bytes": new["_fixed_bytes"] + new["_mask_bytes"]}
+
+
+def _from_0_1(state: dict[str, Any]) -> dict[str, Any]:
+    """As 0.2 pickled it. 0.1 did not keep its files' sizes, so only unresized ones can be read."""
+    import numpy as np
+
+    sizes = np.tile(state["pixels"].size, (len(state["paths"]), 1))
+    return {
+        "catalog": SimpleNamespace(paths=state["paths"], sizes=sizes, pages={}),
+        "mask_catalog": SimpleNamespace(paths=state.get("mask_paths"), sizes=sizes, pages={}),
+        **{"_fixed_bytes": state["_decoder_bytes"], "_bytes_per_pixel": 0, "_mask_bytes": 0},
+        **{"_pages": "first", "_column": None, "_distinct": state.get("classes")},
+        **{"plain_codes": None, "target_shape": () if "_labels" in state else None},
+        **state,
+    }
 
 
 # A table's pickle, which holds its path, its options and a fingerprint
@@ -164,6 +250,8 @@ MOVED = {
 GONE = (
     *("kernels", "kernels.losses", "planning.training", "training.model"),
     *("training.plans", "training.problem", "training.training_request"),
+    *(f"data.images.{name}" for name in ("catalog", "classes", "masks", "photos", "pixels")),
+    "data.images.segmentation",
 )
 
 
@@ -229,8 +317,10 @@ def _model_of_0_1(network: Any, schema: Any, vector: Any) -> Any:
 
 
 _REPLACED = {
-    # These only carry their fields to `planned_again`.
+    # These only carry their fields, to `planned_again` and to `_ImageFiles`.
     **dict.fromkeys(("Problem", "Recipe", "SoftmaxLoss", "Terms", "Training"), SimpleNamespace),
+    **dict.fromkeys(("Catalog", "MaskDecoder", "PixelFormat"), SimpleNamespace),
+    **dict.fromkeys(("ClassFolders", "LabelledPhotos", "Photos", "Segmentation"), _ImageFiles),
     "_from_vector": _model_of_0_1,
     "_planned_again": planned_again,
 }

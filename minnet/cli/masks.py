@@ -15,7 +15,7 @@ from minnet.backend import Array
 from minnet.cli.outputs import check_outputs
 from minnet.cli.reading import is_images
 from minnet.data.images import MAX_PIXELS, Photos, find_photos, writers
-from minnet.data.images.catalog import Catalog
+from minnet.data.images.opening import Catalog
 from minnet.data.images.pairing import Affix
 from minnet.data.windows import Size, length
 from minnet.errors import DataError, StorageError, UsageError
@@ -81,8 +81,8 @@ def write_masks(
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out takes a folder for the masks, and {folder} is a file")
     # Even an older model's masks show where there is no data.
-    how = replace(photos.catalog.how, eager=False, former=False)
-    catalog = replace(photos.catalog, how=how, gapped=frozenset(range(len(photos))))
+    options = replace(photos.catalog.options, former=False, gaps=True)
+    catalog = replace(photos.catalog, options=options)
     files = catalog.files()
     stems = _stems([photos.paths.name(samples[0]) for samples in files], endings)
     targets, sidecars = [], list[Path]()

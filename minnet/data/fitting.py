@@ -10,6 +10,7 @@ import numpy as np
 from minnet.advice import advice
 from minnet.data.arrays import ArrayDataset
 from minnet.data.dataset import Array, Dataset
+from minnet.data.depth import measure_depth
 from minnet.data.generated import Synthetic
 from minnet.data.rows import LARGE_IMAGE, PIECE
 from minnet.data.scaling import SCALES, Scaling, Seen, Statistics
@@ -17,8 +18,6 @@ from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
 from minnet.errors import DataError, UsageError
 from minnet.notices import announce, long_work, still_working
-
-PEAK_IMAGES = 16  # that the brightest pixel is sought in
 
 
 @long_work("measuring the data")
@@ -40,9 +39,9 @@ def fit_schema(train: Dataset, *, scale: str | None = "auto", dtype: Any = "floa
         inputs, fill = _fit_inputs(train, statistics, scale, float_type), statistics.mean
         if not images:
             seen = Seen(statistics.low, statistics.high, statistics.count < len(train))
-    worth_reading = train.input_dtype != np.uint8 or not train.slow
-    if images and worth_reading and not (train.measured or "pixel_peak" in details):
-        details = details | {"pixel_peak": (peak := pixel_peak(train))}
+    if images:
+        details = details | (measured := measure_depth(train))
+        peak = measured.get("pixel_peak", 0)
         if scale == "auto" and train.input_dtype.kind == "f" and peak > 100:
             announce(
                 f"Float images are used as given, and these reach {peak:.3g}. "
@@ -64,13 +63,6 @@ def fit_schema(train: Dataset, *, scale: str | None = "auto", dtype: Any = "floa
         targets=_fit_targets(train, train.target_shape, scale, float_type),
         seen=seen,
     )
-
-
-def pixel_peak(images: Dataset, most: int = PEAK_IMAGES) -> float:
-    """The largest magnitude in at `most` so many evenly spaced images."""
-    indices = range(0, len(images), math.ceil(len(images) / most))
-    blocks = (np.abs(x).ravel() for x in _blocks(images, indices))
-    return max(float(np.fmax.reduce(x, initial=0)) for x in blocks)  # fmax passes over NaN
 
 
 def _blocks(images: Dataset, indices: range, targets: bool = False) -> Iterator[Array]:

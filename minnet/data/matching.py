@@ -5,17 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from minnet.advice import advice
-from minnet.data.arrays import ArrayDataset, as_shown, is_pandas, to_array
+from minnet.data.arrays import as_shown, is_pandas, to_array
 from minnet.data.convert import from_arrays, is_indexed, labelled
 from minnet.data.dataset import IGNORED, UNKNOWN, Array, Dataset
-from minnet.data.fitting import pixel_peak
+from minnet.data.depth import on_trained_scale
 from minnet.data.images import Augment, read_photos
 from minnet.data.images import read_like as read_folder_like
-from minnet.data.images.again import matched
-from minnet.data.images.survey import DIM
+from minnet.data.images.matching import matched
 from minnet.data.objects import ObjectDataset
-from minnet.data.scaling import Scaling
 from minnet.data.schema import Schema
 from minnet.data.screening import refuse_empty_columns
 from minnet.data.source import Source
@@ -26,8 +23,6 @@ from minnet.data.text import token_source
 from minnet.errors import DataError, UsageError
 from minnet.notices import listing, plural, warn
 from minnet.shapes import shape_text
-
-BRIGHTER = 32  # images this many times brighter than others are on another scale
 
 
 def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: int) -> Source:
@@ -43,9 +38,9 @@ def open_source(schema: Schema, data: Any, targets: bool, augment: Any, seed: in
     positions = _match_targets(schema, dataset) if targets else None
     if augment is not None:
         augment = _check_augment(schema, dataset, augment)
-    _check_full_range(schema, dataset)
-    inputs = _input_scaling(schema, dataset)
-    return Source(schema, dataset, inputs, positions, targets, augment, seed)
+    if len(schema.input_shape) == 3:
+        schema = on_trained_scale(schema, dataset)
+    return Source(schema, dataset, schema.inputs, positions, targets, augment, seed)
 
 
 def _open(schema: Schema, data: Any, targets: bool) -> Dataset:
@@ -133,65 +128,6 @@ def _check_inputs(schema: Schema, dataset: Dataset) -> None:
         f"the model was trained on {trained[-1]} {what}, but this data has {given[-1]}. "
         + (hint or f"Give it the same {what} as in training.")
     )
-
-
-def _input_scaling(schema: Schema, dataset: Dataset) -> Scaling:
-    """The model's scaling, adjusted for images of another bit depth."""
-    trained, given = np.dtype(schema.input_dtype), dataset.input_dtype
-    if len(schema.input_shape) == 1 or (given == trained and given.kind == "u"):
-        return schema.inputs
-    whole, _ = whole_of(dataset)
-    stored = whole.x.dtype if isinstance(whole, ArrayDataset) else given
-    typed = stored.kind == "u" and stored.itemsize == given.itemsize  # int64 says nothing of depth
-    if not (typed and trained.kind == "u"):
-        _check_brightness(schema, dataset)
-        return schema.inputs
-    deep = schema.details.get("pixel_peak", 0) if trained == np.uint16 else pixel_peak(dataset)
-    if deep < DIM:
-        raise DataError(
-            f"the model was trained on {trained} images and these are {given}, and the 16-bit "
-            "ones are not known to fill their range, so there is no telling how the values "
-            "correspond. Convert them to the training images' depth, "
-            + advice("bits", 8 * trained.itemsize)
-            + "."
-        )
-    ratio = np.iinfo(trained).max / np.iinfo(given).max
-    return Scaling(schema.inputs.shift / ratio, schema.inputs.scale * ratio)
-
-
-def _check_full_range(schema: Schema, dataset: Dataset) -> None:
-    """Refuse images that fill 16 bits, where training had a camera of 12 or 14."""
-    trained = schema.details.get("pixel_peak")
-    deep = schema.input_dtype == "uint16" or schema.details.get("bits") == 16
-    if not (deep and isinstance(trained, float) and trained < DIM):
-        return
-    if whole_of(dataset)[0].details().get("white") == 65_535:  # the user said so, with `bits`
-        return
-    # One bright image among dim ones shows nothing, so the first and the last must both be.
-    ends = (Subset(dataset, np.array([index])) for index in (0, len(dataset) - 1))
-    if all(pixel_peak(image) > max(DIM, 4 * trained) for image in ends):
-        raise DataError(
-            f"the model was trained on 16-bit images that reach only {trained:,.0f}, and these "
-            f"reach {pixel_peak(dataset):,.0f}. Rescale them to the training camera's range; or "
-            "if they are on its scale, and only brighter, read them from files with "
-            + advice("bits", 16)
-        )
-
-
-def _check_brightness(schema: Schema, dataset: Dataset) -> None:
-    """Refuse pixels from 0 to 1 where training had 0 to 255, and the reverse."""
-    trained = schema.details.get("pixel_peak", 255.0 if schema.input_dtype == "uint8" else None)
-    if not isinstance(trained, float) or not trained > 0 or dataset.measured:
-        return
-    given = pixel_peak(dataset)
-    too_bright = given > (2 * 255 if schema.input_dtype == "uint8" else BRIGHTER * max(trained, 1))
-    too_dark = trained > BRIGHTER and 0 < given <= 1 and dataset.input_dtype.kind == "f"
-    if too_bright or (too_dark and pixel_peak(dataset, most=len(dataset)) <= 1):
-        raise DataError(
-            f"the model was trained on images that reach {trained:.3g}, and scales its inputs "
-            f"itself, but these reach {given:.3g}. Give them on the scale, or with the bits, that "
-            "the training images had."
-        )
 
 
 def _match_targets(schema: Schema, dataset: Dataset) -> Array | None:

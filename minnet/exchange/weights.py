@@ -15,6 +15,7 @@ import numpy as np
 from minnet.advice import phrase
 from minnet.backend import Array
 from minnet.data import Schema
+from minnet.data.depth import with_depth_of
 from minnet.data.hub import on_this_machine
 from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
@@ -185,6 +186,7 @@ def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Arr
         table = schema.details.get("table", theirs)  # arrays have the origin's columns
         table = table | {"missing": list(dict.fromkeys(table["missing"] + theirs["missing"]))}
         schema = replace(schema, details=schema.details | {"table": table})
+    schema = with_depth_of(origin, schema)
     if marks := origin.details.get("no_data_values"):
         marks = list(dict.fromkeys([*marks, *schema.details.get("no_data_values", ())]))
         gaps = {

@@ -12,7 +12,7 @@ from minnet.advice import advice
 from minnet.backend import Array, Shape, system
 from minnet.data import Schema, Source, Subset
 from minnet.data.dataset import IGNORED, UNKNOWN
-from minnet.data.images.pixels import resized_rows
+from minnet.data.images.converting import resized_rows
 from minnet.data.subset import whole_of
 from minnet.data.targets import class_positions
 from minnet.data.windows import Size

@@ -1,14 +1,13 @@
 """Images and masks: reading them from folders, varying them, and writing predictions."""
 
 from minnet.data.images.augment import Augment
-from minnet.data.images.catalog import photo_size
 from minnet.data.images.census import MAX_MASK_CLASSES
 from minnet.data.images.colors import class_colors
+from minnet.data.images.datasets import Photos, Segmentation
 from minnet.data.images.files import find_photos
-from minnet.data.images.photos import Photos
+from minnet.data.images.opening import photo_size
 from minnet.data.images.raster import MAX_PIXELS
 from minnet.data.images.readers import read_images, read_like, read_photos, read_segmentation
-from minnet.data.images.segmentation import Segmentation
 from minnet.data.images.writers import write_mask, write_overlay
 
 __all__ = [

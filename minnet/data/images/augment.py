@@ -13,7 +13,7 @@ import numpy as np
 
 from minnet.advice import advice
 from minnet.data.dataset import IGNORED, Array
-from minnet.data.images.pixels import parse_size
+from minnet.data.images.raster import parse_size
 from minnet.data.windows import OpenImage, Size, length, mirrored, overlap
 from minnet.errors import UsageError
 

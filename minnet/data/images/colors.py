@@ -10,7 +10,6 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 from minnet.data.dataset import Label
@@ -21,14 +20,20 @@ from minnet.errors import DataError, UsageError
 Color = tuple[int, int, int]
 
 COLOR = 1 << 24
+VOID = 255  # what Pascal VOC, Cityscapes and many after them give to unlabelled pixels
 MAX_TABLE_BYTES = 2**20
 HEX_COLOR = re.compile(r"#[0-9a-fA-F]{6}\b")
-SEPARATORS = " \t,;:=()[]\"'"
-TRIPLE = r"(?P<color>\d{1,3}[\s,;]+\d{1,3}[\s,;]+\d{1,3}|#[0-9a-fA-F]{6})"
-COLOR_LINES = (
-    re.compile(rf"(?:\d+[\s,;]+)?{TRIPLE}[\s,;:=)\]]+(?P<name>[^\d\s,;].*|\S+)"),
-    re.compile(rf"(?:\d+[\s,;]+)?(?P<name>.+?)[\s,;:=(\[\"']+{TRIPLE}"),
+TRIPLE = re.compile(r"\d{1,3}[\s,;]+\d{1,3}[\s,;]+\d{1,3}")
+# A line of a table is a name, with numbers or #rrggbb before or after it. After a blank, fewer
+# than three numbers belong to the name, as in "Type 2".
+_GAP, _NUMBER = r"""[\s,;:=()\[\]"']""", r"(?:[\d.]+|#[0-9a-fA-F]{6})"
+LINE = re.compile(
+    rf"{_GAP}*(?P<before>(?:{_NUMBER}{_GAP}+)+)?(?P<name>.+?)(?P<after>"
+    rf"(?:{_GAP}*[,;:=\t(\[]|\s(?=#))(?:{_GAP}*{_NUMBER}\b)+"
+    rf"|(?(before)(?:\s+\d+){{3,4}}|(?:\s+\d+){{3}}))?{_GAP}*"
 )
+HEADING = re.compile(r"(id|index|value|pixel|code)\b\D*|\D*[,;:\t]\D*", re.IGNORECASE)
+VALUE_TITLES = ("value", r"id$|idx|index|code|number|^label$")  # the first that any column has
 
 
 def color_code(color: Sequence[int]) -> int:
@@ -51,7 +56,7 @@ def parse_color(color: Any) -> int | None:
     if isinstance(color, str):
         if HEX_COLOR.fullmatch(color):
             return color_code(bytes.fromhex(color[1:]))
-        if not re.fullmatch(TRIPLE, color):
+        if not TRIPLE.fullmatch(color):
             return None
         color = [int(part) for part in re.findall(r"\d+", color)]
     try:
@@ -87,18 +92,29 @@ def read_colors(colors: PathLike | Mapping[Any, Any]) -> dict[int, str]:
 def _color_lines(lines: list[Any], path: object) -> list[tuple[Any, Any]]:
     entries: list[tuple[Any, Any]] = []
     for number, line in enumerate(map(str, lines), start=1):
-        text = line.strip(SEPARATORS)
-        if not text or (text.startswith("#") and not HEX_COLOR.match(text)):
+        if _is_comment(line) or not (entries or re.search(r"\d|#", line)):  # or a heading
             continue
-        match = COLOR_LINES[0].fullmatch(text[:300]) or COLOR_LINES[1].fullmatch(text[:300])
-        if match:
-            entries.append((match["name"].strip(SEPARATORS), match["color"]))
-        elif entries or any(map(str.isdigit, text)):  # otherwise it is a heading
+        numbers, name = _parse_line(line)
+        if len(numbers) < 3:
             raise DataError(
                 f"line {number} of {path} is {line[:80]!r}. Expected a colour and a name, "
                 "as in: 128 64 128 Road"
             )
+        entries.append((name, " ".join(numbers[1:4] if len(numbers) > 3 else numbers)))
     return entries
+
+
+def _is_comment(line: str) -> bool:
+    return bool(re.fullmatch(rf"{_GAP}*(#(?![0-9a-fA-F]{{6}}\b).*)?", line))
+
+
+def _parse_line(line: str) -> tuple[list[str], str]:
+    """Its numbers, of which #rrggbb is three, and its name."""
+    match = LINE.fullmatch(line[:300])
+    assert match is not None
+    text = f"{match['before'] or ''} {match['after'] or ''}"
+    text = HEX_COLOR.sub(lambda color: str(list(bytes.fromhex(color[0][1:]))), text)
+    return re.findall(r"[\d.]+", text), match["name"]
 
 
 def read_names(names: PathLike | Mapping[Any, str] | Sequence[str]) -> dict[int, str]:
@@ -108,38 +124,53 @@ def read_names(names: PathLike | Mapping[Any, str] | Sequence[str]) -> dict[int,
         inner = (source.get(key) for key in ("id2label", "names", "labels", "categories"))
         source = next((part for part in inner if isinstance(part, Mapping | list)), source)
     if isinstance(source, Mapping):
-        rows = [[str(key), str(value)] for key, value in source.items()]
+        rows = [(str(key), str(value)) for key, value in source.items()]
+        rows = rows if _are_values([key for key, _ in rows]) else [row[::-1] for row in rows]
     elif all(isinstance(item, Mapping) for item in source):
-        rows = [[str(item.get("id")), str(item.get("name"))] for item in source]
+        rows = [(str(item.get("id")), str(item.get("name"))) for item in source]
     else:
         lines = [str(line).strip() for line in source]
         lines = lines[lines[:1] == ["__ignore__"] :]  # labelme's name for -1
-        rows = _table_rows([line for line in lines if line and not line.startswith("#")])
-        rows = rows or [[str(value), line] for value, line in enumerate(lines) if line]
-    columns = list(zip(*rows, strict=False))
-    values = next(filter(_are_values, columns), None)
-    if values is None:
+        table = [line for line in lines if not _is_comment(line)]
+        rows = _titled_rows(table, names) or _numbered_rows(table)
+        rows = rows or [(str(value), line) for value, line in enumerate(lines) if line]
+    if not rows or not _are_values([value for value, _ in rows]):
         raise DataError(f'names must give mask values names, as in {{0: "sky"}}, and is {names!r}')
-    others = [column for column in columns if column is not values]
-    words = next((column for column in others if not _are_values(column)), others[0])
-    return dict(zip(map(int, values), words, strict=True))
+    return {int(value): name for value, name in rows}
 
 
-def _table_rows(lines: list[str]) -> list[list[str]]:
-    """The cells of lines that each hold a value and a name, less any heading; or else nothing."""
-    ways = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t:="]
-    if lines and re.match(r"\d|(id|index|value|pixel|code)\b", lines[0], re.I):
-        ways.append([re.split(r"[\s,;:=]+", line, maxsplit=1) for line in lines])
-    for way, heading in product(ways, (0, 1)):
-        rows = [[cell.strip() for cell in row] for row in way[heading:]]
-        even = rows and len(set(map(len, way))) == 1 and len(rows[0]) > 1
-        if even and any(map(_are_values, zip(*rows, strict=True))):
-            return rows
+def _titled_rows(lines: list[str], path: object) -> list[tuple[str, str]]:
+    """The values and names of a table whose heading says which column has the values."""
+    for mark in ",;\t":
+        rows = list(csv.reader(lines, delimiter=mark, skipinitialspace=True))
+        if len(rows) < 2 or len(set(map(len, rows))) > 1:
+            continue
+        columns = {title.strip().lower(): cells for title, *cells in zip(*rows, strict=True)}
+        words = [title for title in columns if not re.fullmatch(_NUMBER, columns[title][0])]
+        words.sort(key=lambda title: not re.search("name|class|label", title))
+        for pattern in VALUE_TITLES if words else ():
+            titles = [t for t in columns if re.search(pattern, t) and t not in words]
+            if len(titles) > 1:
+                raise DataError(f"{path} has values in several columns, {titles}. Keep the masks'")
+            if titles:
+                return list(zip(columns[titles[0]], map(str.strip, columns[words[0]]), strict=True))
     return []
 
 
+def _numbered_rows(lines: list[str]) -> list[tuple[str, str]]:
+    """Those of lines that each have a value; or only a colour, in which case their order counts."""
+    lines = lines[1:] if lines and HEADING.fullmatch(lines[0]) else lines
+    rows = list(map(_parse_line, lines))
+    if (counts := {len(numbers) for numbers, _ in rows}) == {3}:
+        return [(str(value), name) for value, (_, name) in enumerate(rows)]
+    if len(counts) == 1 and counts != {0}:
+        return [(numbers[0], name) for numbers, name in rows]
+    matches = [re.fullmatch(r"(\d+)[\s,;:=]+(.+)", line) for line in lines]  # as in "7 2 lanes"
+    return [(match[1], match[2]) for match in matches if match] if all(matches) else []
+
+
 def _are_values(cells: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"[0-9]{1,7}", cell) for cell in cells)
+    return all(re.fullmatch(r"[0-9]{1,7}", cell.strip()) for cell in cells)
 
 
 def read_groups(groups: PathLike | Mapping[Any, Any]) -> dict[str, list[Any]]:
@@ -180,6 +211,8 @@ def _load(source: Any, option: str) -> Mapping[Any, Any] | list[Any]:
     if too_long:
         raise DataError(f"{source} is over {MAX_TABLE_BYTES:,} bytes: too long for {option}")
     text = read_text(absolute(source))
+    if re.match(r"\s*<[?!]", text):
+        raise DataError(f"{source} is XML. Give {option} as lines of text, CSV, JSON or YAML")
     is_yaml = os.fspath(source).lower().endswith((".yaml", ".yml"))
     if not is_yaml and not text.lstrip().startswith(("{", "[")):
         return text.splitlines()

@@ -1,13 +1,16 @@
-"""Finding image files, and keeping many names in little memory."""
+"""Finding image files and their copies, and keeping many names in little memory."""
 
+import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import overload
+from typing import Any
 
 import numpy as np
 
+from minnet.data.dataset import Array
 from minnet.errors import DataError, UsageError
 from minnet.notices import counted, some, still_working, warn
 
@@ -21,6 +24,13 @@ ANNOTATION_EXTENSIONS = (".npy", ".json", ".geojson", ".xml", ".txt")  # for mas
 UNREADABLE_EXTENSIONS = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".dng", ".cr2", ".nef")
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 FORMATS_TEXT = "PNG, JPEG, TIFF, BMP, GIF, WebP and PNM"
+# Roboflow and Augmentor give each copy of an image a random ending, after its old extension.
+RANDOM_ENDING = re.compile(r"\.rf\.[0-9a-f]{32}.*|\.\w{3,4}_[0-9a-f]{8}-[-0-9a-f]{27}$")
+# These words mark a copy only if the original is there too.
+COPY_ENDING = re.compile(
+    r"([-_ ]+(aug[a-z]*|copy|[hv]?flip[a-z]*|rot(ated?|ation)?)[-_ ]?\(?\d*\)?)+$", re.IGNORECASE
+)
+COMPARED_BYTES = 2**22  # from the middle of files of one length, to tell whether they are copies
 
 
 class Paths(Sequence[Path]):
@@ -28,23 +38,13 @@ class Paths(Sequence[Path]):
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
         self.root = root
-        packed = bytearray()
-        self._starts = np.zeros(len(names) + 1, np.int64)
-        for position, name in enumerate(names, start=1):
-            packed += os.fsencode(name)
-            self._starts[position] = len(packed)
-        self.packed = bytes(packed)
+        self.packed = os.fsencode("".join(names))
+        self._starts = np.cumsum([0, *(len(os.fsencode(name)) for name in names)], dtype=np.int64)
 
     def __len__(self) -> int:
         return len(self._starts) - 1
 
-    @overload
-    def __getitem__(self, index: int) -> Path: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Path]: ...
-
-    def __getitem__(self, index: int | slice) -> Path | list[Path]:
+    def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         return Path(self.file(range(len(self))[index]))
@@ -132,6 +132,27 @@ def finder(names: Iterable[str]) -> Callable[[str], str | None]:
         return next((meant[tail] for tail in tails if tail in meant), None)
 
     return find
+
+
+def related(paths: Paths) -> Array | None:
+    """A key that the pages of a stack share, and an image with its copies; None if none does."""
+    files = list(map(paths.file, range(len(paths))))
+    stems = {file: os.path.splitext(file)[0] for file in files}
+    lengths = {file: os.path.getsize(file) for file in stems}
+    present, equally_long = set(stems.values()), Counter(lengths.values())
+    names, first_with, same_as = {}, dict[object, str](), {}
+    for file, stem in stems.items():
+        plain = COPY_ENDING.sub("", stem)
+        names[file] = name = RANDOM_ENDING.sub("", plain if plain in present else stem)
+        if equally_long[lengths[file]] > 1:
+            with open(file, "rb") as opened:
+                opened.seek(max(0, lengths[file] - COMPARED_BYTES) // 2)
+                contents = lengths[file], hashlib.sha1(opened.read(COMPARED_BYTES)).digest()
+            if first_with.setdefault(contents, name) != name:
+                same_as[name] = first_with[contents]
+    originals = [same_as.get(names[file], names[file]) for file in files]
+    distinct, keys = np.unique(originals, return_inverse=True)
+    return keys if len(distinct) < len(files) else None
 
 
 def is_junk(name: str) -> bool:

@@ -1,33 +1,73 @@
 """Deciding which class each mask code stands for: naming, ignoring and grouping."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minnet.advice import advice, joined
-from minnet.data.dataset import IGNORED, Label
+from minnet.data.dataset import IGNORED, Array, Label
 from minnet.data.images.census import MAX_MASK_CLASSES, Census
-from minnet.data.images.colors import COLOR, code_color, color_name, parse_color
-from minnet.data.images.options import MaskOptions
+from minnet.data.images.colors import COLOR, VOID, code_color, color_name, parse_color
+from minnet.data.images.maskfiles import Masks
+from minnet.data.images.options import OWN, MaskOptions
+from minnet.data.images.translation import KnownCodes
 from minnet.errors import DataError, UsageError
-from minnet.notices import counted, some, warn
+from minnet.notices import announce, counted, some, warn
 
-VOID = 255  # what Pascal VOC, Cityscapes and many after them give to unlabelled pixels
 STRAY_SHARE = 0.01  # unlisted codes on at most this share of the pixels are slips of the brush
+MANY_CLASSES = 48  # in one mask; the largest public sets have fewer
+MANY_OBJECTS = 12  # in one mask, where every mask counts up from 1
 TO_KEEP = advice("ignore", False) + " would make it a class"
+
+
+def find_legend(masks: Masks, options: MaskOptions, known: KnownCodes | None) -> "Legend":
+    """Read every mask, and settle what its codes mean. `known` are those of a model to match."""
+    table = masks.shape_names or options.colors or options.names
+    census = Census(
+        replace(
+            masks,
+            palette_colors=options.palette == "colors" or options.colors is not None,
+            threshold=options.threshold,
+            black_drawn=options.black_drawn,
+            keeps_no_data=options.keeps_no_data or options.ignore is False,
+        )
+    )
+    if file := census.first.get("animated"):
+        announce(f"{file} is an animation, and only its first frame is read.")
+    if not options.literal:
+        census = census.settle_transparency(may_guess=known is None and table is None)
+    census = census.settle_threshold(may_change=not options.literal)
+    if options.palette is None:
+        census = census.settle_palette()
+    if known and options.threshold is None and not masks.drawings:
+        census = known.match(census)
+    if table is None and (options.literal or not census.ignore_strays(known.all if known else ())):
+        census.check_edges()
+    if options.threshold is not None:  # both are classes, even if these masks lack one
+        census.totals = {0: 0, 255: 0} | census.totals
+    return Legend(census, table, options, known)
 
 
 class Legend:
     """The classes of a set of masks, once the user's `ignore` and `groups` are applied.
 
-    `table` has the user's names by code. With `by_color`, codes are colours, the greys too.
+    `table` has the user's names by code.
     """
 
     def __init__(
-        self, census: Census, table: dict[int, str] | None, by_color: bool, options: MaskOptions
+        self,
+        census: Census,
+        table: Mapping[int, str] | None,
+        options: MaskOptions,
+        known: KnownCodes | None,
     ) -> None:
-        self.census, self.table, self.by_color, self.options = census, table, by_color, options
+        self.census, self.table, self.options, self.known = census, table, options, known
+        # Whether codes are colours, the greys too.
+        told_colors = table is options.colors if table else known and known.by_color
+        self.by_color = census.colored or bool(told_colors)
+        self.explained = bool(known or table or options.groups or options.threshold)
         found = {code: self._show(code) for code in sorted(census.totals.keys() - {IGNORED})}
         self.label_of: dict[int, Label] = found if table is None else {**table}
         self.grouped = self._group_codes(options.groups or {})  # the group of each code in one
@@ -47,31 +87,44 @@ class Legend:
         self.classes = list(dict.fromkeys(self.label_of.values()))
         if (count := len(self.classes)) > MAX_MASK_CLASSES:
             raise DataError(f"there are {count:,} classes; masks may have {MAX_MASK_CLASSES:,}")
+        if table is None and known is None:
+            self._check_objects()
+        file = census.first.get("declares 0")
+        if file and options.ignore is None and 0 in self.label_of and 0 in census.totals:
+            warn(
+                f"{file} declares 0 as no data, but 0 is the usual background too, so it is read "
+                "as a class. "
+                + advice("ignore", 0)
+                + " makes it void, and "
+                + advice("ignore", False)
+                + " keeps it"
+            )
 
     def remembered(self) -> dict[str, Any]:
         """Options, as JSON, under which other masks get the same labels with nothing guessed."""
-        decoder, groups = self.census.decoder, dict[str, list[Label]]()
+        masks, groups = self.census.masks, dict[str, list[Label]]()
         for code, name in self.grouped.items():
             groups.setdefault(name, []).append(self._show(code))
         # Lists of pairs rather than mappings, whose order a JSON writer may change.
         entries = [[self._show(code), name] for code, name in (self.table or {}).items()]
         return {
             "ignore": list(map(self._show, self.ignored)),
-            "palette": "colors" if self.by_color or decoder.palette_colors else "indices",
+            "palette": "colors" if self.by_color or masks.palette_colors else "indices",
             "groups": [[name, codes] for name, codes in groups.items()] or None,
             "colors" if self.by_color else "names": entries or None,
-            "threshold": decoder.threshold,
+            "threshold": masks.threshold,
             "mask_suffix": self.options.mask_suffix,
             "skip_unpaired": self.options.skip_unpaired,
-            "black_drawn": decoder.black_drawn,
-            "keeps_no_data": decoder.keeps_no_data,
+            "black_drawn": masks.black_drawn,
+            "keeps_no_data": masks.keeps_no_data,
         } | ({"literal": True} if self.options.literal else {})
 
     def class_indices(self) -> dict[int, int]:
-        """The class index, or IGNORED, of every code that is known."""
+        """The class index, or IGNORED, of every code in the files."""
         index_of = {label: index for index, label in enumerate(self.classes)}
         indices = dict.fromkeys([*self.census.totals, *self.ignored], IGNORED)
-        return indices | {code: index_of[label] for code, label in self.label_of.items()}
+        indices |= {code: index_of[label] for code, label in self.label_of.items()}
+        return indices | {own: indices[code] for own, code in self.census.renamed.items()}
 
     def palette(self) -> list[dict[str, Any]]:
         """Each class's label, with the colour and the value that it has in the masks, if any."""
@@ -158,18 +211,13 @@ class Legend:
             note = "is taken for void (" + TO_KEEP if void else "is a class (" + to_void
             self.notes.append(f"{VOID} " + note + ")")
             if others == {0, 1} and "1 and 255" not in census.first:
-                file, same = (
-                    census.first_file[VOID],
-                    advice("threshold", 1) + " reads both as one class; ",
+                both = (
+                    f"some masks hold 0 and 1, and others 0 and 255, as {census.first[VOID]} does"
                 )
-                warn(
-                    f"some masks hold 0 and 1, and others 0 and 255, as {file} does. "
-                    + same
-                    + to_void
-                )
+                warn(f"{both}. " + advice("threshold", 1) + " reads both as one class; " + to_void)
         return [VOID] if void else []
 
-    def _check_unlisted(self, table: dict[int, str]) -> None:
+    def _check_unlisted(self, table: Mapping[int, str]) -> None:
         totals = self.census.totals
         unlisted = sorted(set(totals) - {*table, *self.ignored, IGNORED}, key=lambda c: -totals[c])
         if not unlisted:
@@ -178,10 +226,45 @@ class Legend:
         text = (
             f"{'colors' if self.by_color else 'names'} does not list "
             f"{some([self._show(code) for code in unlisted])}, found on {share:.2%} of the "
-            f"pixels, first in {self.census.first_file[unlisted[0]]}"
+            f"pixels, first in {self.census.first[unlisted[0]]}"
         )
         if share > STRAY_SHARE:
             cure = advice("ignore", [self._show(code) for code in (*self.ignored, *unlisted)])
             cure = cure if len(unlisted) <= 8 else "it as " + advice("ignore")
             raise DataError(f"{text}. Add what is missing, or pass " + cure)
         warn(f"{text}. Those pixels are ignored")
+
+    def _check_objects(self) -> None:
+        """Warn of masks that give each object a number, as instance segmentation does."""
+        census = self.census
+        codes, fewest = min(census.busiest_codes, len(self.classes)), np.diff(census.starts).min()
+        counted_up = "skips a number" not in census.first and codes > max(MANY_OBJECTS, fewest)
+        if codes > MANY_CLASSES or counted_up:
+            warn(
+                f"the mask {census.masks.catalog.paths.file(census.busiest)} has "
+                f"{census.busiest_codes} different values, and each is read as a class. If they "
+                "number its objects, make those one class with " + advice("threshold", 1)
+            )
+
+    def check_classes_left(self, counts: Array) -> None:
+        """`counts` are the pixels of each class, once the masks are resized."""
+        census, (present,) = self.census, counts.nonzero()
+        if len(present) == 0:
+            raise DataError(
+                f"every pixel of the masks in {census.root} is void, so there is nothing to learn ("
+                + self.summary()
+                + "). Check the masks, "
+                + advice("ignore")
+                + " and "
+                + advice("groups")
+            )
+        seen = [code for code, pixels in census.totals.items() if pixels]
+        if len(present) > 1 or not (len(seen) == 1 or (len(self.classes) > 1 and not self.known)):
+            return
+        cure = "Check the masks"
+        if len({self.label_of[code] for code in seen if code in self.label_of}) > 1:
+            cure = "Resizing loses the others: try " + advice("size", OWN)
+        elif census.masks.threshold and (level := census.masks.split_level()):
+            cure = "Try " + advice("threshold", level)
+        only = self.classes[present[0]]
+        warn(f"every labelled pixel of the masks in {census.root} is of one class, {only}. " + cure)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from minnet.advice import advice
-from minnet.data.images.annotations import ITS_IMAGE, Annotations, read_annotations
+from minnet.data.images.annotations import ITS_IMAGE, Drawing, read_annotations
 from minnet.data.images.files import (
     ANNOTATION_EXTENSIONS,
     JPEG_EXTENSIONS,
@@ -63,8 +63,7 @@ class Pairs:
     masks: Paths  # masks[i] belongs to images[i]
     image_affix: Affix = Affix()
     mask_affix: Affix = Affix()
-    # By image, where one file has the shapes of many: its contents, and the image's name in it
-    listed: dict[str, tuple[Annotations, str]] = field(default_factory=dict)
+    listed: dict[str, Drawing] = field(default_factory=dict)  # by image, from a file about many
 
 
 class _NoMasksError(DataError):
@@ -142,12 +141,12 @@ def _pair_listed(
     images: Path, names: list[str], folder: Path, files: list[str], skip: bool
 ) -> Pairs:
     """Pair images with the `files` that list them. A name may count from the file's folder."""
-    find, listed, spare = finder(names), dict[str, tuple[Annotations, str]](), []
+    find, listed, spare = finder(names), dict[str, Drawing](), []
     file_of: dict[str, str | None] = dict.fromkeys(names)
     for file in files:
-        annotations = read_annotations(str(folder / file))
+        drawings = read_annotations(str(folder / file))
         base = (folder / file).parent.as_posix()
-        found = {key: find(f"{base}/{key}") for key in annotations.shapes if key != ITS_IMAGE}
+        found = {key: find(f"{base}/{key}") for key in drawings if key != ITS_IMAGE}
         if any(found.values()) or len(files) == 1:  # others are of other splits
             spare += [key for key, name in found.items() if name is None] if found else [file]
         for key, name in ((key, name) for key, name in found.items() if name):
@@ -156,7 +155,7 @@ def _pair_listed(
                     f"{name} is labelled twice, in {file_of[name]} and in {file}. Give the one "
                     f"file to read in place of {folder}, and list each image once"
                 )
-            listed[name], file_of[name] = (annotations, key), file
+            listed[name], file_of[name] = drawings[key], file
     return Pairs(*_checked(images, folder, file_of, spare, skip), listed=listed)
 
 

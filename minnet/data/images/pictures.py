@@ -14,8 +14,8 @@ from minnet.data.images.raster import (
     ORIENTATION_TAG,
     PIXEL_LIMIT,
     UPRIGHT,
-    ArrayRaster,
     Raster,
+    array_raster,
     check_pixels,
     reading,
 )
@@ -44,10 +44,10 @@ class Picture(Raster):
         self.path, self._labels, self._page = path, labels, page
         image = self._open(file)
         self._describe(image, file)
-        self._whole = self.tiff or _ends_properly(image.format, file)  # tifffile checks those
-        if self.lossy and not self._whole:
-            self.coverage = _appended_mask(path, file, self.stored_size)
         self._decoded = self._decode(image) if eager else None
+        if not (self.tiff or _ends_properly(image.format, file)):  # tifffile checks those
+            self.coverage = _appended_mask(path, file, self.stored_size) if self.lossy else None
+            self.decoded()  # cameras append data to good files, so let the decoder judge
 
     def _describe(self, image: Any, file: BinaryIO) -> None:
         from PIL.Image import Image
@@ -80,10 +80,6 @@ class Picture(Raster):
         if self._labels and image.mode == "P":  # last, since this loads the image
             colors = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
             self.palette = np.pad(colors, ((0, 256 - len(colors)), (0, 0)))
-
-    def check(self) -> None:
-        if not self._whole:
-            self.decoded()  # cameras append data to good files, so let the decoder judge
 
     def decoded(self) -> Any:
         """A Pillow image, or an array for what Pillow would cut to 8 bits."""
@@ -146,7 +142,7 @@ def _appended_mask(path: PathLike, file: BinaryIO, size: Size) -> Raster | None:
         return None
     packed = zlib.decompressobj().decompress(_bytes_at(file, end, length), size.pixels // 8 + 1)
     bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")
-    return ArrayRaster(path, bits[: size.pixels].reshape(*size, 1))
+    return array_raster(path, bits[: size.pixels].reshape(size))
 
 
 def _is_deep(image: Any) -> bool:

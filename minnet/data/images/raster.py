@@ -1,7 +1,8 @@
 """What every image file is read as: windows of upright pixels, their validity, and a position."""
 
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 
 from minnet.data.dataset import Array
 from minnet.data.images.files import PathLike
-from minnet.data.images.sidecars import Position, Tag, find_position
+from minnet.data.images.position import Position, Tag, find_position
 from minnet.data.windows import Size, length, mirrored
-from minnet.errors import DataError, MinnetError
+from minnet.errors import DataError, MinnetError, UsageError
 
 MAX_PIXELS = 2**27  # 134 million, in what must be decoded at once
 PIXEL_LIMIT = (
@@ -23,6 +24,11 @@ UPRIGHT = 1  # of the 8 orientations that EXIF and TIFF define
 ORIENTATION_TAG = 274
 VAST = 3.4e38  # about the largest float32: no measurement, but a usual mark for none
 
+Pages = tuple[int, ...]  # the positions in a file of the pages that make one image
+FIRST_PAGE: Pages = (0,)
+ReadWindow = Callable[[slice, slice], Array]
+SizeLike = int | str | tuple[int, int] | list[int]
+
 
 class Raster(ABC):
     """One image of a file, for one thread to read. Nothing is decoded until it is asked for."""
@@ -32,20 +38,25 @@ class Raster(ABC):
     bands: int  # not counting alpha
     dtype: np.dtype[Any]
     held_bytes: int  # at most this much is held while any of it is read
+    pages = FIRST_PAGE
     alpha = False  # a further band says how opaque each pixel is
     orientation = UPRIGHT
     palette: Array | None = None  # (entries, 3) colours, where the pixels are read as indices
     indexed = False  # the stored values are indices, and the pixels their colours
     lossy = tiff = False
-    animated = False  # the file has further frames, which are not read
-    cut = False  # the file has 16 bits a channel, and its decoder gives 8
-    clear: Any = None  # the one value that is transparent, if a PNG has such
     place_tags: tuple[Tag, ...] = ()
+    # What of the file is not read:
+    spare_pages = 0  # counted with its first image
+    animated = False  # further frames
+    cut = False  # the lower 8 of 16 bits, which its decoder drops
+    # The ways to mark where there is no data, beside NaN:
+    declared: Sequence[str] = ()  # the values that the file names: for all bands, or one for each
+    clear: Any = None  # a PNG's one transparent value, which counts among those in a map
+    no_data: tuple[float, ...] = ()  # the values that are heeded in all bands
+    by_band: Array | None = None  # or one for each band, where they differ
+    mask_band = False  # 0 in the file's last band
+    coverage: "Raster | None" = None  # 0 in another image
     doubted = False  # it is a mask that declares 0 as no data, which is not heeded
-    # The three ways to mark where there is no data, beside NaN:
-    no_data: tuple[float, ...] = ()  # by these values
-    mask_band = False  # by 0 in the file's last band
-    coverage: "Raster | None" = None  # by 0 in another image
 
     @property
     def size(self) -> Size:
@@ -61,9 +72,13 @@ class Raster(ABC):
         return bits_of(self.dtype)
 
     @property
+    def marks_gaps(self) -> bool:
+        return bool(self.no_data or self.mask_band or self.coverage) or self.by_band is not None
+
+    @property
     def has_gaps(self) -> bool:
         """Whether some pixels may have no data."""
-        return bool(self.no_data or self.mask_band or self.coverage or self.dtype.kind == "f")
+        return self.dtype.kind == "f" or self.marks_gaps
 
     @cached_property
     def position(self) -> Position:
@@ -105,7 +120,7 @@ class Raster(ABC):
         return self.read(*self.size.middle(Size(side, side)))[0]
 
     def _missing(self, stored: Array, rows: slice, columns: slice) -> Array:
-        values = stored[:, :, :-1] if self.alpha or self.mask_band else stored
+        values = stored[:, :, : 1 if self.indexed else self.bands]
         floats = values.dtype.kind == "f"
         missing: Any = np.zeros(values.shape, bool)
         if floats:
@@ -114,6 +129,8 @@ class Raster(ABC):
             # A huge mark is often written with six digits only.
             rough = floats and abs(mark) > 1e9
             missing |= np.isclose(values, mark, rtol=1e-5) if rough else values == mark
+        if self.by_band is not None:
+            missing |= values == (self.by_band.astype(values.dtype) if floats else self.by_band)
         if self.alpha or values.dtype == np.uint8:  # pure red has two bands of 0, and is a colour
             missing = missing.all(axis=2, keepdims=True)
         if self.mask_band:
@@ -130,20 +147,23 @@ class Raster(ABC):
         """The pixels that those values stand for."""
         return stored
 
-    def check(self) -> None:  # noqa: B027
-        """Refuse a file that has been cut short, without decoding it."""
 
+class Windows(Raster):
+    """Pixels of this `shape`, (height, width, bands), whose windows a function reads."""
 
-class ArrayRaster(Raster):
-    """Pixels that are in an array, (height, width, bands)."""
-
-    def __init__(self, path: PathLike, pixels: Array) -> None:
-        self.path, self.pixels, self.dtype = path, pixels, pixels.dtype
-        self.stored_size, self.bands = Size(*pixels.shape[:2]), pixels.shape[2]
-        self.held_bytes = pixels.nbytes
+    def __init__(
+        self, path: PathLike, shape: Sequence[int], dtype: Any, read: ReadWindow, held_bytes: int
+    ) -> None:
+        self.path, self.dtype, self._read, self.held_bytes = path, dtype, read, held_bytes
+        self.stored_size, self.bands = Size(*shape[:2]), shape[2]
 
     def stored(self, rows: slice, columns: slice) -> Array:
-        return self.pixels[rows, columns]
+        return self._read(rows, columns)
+
+
+def array_raster(path: PathLike, pixels: Array) -> Raster:
+    pixels = np.atleast_3d(pixels)
+    return Windows(path, pixels.shape, pixels.dtype, lambda *at: pixels[at], pixels.nbytes)
 
 
 @cache
@@ -154,10 +174,38 @@ def bits_of(dtype: np.dtype[Any]) -> int:
     return 32 if np.can_cast(dtype, np.float32) else 64
 
 
+def possible(marks: Iterable[float], dtype: np.dtype[Any]) -> tuple[float, ...]:
+    """The no-data values that pixels of this type can have. Vast floats need no mention."""
+    marks = dict.fromkeys(map(float, marks))
+    if dtype.kind == "f":
+        return tuple(mark for mark in marks if abs(mark) < VAST)
+    whole = (int(mark) for mark in marks if mark % 1 == 0)
+    return tuple(mark for mark in whole if np.iinfo(dtype).min <= mark <= np.iinfo(dtype).max)
+
+
 def check_pixels(path: PathLike, size: Size) -> None:
     """Refuse, before decoding it, what would have to be decoded whole and is too large."""
     if size.pixels > MAX_PIXELS:
         raise DataError(f"{path} holds {size} pixels in one piece, and {PIXEL_LIMIT}")
+
+
+def parse_size(size: Any, option: str = "size") -> Size:
+    """(height, width), "HEIGHTxWIDTH", or one number for a square."""
+    try:
+        if isinstance(size, str):
+            sides = [int(side) for side in size.lower().replace("×", "x").split("x")]
+        else:
+            sides = [operator.index(side) for side in (size if np.ndim(size) else [size])]
+    except (TypeError, ValueError):
+        sides = []
+    if len(sides) not in (1, 2) or min(sides) < 1 or isinstance(size, bool):
+        raise UsageError(
+            f'{option} is (height, width) in pixels, as in (90, 120) or "90x120", not {size!r}'
+        )
+    parsed = Size(sides[0], sides[-1])
+    if parsed.pixels > MAX_PIXELS:
+        raise UsageError(f"{option} {parsed} is above the limit of {MAX_PIXELS:,} pixels")
+    return parsed
 
 
 @contextmanager

@@ -5,18 +5,15 @@ from dataclasses import replace
 from typing import Any, cast
 
 from minnet.advice import advice, joined, phrase
-from minnet.data.dataset import Dataset, Task
-from minnet.data.images.classes import LabelledPhotos
+from minnet.data.images.datasets import LabelledPhotos, Photos, Segmentation
+from minnet.data.images.detecting import Inventory
 from minnet.data.images.files import PathLike, Paths, absolute, find_images, find_photos
-from minnet.data.images.labelling import check_classes_left, check_not_swapped
 from minnet.data.images.labels import classified_names, read_labels
-from minnet.data.images.masklist import guess_pages, list_masks
+from minnet.data.images.legend import find_legend
+from minnet.data.images.maskfiles import guess_pages, list_masks
 from minnet.data.images.options import IMAGE_OPTIONS, OWN, ImageOptions, MaskOptions
 from minnet.data.images.pairing import Affix, pair_files
-from minnet.data.images.photos import Photos
-from minnet.data.images.pixels import SizeLike
-from minnet.data.images.segmentation import Segmentation
-from minnet.data.images.survey import Survey
+from minnet.data.images.raster import SizeLike
 from minnet.data.images.translation import KnownCodes
 from minnet.errors import UsageError
 from minnet.notices import announce, counted, some
@@ -52,7 +49,7 @@ def read_images(
     if target is not None and labels is None:
         raise UsageError(advice("target") + " names a column of the table in " + advice("labels"))
     given = dict(locals())
-    return cast(LabelledPhotos, _read({"images": given.pop("folder"), **given}, ImageOptions(), {}))
+    return cast(LabelledPhotos, read(ImageOptions(), {}, given.pop("folder"), **given))
 
 
 def read_segmentation(
@@ -90,7 +87,7 @@ def read_segmentation(
     mask_suffix, skip_unpaired: how the masks' names end; leave out files with no partner.
     """
     absolute(masks)  # which refuses None
-    return cast(Segmentation, _read(locals(), ImageOptions(), {}))
+    return cast(Segmentation, read(ImageOptions(), {}, **locals()))
 
 
 def read_photos(
@@ -106,10 +103,10 @@ def read_photos(
     is resized. The `options` size, bits, pages, background and no_data are as in `read_images`.
     """
     options |= {"size": OWN} if own_size else {}
-    survey = Survey(find_photos(photos), ImageOptions.like(like).changed(**options))
-    if losses := survey.losses():
+    found = Inventory(find_photos(photos), ImageOptions.like(like).changed(**options))
+    if losses := found.losses():
         announce("Read as the model's images were: " + joined("; ", losses) + ".")
-    return Photos(survey)
+    return Photos(found)
 
 
 def read_like(
@@ -119,50 +116,45 @@ def read_like(
 
     `changes` are reader options that take the place of the remembered ones.
     """
-    return _read({"images": images, "masks": masks, **changes}, ImageOptions.like(like), like)
+    return read(ImageOptions.like(like), like, images, masks, **changes)
 
 
-def as_recorded(data: Dataset, details: Mapping[str, Any]) -> Dataset:
-    """`data`, read again if a run whose data had these `details` began with another edition."""
-    if not isinstance(data, Photos) or details.get("reader") != data.reader:
-        return data
-    options, given = ImageOptions.like(details), data.arguments
-    if not (options.former and given):
-        return data
-    size = None if details.get("size") is None else options.size
-    return _read(given, replace(options, size=size, white=65_535, for_model=False), details)
-
-
-def _read(arguments: Mapping[str, Any], options: ImageOptions, like: Mapping[str, Any]) -> Photos:
-    """A reader's `arguments`, unless None, take the place of what is remembered in the others."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    given |= {name: absolute(given[name]) for name in given.keys() & {"masks", "labels"}}
-    given["images"] = absolute(images := arguments["images"])
-    options = options.changed(**{name: given.get(name) for name in IMAGE_OPTIONS})
-    rest = {key: given[key] for key in given.keys() - {"images", "masks", *IMAGE_OPTIONS}}
+def read(
+    options: ImageOptions,
+    like: Mapping[str, Any],
+    images: PathLike,
+    masks: Any = None,
+    **given: Any,
+) -> Photos:
+    """What is `given`, unless None, takes the place of what `options` and `like` remember."""
+    given = {name: value for name, value in given.items() if value is not None}
+    paths = {"images": images, "masks": masks, "labels": given.get("labels")}
+    arguments = given | {name: absolute(path) for name, path in paths.items() if path is not None}
+    options = options.changed(**{name: given.pop(name, None) for name in IMAGE_OPTIONS})
     data: Photos
-    if "masks" in given:
-        data = _segment(images, arguments["masks"], options, like, rest)
+    if masks is not None:
+        data = _segment(images, masks, options, like, given)
     elif like.get("reader") == Segmentation.reader:
         where = phrase("", " (--masks)")
         raise UsageError(f"this model labels pixels, so {images} needs its masks" + where)
     else:
-        data = _classify(images, options, like.get("task"), {"target": like.get("target")} | rest)
-    data.arguments, data.name = given, str(images)
+        remembered = {"target": like.get("target"), "task": like.get("task")}
+        data = _classify(images, options, **remembered | given)
+    data.arguments, data.name = arguments, str(images)
     return data
 
 
 def _classify(
-    folder: PathLike, options: ImageOptions, task: Task | None, table: dict[str, Any]
+    folder: PathLike, options: ImageOptions, task: Any, labels: Any = None, **table: Any
 ) -> LabelledPhotos:
-    root, column, task = absolute(folder), None, table.pop("task", task)
-    if labels := table.pop("labels", None):
+    root, column = absolute(folder), None
+    if labels:
         label_of, column = read_labels(labels, find_images(root), task, **table)
     else:
         label_of = {name: name.partition("/")[0] for name in classified_names(root)}
-    survey = Survey(Paths(root, sorted(label_of)), options)
-    names = map(survey.catalog.paths.name, range(len(survey.catalog.paths)))
-    data = LabelledPhotos(survey, [label_of[name] for name in names], column)
+    found = Inventory(Paths(root, sorted(label_of)), options)
+    names = map(found.catalog.paths.name, range(len(found.catalog.paths)))
+    data = LabelledPhotos(found, [label_of[name] for name in names], column)
     data = data if task in (None, data.task) else data.with_task(task)
     if data.classes is not None:
         targets = f"{counted(len(data.classes), 'class')}: {some(data.classes, 12)}"
@@ -170,33 +162,27 @@ def _classify(
         targets = f"{len(data.target_names)} yes/no labels: {some(data.target_names, 12)}"
     else:
         targets = "labels that are quantities (" + advice("task", "classification") + " if not)"
-    announce(f"{folder}: " + survey.summary() + "; " + targets + ".")
+    announce(f"{folder}: " + found.summary() + "; " + targets + ".")
     return data
 
 
 def _segment(
-    images: PathLike, masks: PathLike, image_options: ImageOptions, like: Any, changes: Any
+    images: PathLike, masks: PathLike, image_options: ImageOptions, like: Any, given: Any
 ) -> Segmentation:
-    options = MaskOptions.like(like)
-    if changes.get("colors"):
-        options = replace(options, names=None, palette=None, threshold=None)
-    if changes.get("names") or changes.get("threshold"):
-        options = replace(options, colors=None)
-    options = replace(options, **changes).checked()
+    options = MaskOptions.like(like).changed(**given)
     # Whoever says what these masks' codes mean is not second-guessed.
-    told = any(changes.get(name) for name in ("colors", "names", "groups", "palette"))
+    told = any(given.get(name) for name in ("colors", "names", "groups", "palette"))
     known = KnownCodes(like) if "palette" in like and not told else None
-    folders = absolute(images), absolute(masks)
-    pairs = pair_files(*folders, options.mask_suffix, options.skip_unpaired)
+    pairs = pair_files(
+        absolute(images), absolute(masks), options.mask_suffix, options.skip_unpaired
+    )
     pages = image_options.pages or guess_pages(pairs)
-    survey = Survey(pairs.images, replace(image_options, pages=pages))
-    catalog, names = list_masks(pairs, survey, options.names)
-    check_not_swapped(survey.catalog, catalog)
+    found = Inventory(pairs.images, replace(image_options, pages=pages))
+    legend = find_legend(list_masks(pairs, found.catalog, options.names or {}), options, known)
     naming = {"images": str(pairs.image_affix), "masks": str(pairs.mask_affix)}
-    data = Segmentation(survey, catalog, naming)
-    legend = data.label(replace(options, names=names), known)
-    check_classes_left(legend, data.class_counts().counts, masks, for_model=known is not None)
+    data = Segmentation(found, legend, naming)
+    legend.check_classes_left(data.class_counts().counts)
     named = "" if pairs.mask_affix == Affix() else f" named {pairs.mask_affix}"
     of_masks = f".\n{masks}: masks{named} of " + legend.summary() + "."
-    announce(f"{images}: " + survey.summary() + of_masks)
+    announce(f"{images}: " + found.summary() + of_masks)
     return data

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minnet.data.dataset import IGNORED, Array
-from minnet.data.images.raster import ArrayRaster, check_pixels, reading
+from minnet.data.images.raster import Raster, array_raster, check_pixels, reading
 from minnet.data.windows import Size
 from minnet.errors import DataError
 
-BACKGROUND = "background"  # the class of what no shape covers
-BACKGROUNDS = (BACKGROUND, "_background_", "__background__")
 UNSURE = "__ignore__"  # labelme's label for void
 LINE_WIDTH, POINT_RADIUS = 10, 5  # in pixels, as labelme draws them
 
@@ -33,18 +31,7 @@ class Shape(NamedTuple):
     data: Any = None
 
 
-def name_shapes(drawings: Iterable[bytes], known: Mapping[int, str]) -> dict[int, str]:
-    """A mask value for each label. Those that are `known` keep theirs."""
-    found = {shape[0] for drawing in drawings for shape in json.loads(drawing)[1]} - {UNSURE}
-    found = {label for label in found if label.lower() not in BACKGROUNDS}
-    names = dict(known)
-    if names.get(0) in found:  # a list of the shapes only
-        names = {value + 1: name for value, name in names.items()}
-    names = {0: BACKGROUND} | names
-    return names | dict(enumerate(sorted(found - set(names.values())), start=max(names) + 1))
-
-
-def draw(path: str, drawing: bytes, names: Mapping[int, str]) -> ArrayRaster:
+def draw(path: str, drawing: bytes, names: Mapping[int, str]) -> Raster:
     """The shapes in order, each with the value that its label has in `names`."""
     from PIL import Image, ImageDraw
 
@@ -56,7 +43,7 @@ def draw(path: str, drawing: bytes, names: Mapping[int, str]) -> ArrayRaster:
     with reading(path):
         for shape in map(Shape._make, shapes):
             _draw(ImageDraw.Draw(image), shape, values.get(shape.label, 0), size, path)
-    raster = ArrayRaster(path, np.atleast_3d(np.asarray(image)))
+    raster = array_raster(path, np.asarray(image))
     raster.held_bytes = 12 * size.pixels  # Pillow's copy, and a shape as large as the image
     return raster
 

@@ -12,6 +12,7 @@ from minnet.data.dataset import IGNORED
 from minnet.data.images.census import Census
 from minnet.data.images.colors import (
     COLOR,
+    VOID,
     code_color,
     color_code,
     color_name,
@@ -19,9 +20,8 @@ from minnet.data.images.colors import (
     parse_color,
     standard_color,
 )
-from minnet.data.images.legend import VOID
+from minnet.data.images.converting import LUMA
 from minnet.data.images.options import MaskOptions
-from minnet.data.images.pixels import LUMA
 from minnet.notices import announce, some
 
 ENOUGH = 0.9  # of the pixels must be explained; a set may have a class that the model lacks
@@ -58,14 +58,14 @@ class KnownCodes:
         best, readable = self.translate(census.totals), "two alike" not in census.first
         moved = self.contradicts(census.index_colors)
         if "palette" in census.first and readable and (moved or best.explained < 1):
-            other = census.again(palette_colors=not census.decoder.palette_colors)
+            other = census.again(palette_colors=not census.masks.palette_colors)
             translation = self.translate(other.totals)
             if moved or translation.explained > best.explained:
                 census, best = other, translation
         if best.codes:
             pairs = [" as ".join(map(_shown, pair)) for pair in sorted(best.codes.items())]
             announce(
-                f"{census.masks.paths.root}: these masks are saved unlike the model's, and are "
+                f"{census.root}: these masks are saved unlike the model's, and are "
                 f"read {best.how}: {some(pairs)}."
             )
             census.rename(best.codes)

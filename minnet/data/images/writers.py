@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -12,19 +12,18 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 from minnet.data.dataset import IGNORED, Array, Label
-from minnet.data.images.catalog import Reading, is_tiff, open_image
 from minnet.data.images.colors import class_colors, palette_entries
+from minnet.data.images.converting import converted, nearest
 from minnet.data.images.files import JPEG_EXTENSIONS, TIFF_EXTENSIONS, PathLike
+from minnet.data.images.opening import open_images
 from minnet.data.images.options import ImageOptions
-from minnet.data.images.pixels import PixelFormat, SizeLike, nearest, parse_size
-from minnet.data.images.raster import Raster
-from minnet.data.images.tiff import NO_DATA_TAG, open_tiff
+from minnet.data.images.raster import Raster, SizeLike, parse_size
+from minnet.data.images.tiff import METADATA_TAG, NO_DATA_TAG, open_tiff
 from minnet.data.windows import BLOCK_PIXELS, Size
 from minnet.errors import StorageError, UsageError
 
 SOFTWARE = "minnet"  # by which `minnet predict` tells its own files from photos
 TILE = 256  # the side of a TIFF's tiles
-METADATA_TAG = 42112  # GDAL's, which names the bands
 
 ReadRows = Callable[[slice], Array]
 
@@ -113,9 +112,8 @@ def _page(
         return Prediction(read, own, own if size is None else parse_size(size))
     if os.path.exists(path) and os.path.samefile(path, photo):
         raise UsageError(f"this would replace the photo {photo}. Write it elsewhere")
-    no_data = ImageOptions().changed(no_data=details.get("no_data_values")).no_data
-    how = Reading(no_data=no_data, clear_is_gap=not details.get("bands"))
-    raster = open_image(photo, details.get("pages", "auto"), how)
+    options = ImageOptions.like({"input_shape": [1, 1, 3], **details})
+    raster = open_images(photo, replace(options, former=False))[0]
     if size is not None and parse_size(size) != raster.size:
         raise UsageError(f"to lie over {photo}, a mask must be {raster.size}. Leave out its size")
     return Prediction(read, own, raster.size, lambda: raster)
@@ -183,19 +181,17 @@ def is_prediction(path: PathLike) -> bool:
     """Whether minnet wrote this file."""
     from PIL.PngImagePlugin import PngImageFile
 
-    with suppress(Exception):  # what cannot be read is not minnet's
-        if is_tiff(path):
-            with open_tiff(path) as file:
-                return bool(file.pages.first.software == SOFTWARE)
-        with PngImageFile(os.fspath(path)) as image:
-            return image.info.get("Software") == SOFTWARE
+    with suppress(Exception), open_tiff(path) as file:  # what cannot be read is not minnet's
+        return bool(file.pages.first.software == SOFTWARE)
+    with suppress(Exception), PngImageFile(os.fspath(path)) as image:
+        return image.info.get("Software") == SOFTWARE
     return False
 
 
 def _shown(raster: Raster, background: str) -> ReadRows:
     """A photo as RGB bytes. Deeper pixels are stretched over the range that the photo uses."""
     deep, columns = raster.bits > 8, raster.size.whole[1]
-    read = PixelFormat(None, 3, raster.bits, background, gaps=deep).reader(raster)
+    read = converted(raster, ImageOptions(None, 3, raster.bits, background=background, gaps=deep))
     if not deep:
         return lambda rows: read(rows, columns)
     low = high = np.nan

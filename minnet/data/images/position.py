@@ -1,7 +1,6 @@
 """Where on Earth an image lies, and what else map programs keep in files beside it."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,10 +46,34 @@ class Position:
             if ending in special or not shared
         }
 
+    def grid(self) -> Array | None:
+        """The (2, 3) matrix from a pixel's (column, row, 1) to the map's x and y, if it has one.
+
+        The formats disagree by half a pixel, on whether that is the pixel's corner or its centre.
+        """
+        values, grid = {code: value for code, _, _, value in self.tags}, None
+        auxiliary = ElementTree.fromstring(self.sidecars.get(AUXILIARY, b"<none/>"))
+        with suppress(ValueError):  # what cannot be understood says nothing
+            if text := auxiliary.findtext("GeoTransform"):
+                grid = np.array(text.split(","), float).reshape(2, 3)[:, [1, 2, 0]]
+            elif MATRIX in values:
+                grid = np.reshape(values[MATRIX], (4, 4))[:2, [0, 1, 3]]
+            elif SCALE in values and POINTS in values:
+                (across, down, *_), (column, row, _, x, y, _) = values[SCALE], values[POINTS]
+                grid = np.array([[across, 0, x - column * across], [0, -down, y + row * down]])
+            elif WORLD in self.sidecars:
+                grid = np.array(self.sidecars[WORLD].split(), float).reshape(3, 2).T
+        unset = grid is None or not grid[:, :2].any() or (abs(grid) == np.eye(2, 3)).all()
+        return None if unset else grid
+
 
 def find_position(path: PathLike, tags: tuple[Tag, ...]) -> Position:
+    stem, sidecars = os.path.splitext(path)[0], {}
     spellings = {end: [end] for end in PLACE_ENDINGS} | {WORLD: _world_endings(path)}
-    sidecars = {kind: text for kind, ends in spellings.items() if (text := _beside(path, ends))}
+    for kind, endings in spellings.items():
+        names = (stem + case(ending) for ending in endings for case in (str.lower, str.upper))
+        if name := next((name for name in names if os.access(name, os.R_OK)), None):
+            sidecars[kind] = Path(name).read_bytes()
     auxiliary = _auxiliary(path)  # its statistics and no-data value are not those of a mask
     auxiliary[:] = [
         one for one in auxiliary if one.tag in PLACE_ELEMENTS or one.get("domain") in PLACE_DOMAINS
@@ -60,41 +83,18 @@ def find_position(path: PathLike, tags: tuple[Tag, ...]) -> Position:
     return Position(Path(path), tags, sidecars)
 
 
-def find_grid(path: PathLike, tags: tuple[Tag, ...]) -> Array | None:
-    """The (2, 3) matrix from a pixel's (column, row, 1) to the map's x and y, if one is stored.
-
-    The formats disagree by half a pixel, on whether that is the pixel's corner or its centre.
-    """
-    values, grid = {code: value for code, _, _, value in tags}, None
-    with suppress(ValueError):  # what cannot be understood says nothing
-        if text := _auxiliary(path).findtext("GeoTransform"):
-            grid = np.array(text.split(","), float).reshape(2, 3)[:, [1, 2, 0]]
-        elif MATRIX in values:
-            grid = np.reshape(values[MATRIX], (4, 4))[:2, [0, 1, 3]]
-        elif SCALE in values and POINTS in values:
-            (across, down, *_), (column, row, _, x, y, _) = values[SCALE], values[POINTS]
-            grid = np.array([[across, 0, x - column * across], [0, -down, y + row * down]])
-        elif world := _beside(path, _world_endings(path)):
-            grid = np.array(world.split(), float).reshape(3, 2).T
-    return None if grid is None or (abs(grid) == np.eye(2, 3)).all() else grid  # that means none
-
-
 def declared_no_data(path: PathLike) -> list[str]:
     """The no-data values in an image's .aux.xml, which take the place of its own."""
-    return [element.text or "" for element in _auxiliary(path).iter("NoDataValue")]
+    if not len(auxiliary := _auxiliary(path)):
+        return []
+    color = auxiliary.findtext("Metadata/MDI[@key='NODATA_VALUES']", "").split()
+    return color or [element.text or "" for element in auxiliary.iter("NoDataValue")]
 
 
 def _world_endings(path: PathLike) -> list[str]:
     """For .png: .pgw, .pngw and .wld."""
     extension = os.path.splitext(path)[1]
     return [f".{extension[1:2]}{extension[-1:]}w", extension + "w", ".wld"]
-
-
-def _beside(path: PathLike, endings: Iterable[str]) -> bytes | None:
-    """The contents of a file that has one of these endings in place of the image's extension."""
-    stem = os.path.splitext(path)[0]
-    names = (stem + case(ending) for ending in endings for case in (str.lower, str.upper))
-    return next((Path(name).read_bytes() for name in names if os.access(name, os.R_OK)), None)
 
 
 def _auxiliary(path: PathLike) -> ElementTree.Element:
