@@ -154,9 +154,7 @@ def _add_scratch(schedule: Schedule, pass_: Pass, group: list[Entry]) -> None:
             entry.slots = entry.parts
         if entry.step.accumulates:
             entry.slots = 0
-    alignment = program.xp.alignment
-    row = max(sum(align(size, alignment) for size in scratch_sizes(e).values()) for e in group)
-    if row:
+    if row := max(scratch_places(entry, program.xp.alignment)[1] for entry in group):
         name = head.step.name if len(group) == 1 else f"pass {head.pass_number + 1}"
         tensor = Tensor(f"{name} scratch", (threads, row), BYTE, "scratch")
         buffer = Buffer(tensor, head, group[-1], size=threads * row)
@@ -166,14 +164,16 @@ def _add_scratch(schedule: Schedule, pass_: Pass, group: list[Entry]) -> None:
             entry.scratch = buffer
 
 
-def scratch_sizes(entry: Entry) -> dict[tuple[str, int], int]:
-    """Bytes for one thread, by name and slot: the step's scratch, and its shares of each sum."""
-    step = entry.step
+def scratch_places(entry: Entry, alignment: int) -> tuple[dict[tuple[str, int], slice], int]:
+    """Where a thread's row has the scratch and the shares of sums, by slot; and its length."""
+    step, places, end = entry.step, {}, 0
     sizes = {(name, 0): scratch.nbytes(entry.grain) for name, scratch in step.scratch.items()}
     pieces = entry.parts if step.splits_sums else 1
     for slot in range(entry.slots):
         sizes |= {(name, slot): total.nbytes // pieces for name, total in step.sums.items()}
-    return sizes
+    for key, size in sizes.items():
+        places[key], end = slice(end, end + size), end + align(size, alignment)
+    return places, end
 
 
 def _hand_over(schedule: Schedule, behind: dict[Buffer, int]) -> None:

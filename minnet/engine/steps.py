@@ -86,9 +86,10 @@ class Scratch:
 class Step:
     """A kernel and the tensors that it uses. It has no other effect, so it can be run again.
 
-    It is called as `kernel(xp, job, **arrays)`, with one array for each name in `reads`, `writes`,
-    `sums` and `scratch`. A sum runs over the whole batch, as a weight's gradient does: each call
-    writes the sum over its own samples, and the runner adds those up in a fixed order.
+    It is called as `kernel(xp, job, **arrays)`, where `xp` is the backend, NumPy or CuPy. There is
+    an array for each name in `reads`, `writes`, `sums` and `scratch`. A sum runs over the whole
+    batch, as a weight's gradient does: each call writes its share, the sum over its own samples,
+    and the runner adds those up in a fixed order.
 
     A step that runs once for the batch may change a tensor in place, by reading and writing it.
 
@@ -102,20 +103,21 @@ class Step:
     writes: Mapping[str, Tensor] = field(default_factory=dict)
     sums: Mapping[str, Tensor] = field(default_factory=dict)
     scratch: Mapping[str, Scratch] = field(default_factory=dict)
+    cost: float = 0  # per sample, in floating-point operations or their worth in time
+    cheap: bool = False  # its outputs are made again by later passes, and not stored
+    transfer: bool = False  # moves samples in or out: one call per chunk, and never repeated
+    backward: bool = False
+    layer: int | str | None = None  # its position in the net, for reports
     holds: tuple[Tensor, ...] = ()  # kept alive but not read, as `reference=True` keeps outputs
     halo: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # rows above, and below
-    cost: float = 0  # per sample, in floating-point operations or their worth in time
-    blocks: Callable[..., int] | None = None  # into how many pieces n samples can be cut
+    # The rest only saves time or room.
+    replay: bool = False  # its kernel only calls `xp`, alike each time, so that can be recorded
+    blocks: Callable[..., int] | None = None  # into how many parts threads can cut n samples
     splits_sums: bool = False  # part i writes slice i of each sum, so parts need not take turns
     # It adds to its sums in place, and clears them for the first sample, so no share needs room.
     accumulates: bool = False  # each part must then have elements of its own
     any_grain: bool = False  # it rounds alike however many samples it gets, so give it a chunk
-    cheap: bool = False  # its outputs are made again by later passes, and not stored
     linear: bool = False  # linear in its inputs, so workers all-reduce its smaller output instead
-    transfer: bool = False  # moves samples in or out: one call per chunk, and never repeated
-    replay: bool = False  # its kernel only calls `xp`, alike each time, so that can be recorded
-    backward: bool = False
-    layer: int | str | None = None  # its position in the net, for reports
 
     def __post_init__(self) -> None:
         # Reads, writes and sums as the scheduler sees them: only the tensors that need a buffer.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from minnet.backend import Array
 from minnet.engine.bands import is_interior, lag_of
-from minnet.engine.lifetimes import scratch_sizes
+from minnet.engine.lifetimes import scratch_places
 from minnet.engine.schedule import Buffer, Entry, Schedule
 from minnet.engine.steps import Band, Batch, Tensor
-from minnet.memory import Arena, align
+from minnet.memory import Arena
 from minnet.memory.spill import PAGE
 
 Arrays = dict[str, Array]  # by a kernel's argument names
@@ -32,7 +32,7 @@ class Views:
     ) -> None:
         self.schedule, self.xp, self.residents = schedule, schedule.program.xp, residents
         self.arrays = place(schedule.buffers, arena, floor)
-        self._fixed = {entry: self._fixed_arrays(entry) for entry in schedule.entries()}
+        self._fixed: dict[tuple[Entry, int, int], Arrays] = {}
         self._moving = {entry for entry in schedule.entries() if _moves(entry)}
 
     def whole(self, entry: Entry, tensor: Tensor) -> Array:
@@ -45,7 +45,18 @@ class Views:
 
     def fixed(self, entry: Entry, thread: int, part: int) -> Arrays:
         """The arguments that hold no samples: weights, scratch, and room for shares of sums."""
-        return self._fixed[entry][thread][part if entry.slots > 1 else 0]
+        step, slot = entry.step, part if entry.slots > 1 else 0
+        if (entry, thread, slot) not in self._fixed:
+            named = (*step.reads.items(), *step.writes.items())
+            arrays = {name: self.whole(entry, t) for name, t in named if not t.per_sample}
+            row: Array = entry.scratch and self.arrays[entry.scratch][thread]
+            places, _ = scratch_places(entry, self.xp.alignment)
+            for name, scratch in step.scratch.items():
+                arrays[name] = row[places[name, 0]].view(scratch.dtype)
+            for name, total in self.totals(entry, 0).items() if entry.slots else ():
+                arrays[name] = row[places[name, slot]].view(total.dtype).reshape(total.shape)
+            self._fixed[entry, thread, slot] = arrays
+        return self._fixed[entry, thread, slot]
 
     def totals(self, entry: Entry, part: int) -> Arrays:
         """The sums that one part adds its shares to."""
@@ -96,25 +107,6 @@ class Views:
         if buffer.slack:
             array = self.xp.shifted(array, buffer.shift(sample, origin))
         return array, origin
-
-    def _fixed_arrays(self, entry: Entry) -> list[list[Arrays]]:
-        """By thread and by slot."""
-        step, by_thread = entry.step, []
-        named = (*step.reads.items(), *step.writes.items())
-        shared = {name: self.whole(entry, t) for name, t in named if not t.per_sample}
-        for thread in range(entry.threads):
-            pieces, offset = {}, 0
-            for key, size in scratch_sizes(entry).items():
-                assert entry.scratch
-                pieces[key] = self.arrays[entry.scratch][thread, offset : offset + size]
-                offset += align(size, self.xp.alignment)
-            own = shared | {name: pieces[name, 0].view(s.dtype) for name, s in step.scratch.items()}
-            slots = [own.copy() for _ in range(entry.slots)]
-            for slot, arrays in enumerate(slots):
-                for name, total in self.totals(entry, 0).items():
-                    arrays[name] = pieces[name, slot].view(total.dtype).reshape(total.shape)
-            by_thread.append(slots or [own])
-        return by_thread
 
 
 def _moves(entry: Entry) -> bool:

@@ -251,6 +251,13 @@ def _forced(graph: Graph, program: Program, force: Mapping[str, str]) -> dict[st
             raise UsageError(
                 option + f': {choice!r} is not "{KEEP}", "{REBUILD}", "{RECOMPUTE}" or "{SPILL}"'
             )
+        if name not in tensors and any(name == f"{site.name}.out" for site in graph.network.sites):
+            if choice in (REBUILD, RECOMPUTE):
+                continue  # as it is already
+            raise UsageError(
+                option + f": {name} is never stored, as what reads it makes it a piece at a time. "
+                "Force this layer's input, or pass " + advice("reference", True) + "."
+            )
         if name not in tensors:
             raise UsageError(option + f": {name!r} is not one of {', '.join(tensors)}")
         if choice in (REBUILD, RECOMPUTE) and not program.can_recompute(tensors[name]):

@@ -74,6 +74,15 @@ def test_two_choices_for_one_buffer_are_refused():
         minnet.plan(chain(2, 4), images(), force={"0.conv2d.out": "keep", "1.relu.out": "spill"})
 
 
+def test_an_output_that_is_never_stored_counts_as_recomputed_and_cannot_be_spilled():
+    net, data = minnet.unet((16, 32)), images(2, (16, 16, 3))
+    plan = minnet.plan(net, data, force={"6.skip.out": "recompute"})
+    assert "6.skip.out" not in {buffer.name for buffer in plan.buffers}
+    with pytest.raises(minnet.UsageError, match=r"6\.skip\.out is never stored"):
+        minnet.plan(net, data, force={"6.skip.out": "spill"})
+    assert minnet.plan(net, data, force={"6.skip.out": "spill"}, reference=True).spill_traffic
+
+
 def test_where_nothing_goes_backward_force_is_refused_and_not_ignored():
     data, force = images(), {"0.conv2d.out": "spill"}
     run = minnet.train(chain(2, 4), data, epochs=1, test=0.25, force=force)
