@@ -79,7 +79,7 @@ class Masks:
         window, missing = mask.read(rows, columns)
         void = image.gaps(rows, columns) if image else None
         if missing is not None:
-            void = missing.all(axis=2) | (False if void is None else void)
+            void = np.logical_or(missing.all(axis=2), False if void is None else void)
             window = np.where(void[:, :, None], 0, window)
         if self.threshold is not None:
             values = (self._levels(mask, window) >= self.threshold) * np.uint8(255)
