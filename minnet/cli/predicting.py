@@ -164,7 +164,7 @@ def _naming_columns(data: Dataset) -> Columns:
     samples = range(len(data))
     columns: Columns = [("file", [data.paths.name(index) for index in samples])]
     if len(data.catalog.files()) < len(data):
-        columns.append(("page", [(data.catalog.place(at)[1] or (0,))[0] + 1 for at in samples]))
+        columns.append(("page", [(data.catalog.pages.get(at) or (0,))[0] + 1 for at in samples]))
     return columns
 
 
