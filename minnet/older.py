@@ -8,6 +8,7 @@ import math
 import re
 import sys
 from abc import ABC
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -72,10 +73,10 @@ def as_begun(data: Any, schema: Mapping[str, Any]) -> Any:
     if not isinstance(data, Dataset):
         if seem_channels_first(tuple(schema["input_shape"])) and is_indexed(data):  # now refused
             return labelled(data, "regression" if schema["classes"] is None else "classification")
-        return data
+        return _pair_as_recorded(data, schema["details"])
     whole, details = whole_of(data)[0], schema["details"]
     if isinstance(whole, Table):
-        again: Dataset = whole.as_recorded(details, schema["classes"])
+        again: Dataset = _table_as_recorded(whole, details, schema["classes"])
     else:
         again = _images_as_recorded(whole, details)
     if again is whole or not isinstance(data, Subset):
@@ -177,44 +178,102 @@ def _from_0_1(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _pair_as_recorded(pair: Any, details: Mapping[str, Any]) -> Any:
+    """For (DataFrame, y). 0.2 made inputs of its identifiers."""
+    from minnet.data.arrays import is_pandas
+    from minnet.data.tables import table_of_inputs
+    from minnet.errors import DataError
+    from minnet.notices import quietly
+
+    first = pair[0] if isinstance(pair, tuple | list) and pair else None
+    if "table" in details and is_pandas(first, "DataFrame"):
+        with suppress(DataError), quietly():
+            table = table_of_inputs(first, None, None, None)
+            if (again := _table_as_recorded(table, details, None)) is not table:
+                return again, *pair[1:]
+    return pair
+
+
+def _table_as_recorded(table: Any, details: Mapping[str, Any], classes: Any) -> Any:
+    """What the table's options leave open is settled by the run's record of its columns."""
+    from minnet.data.layout import Column, Layout
+    from minnet.data.tables.choice import choose_columns
+    from minnet.data.tables.files import open_table
+    from minnet.data.tables.grid import Grid
+    from minnet.data.tables.options import Wanted
+
+    if "table" not in details or table.request.wanted:
+        return table
+    layout, options = Layout.from_json(details["table"]), table.request.options
+    words, own = (
+        tuple(c for c in of or () if isinstance(c, str)) for of in (classes, table.classes)
+    )
+    # 0.2 recorded no options, and neither filled merged cells nor skipped subtotals.
+    as_written = not table.from_zero and not layout.options
+    ours = (table.layout.columns, table.layout.target_units, own)
+    if ours == (layout.columns, layout.target_units, words) and not as_written:
+        return table
+    then = {"words": Wanted(layout, (), words).words, "as_written": as_written}
+    grid = open_table(replace(table.request, **then))
+    if not isinstance(grid, Grid) or grid.width != layout.count:
+        return table
+    if tuple(choose_columns(grid, options).targets) != layout.targets:
+        return table
+    notations = dict(zip(layout.inputs, layout.columns, strict=True))
+    for at, unit in zip(layout.targets, layout.target_units, strict=False):
+        notations |= {at: Column(grid.names[at], unit=unit)} if unit in ("K", "M", "k") else {}
+    if words:
+        notations[layout.targets[0]] = Column(grid.names[layout.targets[0]], "category")
+    unused = set(range(grid.width)).difference(layout.inputs, layout.targets)
+    options = replace(options, drop=(*options.drop, *unused))
+    return table.read_again(options=options, notations=notations, **then)
+
+
 # A table's pickle, which holds its path, its options and a fingerprint
 
-_DATE_OF_0_2 = r"(\d{1,4}|[a-z]{3,9})[-./ ]+(\d\d?|[a-z]{3,9})[-./, ]+\d{1,4}(,?[ t].+)?"
+_PART = r"(\d{1,4}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _TIME_OF_0_2 = r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?([ap]m)?"
+_ISO = r"\d{4}-\d\d-\d\d"
+_DATE_OF_0_2 = (
+    rf"{_ISO}([ t](?!24)[\d:.,]+(z| ?[-+][\d:]+)?)?"
+    rf"|(?!{_ISO}){_PART}([-./]|\.? ){_PART}([-./]|[.,]? )\d{{1,4}}(,?[ t]{_TIME_OF_0_2})?"
+)
 
 
-def table_request(request: Any, fingerprint: str) -> Any:
-    """One that gives the `fingerprint`: 0.2 knew fewer notations, and guessed other encodings."""
-    from minnet.data.tables.dialect import CODE_PAGES
+def pickled_table(request: Any, fingerprint: str) -> Any:
+    """As gives the `fingerprint`: 0.2 knew fewer notations, and guessed other encodings."""
+    from minnet.data.decoding import CODE_PAGES
+    from minnet.data.tables.files import open_table
     from minnet.data.tables.grid import Grid
-    from minnet.data.tables.table import open_table, read
+    from minnet.data.tables.table import unpickled
     from minnet.errors import DataError
 
     for encoding in (request.options.encoding, *CODE_PAGES):
-        then = replace(request, options=replace(request.options, encoding=encoding), former={})
+        then = replace(
+            request, options=replace(request.options, encoding=encoding), as_written=True
+        )
         with suppress(DataError):
             if not isinstance(grid := open_table(then), Grid):
                 break
             first, missing = next(grid.blocks(None)).columns, request.options.missing
             columns = {at: _column_of_0_2(grid, at, first[at], missing) for at in range(grid.width)}
-            then = replace(then, former={at: column for at, column in columns.items() if column})
-            if read(then, summary=False, warnings=False).fingerprint() == fingerprint:
-                return then
+            notations = {at: column for at, column in columns.items() if column}
+            with suppress(DataError):
+                return unpickled(replace(then, notations=notations), fingerprint)
             if not encoding and grid.options.get("encoding", "utf").startswith("utf"):
                 break
-    return request
+    return unpickled(request, fingerprint)
 
 
 def _column_of_0_2(grid: Any, position: int, cells: Any, missing: tuple[str, ...]) -> Any:
     """None for a column that is read today as it was: of flags, gaps, or pandas' row numbers."""
     from minnet.data.layout import Column
-    from minnet.data.tables.cells import FLAGS, clean, is_missing, parse_number
+    from minnet.data.tables.cells import FLAGS, is_missing, parse_number
     from minnet.data.tables.dates import Duration
-    from minnet.data.tables.grid import Coded
+    from minnet.data.tables.grid import coded
 
     name = grid.names[position]
-    texts = [text for text in map(clean, Coded.of(cells).texts) if not is_missing(text)]
-    texts = [text for text in texts if text not in missing]
+    texts = [text for text in coded(cells).texts if not (is_missing(text) or text in missing)]
     if all(text.lower() in FLAGS for text in texts):
         return None
     if isinstance(texts[0], Duration) and "sheet" not in grid.options:
@@ -222,14 +281,15 @@ def _column_of_0_2(grid: Any, position: int, cells: Any, missing: tuple[str, ...
     for kind, order, form in (("date", "dmy", _DATE_OF_0_2), ("time", "", _TIME_OF_0_2)):
         if sum(bool(re.fullmatch(form, text.lower())) for text in texts) > 0.8 * len(texts):
             return Column(name, kind, order=order)
-    known = [text for text in texts if not re.search(r"^[A-Za-z']|\^|[a-z]{6}", text)]
+    known = [text for text in texts if not re.search(r"^[A-Za-z']|\^|[^\W\d]{6}|[\d$€£]/", text)]
     numbers = [q for text in known if (q := parse_number(text, ".") or parse_number(text, ","))]
-    units = {number.unit for number in numbers} - {""}
-    if len(units) > 1 or len(numbers) < len(texts):
+    units = Counter(number.unit for number in numbers)
+    unit = max(units, key=lambda unit: (unit in ("$", "€", "£"), units[unit]), default="")
+    if len(numbers) < len(texts) or units.keys() - {"", unit}:
         return Column(name, "category")
     counts = all(after.value == one.value + 1 for one, after in pairwise(numbers))
     is_index = counts and not position and grid.given_name(0) in ("", "Unnamed: 0")
-    return None if is_index and grid.header else Column(name, unit="".join(units))
+    return None if is_index and grid.header else Column(name, unit=unit)
 
 
 # Pickles, which name each class by the module that it was in

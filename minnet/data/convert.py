@@ -1,7 +1,6 @@
 """Turning whatever the user calls data into a Dataset."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 from minnet.advice import advice
@@ -78,13 +77,12 @@ def from_arrays(x: Any, y: Any, task: Task | None, model: Schema | None = None) 
     if task is None and is_pandas(y, "Series") and y.dtype.name == "category":
         task = "classification"
     targets = None if y is None else target_rows(y)
-    if isinstance(x, Dataset):
-        return _with_targets(x, targets, task)
     _check_pandas_pair(x, y, training=model is None)
     x = x.to_numpy() if is_pandas(x, "Series") else as_shown(x)
-    array = None if is_pandas(x, "DataFrame") else to_array(x, "x")
-    dataset: Dataset
-    if array is None or _is_raw_table(array, model):
+    array = None if isinstance(x, Dataset) or is_pandas(x, "DataFrame") else to_array(x, "x")
+    if isinstance(x, Dataset):
+        dataset = _with_targets(x, targets, task)
+    elif array is None or _is_raw_table(array, model):
         dataset = table_of_inputs(x, targets, task, model)
     else:
         details = model.details if model else {}
@@ -125,7 +123,7 @@ def _with_targets(x: Dataset, y: Rows | None, task: Task | None) -> Dataset:
         raise DataError(
             f"the table has {counted(len(x), 'row')}, and y has {len(y):,}. " + cure + "."
         )
-    return x.read_again(replace(x.request, y=y, task=task))
+    return x.read_again(y=y, task=task)
 
 
 def _check_pandas_pair(x: Any, y: Any, training: bool) -> None:

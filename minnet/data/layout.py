@@ -1,5 +1,6 @@
 """What a model remembers of a table's columns."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
@@ -17,7 +18,7 @@ class Column:
     name: str
     kind: str = "number"  # one of KINDS; or "empty", while a file is being read
     decimal: str = "."
-    unit: str = ""
+    unit: str = ""  # for dates, the first year that two digits can mean, unless that is 1969
     order: str = ""  # one of ORDERS
     categories: tuple[str, ...] = ()
     literal: bool = False  # named by `categorical`, so that "NA" is a category like any other
@@ -46,6 +47,7 @@ class Column:
         _texts([column.name, column.kind, column.decimal, column.unit, column.order])
         _require(column.kind in KINDS and column.decimal in (".", ","))
         _require(column.order in ORDERS and isinstance(column.literal, bool))
+        _require(column.kind != "date" or re.fullmatch(r"(19[0-9][0-9])?", column.unit) is not None)
         _require(bool(column.categories) == (column.kind == "category"))
         _require(len(set(column.categories)) == len(column.categories))
         return column

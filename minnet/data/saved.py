@@ -71,6 +71,9 @@ class _Saved:
             raise ValueError("the columns must agree with input_shape")
 
 
+SAVED_FIELDS = tuple(_Saved.__annotations__)
+
+
 def checked_fields(meta: Any, arrays: Any) -> dict[str, Any]:
     """The fields of a Schema, from what `Schema.to_saved` gave."""
     try:

@@ -9,7 +9,7 @@ import numpy as np
 from minnet.advice import phrase
 from minnet.data.dataset import Array, Dataset, Label, TargetForm, Task
 from minnet.data.layout import Column, Layout, numbers_in
-from minnet.data.saved import checked_fields, vector_to_json
+from minnet.data.saved import SAVED_FIELDS, checked_fields, vector_to_json
 from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
 from minnet.data.windows import Size
@@ -191,18 +191,8 @@ class Schema:
 
     def to_saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """JSON values and arrays, for a model file."""
-        meta: dict[str, Any] = {
-            "classes": self.classes,
-            "input_shape": list(self.input_shape),
-            "target_shape": list(self.target_shape),
-            "target_form": self.target_form,
-            "input_dtype": self.input_dtype,
-            "dtype": self.dtype.name,
-            "scale": self.scale,
-            "details": self.details,
-            "input_names": None if self.input_names is None else list(self.input_names),
-            "target_names": None if self.target_names is None else list(self.target_names),
-        }
+        meta = {name: getattr(self, name) for name in SAVED_FIELDS} | {"dtype": self.dtype.name}
+        meta = {name: list(item) if type(item) is tuple else item for name, item in meta.items()}
         if seen := self.seen:
             vectors = {"low": seen.low, "high": seen.high, "gaps": seen.gaps}
             meta["seen"] = {name: vector_to_json(vector) for name, vector in vectors.items()}

@@ -10,8 +10,7 @@ import numpy as np
 from minnet.data.arrays import ArrayDataset
 from minnet.data.dataset import IGNORED, Array, Dataset, Indices
 from minnet.data.rows import ArrayRows
-from minnet.data.scaler import BLOCK, Scaler, Scratch, look_up
-from minnet.data.scaling import Scaling
+from minnet.data.scaling import BLOCK, Scaler, Scaling, Scratch, look_up
 from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
 from minnet.data.windows import OpenImage, Size
@@ -52,8 +51,9 @@ class Source:
         if self._crop is not None:
             smallest = np.min(list(dataset.sizes()), axis=0).tolist()
             self.x_shape = tuple(augment.shape((*smallest, self.x_shape[-1])))
-        self.x_dtype, self.x_scale = schema.dtype, 1.0
-        table = len(self.x_shape) == 1
+        dtype = dataset.input_dtype if self.of_tokens else schema.dtype  # tokens stay as they are
+        self.x_dtype, self.x_scale = dtype, 1.0
+        table = len(self.x_shape) == 1 and not self.of_tokens
         whole_pixels = not table and dataset.input_dtype.kind == "u"
         if whole_pixels and not inputs.shift.any() and (inputs.scale == inputs.scale[0]).all():
             self.x_dtype, self.x_scale = dataset.input_dtype, float(inputs.scale[0])
@@ -73,7 +73,7 @@ class Source:
             if dataset.masks and augment is not None:
                 self.y_shape = self.x_shape[:2]
         elif targets:
-            self.y_dtype = schema.dtype
+            self.y_dtype = dtype
         self._targets = Scaler(schema.targets, np.dtype(np.float64), schema.dtype)
         self._mask_lookup: Array | None = None  # the same, from the values in an array of masks
         if self._arrays and self._arrays.coding and dataset.masks and self._lookup is not None:

@@ -29,6 +29,7 @@ class Coding:
     classes: list[Label] | None
     shape: tuple[int, ...]  # of one coded target
     form: TargetForm = "plain"
+    stored: list[float] | None = None  # what stands for each class in y, if not its label
 
     @cached_property
     def mask_lookup(self) -> Array:
@@ -40,7 +41,7 @@ class Coding:
 
     @cached_property
     def _index(self) -> dict[Label, int]:
-        return {label: index for index, label in enumerate(self.classes or ())}
+        return {label: index for index, label in enumerate(self.stored or self.classes or ())}
 
     def encode(self, y: Array) -> Array:
         """The user's targets (n, ...) as (n, *shape). A label not seen before is IGNORED."""

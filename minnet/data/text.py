@@ -16,7 +16,7 @@ from minnet.data.schema import Schema
 from minnet.data.source import Source
 from minnet.data.subset import Subset, whole_of
 from minnet.errors import DataError, UsageError, require
-from minnet.notices import counted, listing
+from minnet.notices import announce, counted, listing
 
 TOKEN = np.dtype(np.int64)  # as the engine has them: what NumPy indexes by without a copy
 
@@ -140,15 +140,18 @@ def read_text(path: Any, length: int = 128, tokenizer: Any = None) -> Sequences:
     text, vocabulary = _contents(path), None
     if tokenizer is not None:
         vocabulary = Vocabulary(tokenizer=_contents(on_this_machine(tokenizer, "tokenizer.json")))
-    data = _from_text(text, length, vocabulary or Vocabulary("".join(sorted(set(text)))))
+    vocabulary = vocabulary or Vocabulary("".join(sorted(set(text))))
+    data = _from_text(text, length, vocabulary)
     data.name = os.fspath(path)
+    each, size = counted(length, "token" if tokenizer else "character"), vocabulary.size
+    announce(f"{path}: {counted(len(data), 'window')} of {each}; a vocabulary of {size:,}.")
     return data
 
 
 def _contents(path: Any) -> str:
     if not isinstance(path, str | os.PathLike) or not os.path.isfile(os.path.expanduser(path)):
         raise DataError(f"there is no file {path!r:.200}")
-    if not (text := decoding.read_text(Path(path).expanduser()).replace("\r\n", "\n")):
+    if not (text := decoding.read_text(Path(path).expanduser())):
         raise DataError(f"{path} is empty")
     return text
 
@@ -201,7 +204,7 @@ def token_source(schema: Schema, data: Any, targets: bool) -> Source:
             f"these sequences have {data.input_shape[0]:,} tokens, and the model's length is "
             f"{length:,}. Cut them into shorter ones."
         )
-    return TokenSource(schema, data, schema.inputs, None, targets, None, 0)
+    return Source(schema, data, schema.inputs, None, targets, None, 0)
 
 
 def _translated(data: Sequences, own: Vocabulary) -> Sequences:
@@ -215,16 +218,3 @@ def _translated(data: Sequences, own: Vocabulary) -> Sequences:
         )
     numbers = own.encode(data.vocabulary.characters)
     return Sequences(numbers[data.x], None if data.y is None else numbers[data.y], own.size, own)
-
-
-class TokenSource(Source):
-    """Tokens are neither scaled nor renumbered."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.x_dtype, self.y_dtype = TOKEN, None if self.y_shape is None else TOKEN
-
-    def _write(self, given: Any, target: Any, x: Array | None, y: Array | None) -> None:
-        for tokens, out in ((given, x), (target, y)):
-            if out is not None:
-                out[...] = tokens

@@ -15,6 +15,7 @@ from minnet.advice import advice_in
 from minnet.data import as_dataset, fit_schema, read_table
 from minnet.data.generated import Synthetic
 from minnet.data.tables import arrow, body, read_like, table
+from minnet.data.tables.options import Options, Request
 from minnet.data.tables.sheets import sheet_lines
 from minnet.errors import DataError, MinnetWarning, OutOfMemoryError
 
@@ -293,7 +294,8 @@ def test_formatted_empty_cells_are_no_part_of_a_sheet(tmp_path):
         book.active.append([row / 2, row % 2])
         book.active.cell(row, 16_384).number_format = "0.00"
     book.save(tmp_path / "a.xlsx")
-    assert {len(row.cells) for row in sheet_lines(tmp_path / "a.xlsx", None, "xlsx").read()} == {2}
+    lines = sheet_lines(Request(tmp_path / "a.xlsx", Options()), "xlsx")
+    assert {len(row.cells) for row in lines.read()} == {2}
 
 
 @pytest.mark.parametrize("masks", [False, True])

@@ -122,3 +122,10 @@ def test_a_tokenizer_goes_into_the_models_file(path, tmp_path):
 def test_bad_input_is_named(call, words, run, path):
     with pytest.raises(minnet.MinnetError, match=words):
         call(run.model, path)
+
+
+def test_text_is_not_held_to_the_limits_of_a_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("minnet.data.decoding.MAX_LINE", 10)
+    (tmp_path / "a.txt").write_text("one long line " * 10)
+    assert len(minnet.read_text(tmp_path / "a.txt", 10)) == 13
+    assert "13 windows of 10 characters; a vocabulary of 7" in capsys.readouterr().err

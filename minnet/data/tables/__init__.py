@@ -3,7 +3,7 @@
 First the file's form is detected, from a sample: its `dialect`, its `heading`, each column's
 `notation`, and the `roles` of columns that are no inputs. Then it is read in that form, with no
 more guessing: `body` gives a Grid of raw cells, `columns` turns them into numbers or refuses one,
-and `contents` gathers those in the `store` on which the Table stands.
+and `contents` gathers those in the `store` on which the `table` stands.
 """
 
 from minnet.data.tables.reading import arrange_like, read_like, read_table, table_of_inputs

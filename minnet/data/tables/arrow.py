@@ -1,21 +1,77 @@
-"""What PyArrow reads: the bulk of a long text table, and Parquet files."""
+"""PyArrow splits and converts the bulk of a long text table."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
-from minnet.data.foreign import reading
-from minnet.data.tables.cells import MISSING_NUMBERS, MISSING_WORDS
-from minnet.data.tables.frames import array_cells
-from minnet.data.tables.grid import BLOCK_CELLS, Block, Cells, Coded, Grid, Needs
-from minnet.notices import listing
+from minnet.data.decoding import Chunk, read_chunks
+from minnet.data.tables.body import Body
+from minnet.data.tables.cells import MISSING_NUMBERS, MISSING_WORDS, parse_number
+from minnet.data.tables.grid import Block, Cells, Coded, Needs
+from minnet.data.tables.lines import Dialect
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())  # each different cell is decoded once
+_PARSERS = 2  # threads that work ahead of the one that stores the rows
+_WIDEST = 4096  # columns; PyArrow spends kilobytes on each
+
+
+def read_blocks(body: Body, needs: Needs | None) -> Iterator[Block]:
+    dialect = body.lines.dialect
+    if not (needs and dialect and dialect.is_usual) or body.length > _WIDEST or body.grouped:
+        return body.gather(body.lines.read(), whole=not body.as_written)
+    return _in_chunks(body, dialect, {0: "." * body.counted} | needs)  # see `Body.is_odd`
+
+
+def _in_chunks(body: Body, dialect: Dialect, needs: Needs) -> Iterator[Block]:
+    """The same rows. Chunks that are not tidy are left to the body."""
+    lines, size = body.lines, 5 * body.block_cells  # characters
+    chunks = read_chunks(lines.request.origin, lines.options["encoding"], size)
+    ahead: deque[tuple[Chunk, Future[Block | None]]] = deque()
+
+    def slowly(chunks: Iterable[Chunk], to_end: bool) -> Iterator[Block]:
+        return body.gather(dialect.split(chunks, lines.title), to_end)
+
+    def finish(left: int) -> Iterator[Block]:
+        while len(ahead) > left:
+            chunk, tidy = ahead.popleft()
+            yield from [block] if (block := tidy.result()) else slowly([chunk], False)
+
+    with ThreadPoolExecutor(_PARSERS) as pool:
+        for chunk, after in itertools.pairwise(itertools.chain(chunks, [Chunk(0, "")])):
+            # The end may hold a footer, and an open quote may run on into the next chunk.
+            if len(after.text) < size or ('"' in chunk.text and chunk.text.count('"') % 2):
+                break
+            numbers = range(chunk.number, after.number)
+            ahead.append((chunk, pool.submit(_tidy, body, dialect, chunk.text, numbers, needs)))
+            yield from finish(_PARSERS)
+        yield from finish(0)
+    yield from slowly(itertools.chain([chunk, after], chunks), True)
+
+
+def _tidy(body: Body, dialect: Dialect, text: str, numbers: range, needs: Needs) -> Block | None:
+    """The text as a block, if each of its lines is one row of data."""
+    text = dialect.unpadded(text)
+    if dialect.separator == " " and '"' not in text:
+        text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
+    if numbers.start < body.start or ('"' in text and ' "' in text):
+        return None
+    form = (text, dialect.separator, body.width, body.length)
+    if not (columns := parse(*form, needs) or parse(*form, dict.fromkeys(needs, ""))):
+        return None
+    if isinstance(first := columns[0], Coded):
+        odd = np.array([*map(body.is_odd, first.texts)])[first.codes]
+    else:
+        names = filter(None, (parse_number(name, needs[0]) for name in body.first_names))
+        odd = np.isnan(first) | np.isin(first, [name.value for name in names])
+    if len(odd) != len(numbers):
+        return None
+    suspects = itertools.compress(text.split("\n"), odd) if odd.any() else ()
+    rows = dialect.split([Chunk(0, "\n".join(suspects))], "")
+    if any(body.is_filler(line) or body.is_subtotal(line) for line in rows):
+        return None
+    return Block(columns, numbers)
 
 
 def parse(text: str, separator: str, width: int, length: int, needs: Needs) -> list[Cells] | None:
@@ -23,16 +79,21 @@ def parse(text: str, separator: str, width: int, length: int, needs: Needs) -> l
 
     None if some row is otherwise, or a column of numbers holds anything else.
     """
+    import pyarrow as pa  # short files are spared loading it
+    from pyarrow import csv
+
+    words = pa.dictionary(pa.int32(), pa.string())  # each different cell is decoded once
     mark = next(iter(Counter(filter(None, needs.values())).most_common(1)), ".")[0]
-    types = {str(at): pa.float64() if needs[at] == mark else _TEXT for at in needs}
+    numeric = [at for at in needs if needs[at] == mark]
+    types = {str(at): pa.float64() if needs[at] == mark else words for at in needs}
     types |= {str(at): pa.null() for at in range(width, length)}
     data, names = text.encode(), list(map(str, range(length)))
     try:
-        table = pa.csv.read_csv(
+        table = csv.read_csv(
             pa.BufferReader(data),
-            pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            pa.csv.ParseOptions(delimiter=separator),
-            pa.csv.ConvertOptions(
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            csv.ParseOptions(delimiter=separator),
+            csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
                 null_values=list(MISSING_WORDS | MISSING_NUMBERS),
@@ -40,51 +101,14 @@ def parse(text: str, separator: str, width: int, length: int, needs: Needs) -> l
             ),
             pa.system_memory_pool(),  # Arrow's own pool keeps what it has freed
         )
+        (batch,) = table.combine_chunks().to_batches()
     except ValueError:
         return None
-    batches = table.combine_chunks().to_batches()
-    return _columns(batches[0], list(needs), width) if batches else None
-
-
-def _columns(batch: Any, positions: Sequence[int], width: int) -> list[Cells]:
-    """The batch's first columns, placed at `positions`. `to_numpy` would import pandas."""
-    floats = [at for at, kind in enumerate(batch.schema.types) if kind == pa.float64()]
-    numbers = batch.select(floats).to_tensor(null_to_nan=True, row_major=False) if floats else ()
-    found = dict(zip(floats, np.asarray(numbers).T, strict=True))
-    columns: list[Cells] = [()] * width
-    for at, position in enumerate(positions):
-        columns[position] = found[at] if at in found else _cells(batch[at])
-    return columns
-
-
-def _cells(column: Any) -> Cells:
-    if column.type == _TEXT and not column.null_count:
-        return Coded(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
-    if pa.types.is_decimal(column.type):
-        return _cells(column.cast(pa.float64()))
-    if pa.types.is_primitive(column.type) and column.type != pa.bool_():
-        return array_cells(column.to_numpy(zero_copy_only=False))
-    return array_cells(np.fromiter(column.to_pylist(), object))
-
-
-def parquet_grid(path: Path) -> Grid:
-    """As the DataFrame that was saved: with its categories, and without its index."""
-    from pyarrow.parquet import ParquetFile
-
-    with reading(path, "Parquet"), ParquetFile(path) as file:
-        schema = file.schema_arrow
-        saved = schema.pandas_metadata or {}
-        index = [name for name in schema.names if name in saved.get("index_columns", ())]
-        kinds = {column["field_name"]: column["pandas_type"] for column in saved.get("columns", ())}
-    names = [name for name in schema.names if name not in index]
-
-    def blocks(needs: Needs | None) -> Iterator[Block]:
-        start, step = 0, max(4, BLOCK_CELLS // max(1, len(names)))
-        with reading(path, "Parquet"), ParquetFile(path, buffer_size=1 << 16) as file:
-            for batch in file.iter_batches(step, use_threads=False):
-                columns = _columns(batch.drop_columns(index), range(len(names)), len(names))
-                yield Block(columns, range(start, start := start + len(batch)))
-
-    categorical = frozenset(at for at, name in enumerate(names) if kinds.get(name) == "categorical")
-    notes = [f"Dropped {listing(index)} (the index)."] if index else []
-    return Grid(path.name, names, len(names), blocks, categorical=categorical, notes=notes)
+    found: dict[int, Cells] = {}
+    if numeric:  # `to_numpy` would import pandas
+        numbers = batch.select(list(map(str, numeric))).to_tensor(null_to_nan=True, row_major=False)
+        found = dict(zip(numeric, np.asarray(numbers).T, strict=True))
+    for at in needs.keys() - found.keys():
+        column = batch[str(at)]
+        found[at] = Coded(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
+    return [found.get(at, ()) for at in range(width)]

@@ -2,9 +2,13 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
+import numpy as np
+
+from minnet.data.dataset import Array
 from minnet.data.tables.dates import Duration, is_date, is_time
 
 # Among words, "none" and "-" may be categories; among numbers they can only be gaps.
@@ -26,9 +30,9 @@ UNIT = re.compile(  # the usual ones: they tell 5g from a code such as 5G, and u
 )
 _QUANTITY = re.compile(
     rf"(?P<sign>[-+]?)(?P<before>{_CURRENCY}?) ?(?P<inner_sign>-?)"
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?[.,]?)(?P<exponent>[eEdD][-+]?[0-9]+)?(?P<minus>-?)"
-    rf" ?(?P<after>{_CURRENCY}|[%‰]|seconds?|minutes?|months"
-    r"|°?[^\W\d_]{1,5}[23]?(?:/[^\W\d_]{1,3}[23]?)?|°)?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?(?:[.,]-?)?)(?P<exponent>[eEdD][-+]?[0-9]+)?"
+    rf"(?P<minus>-?) ?(?P<after>(?:{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,12}}[23]?|°)?"
+    r"(?:/[^\W\d_]{1,5}[23]?)?)"
 )
 _DIGITS = {  # thousands in threes, or in India's twos
     mark: re.compile(
@@ -47,8 +51,7 @@ class Exact(str):
     """The spelling of a number that a spreadsheet or DataFrame held as a number."""
 
 
-@dataclass(frozen=True)
-class Quantity:
+class Quantity(NamedTuple):
     value: float
     unit: str = ""
 
@@ -73,8 +76,22 @@ def is_missing(text: str) -> bool:
 
 
 def is_value(text: str) -> bool:
-    """Whether clean text is a number, date or time in any spelling."""
-    return bool(any_number(text)) or text.lower() in FLAGS or is_time(text) or is_date(text)
+    """Whether clean text is a number, date or time in any spelling. 2020 Sales is a name."""
+    if number := any_number(text):
+        return bool(re.fullmatch(r"[^/]{0,4}", number.unit) or UNIT.fullmatch(number.unit))
+    return text.lower() in FLAGS or is_time(text) or is_date(text)
+
+
+def plain_numbers(cells: Sequence[str], decimal: str) -> Array | None:
+    """The quick way, for cells that are all bare numbers."""
+    joined = "\0".join(cells)
+    if "_" in joined or (decimal == "," and "." in joined):  # float("1_2") is 12
+        return None
+    texts = joined.replace(",", ".").split("\0") if decimal == "," and cells else cells
+    try:
+        return np.fromiter(map(float, texts), np.float64) if len(texts) == len(cells) else None
+    except ValueError:
+        return None
 
 
 def any_number(text: str, magnitudes: bool = False) -> Quantity | None:
@@ -99,14 +116,14 @@ def parse_number(text: str, decimal: str, magnitudes: bool = False) -> Quantity 
         text, power = _MAGNITUDE.sub("", text, 1), f"e{_POWERS[magnitude[1].lower()]}"
     bracketed = _BRACKETED.fullmatch(text)
     match = _QUANTITY.fullmatch("".join(bracketed.groups()) if bracketed else text)
-    if not match or not _DIGITS[decimal].fullmatch(match["digits"]):
+    if not match or not _DIGITS[decimal].fullmatch(match["digits"].rstrip("-")):  # 950,- is 950
         return None
     signs = match["sign"] + match["inner_sign"] + match["minus"] + "-" * bool(bracketed)
     digits = re.sub(f"[^0-9{decimal}]", "", match["digits"]).replace(",", ".")
     if len(signs) > 1 or digits.count(".") > 1 or (power and match["exponent"]):
         return None
     value = float(digits + (match["exponent"] or power).lower().replace("d", "e"))
-    return Quantity(-value if signs == "-" else value, match["before"] + (match["after"] or ""))
+    return Quantity(-value if signs == "-" else value, match["before"] + match["after"])
 
 
 def same_unit(one: str, other: str) -> bool:

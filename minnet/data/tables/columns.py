@@ -2,59 +2,38 @@
 
 import math
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minnet.data.dataset import Array
+from minnet.data.dataset import MAX_CLASSES, Array
 from minnet.data.layout import Column, numbers_in
 from minnet.data.tables.cells import (
     FLAGS,
     MISSING_WORDS,
-    clean,
     is_missing,
     parse_number,
+    plain_numbers,
     same_unit,
 )
-from minnet.data.tables.dates import Duration, parse_date, parse_time
-from minnet.data.tables.grid import Block, Cells, Coded, Grid
-from minnet.data.tables.options import Options, refusal
+from minnet.data.tables.dates import Duration, parse_date, parse_time, plain_dates
+from minnet.data.tables.grid import Block, Cells, Coded, Grid, coded
+from minnet.data.tables.options import Request, refusal
 from minnet.errors import DataError
 
+MAX_CATEGORIES = 10_000  # in a column that `categorical` names
+USUAL_CATEGORIES = 256  # in any other; a column with more is taken for names or free text
+
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
-_ISO_DATE = re.compile(r"([12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
-_SECOND = np.timedelta64(1, "s")
 _SHARES = {"%": 100, "‰": 1000}
 _NOUNS = {"number": "a number", "flag": "true or false", "date": "a date", "time": "a time"}
-
-
-def plain_numbers(cells: Sequence[str], decimal: str) -> Array | None:
-    """The quick way, for cells that are all bare numbers."""
-    joined = "\0".join(cells)
-    if "_" in joined or (decimal == "," and "." in joined):  # float("1_2") is 12
-        return None
-    texts = joined.replace(",", ".").split("\0") if decimal == "," else cells
-    try:
-        return np.fromiter(map(float, texts), np.float64) if len(texts) == len(cells) else None
-    except ValueError:
-        return None
-
-
-def plain_dates(cells: Sequence[str]) -> Array | None:
-    """The same for ISO dates with no zone."""
-    if not all(map(_ISO_DATE.fullmatch, cells)):
-        return None
-    try:
-        return np.asarray((np.array(cells, "M8[us]") - np.datetime64(0, "us")) / _SECOND / 86_400)
-    except ValueError:
-        return None
 
 
 def read_cell(column: Column, text: str) -> float | None:
     """The value of clean text that is no gap, or None if it is not written as the column is."""
     if column.kind == "date":
-        readings = {parse_date(text, order) for order in ({column.order} - {""} or ("dmy", "mdy"))}
+        orders = [column.order] if column.order else ["dmy", "mdy"]
+        readings = {parse_date(text, order, column.unit) for order in orders}
         return readings.pop() if len(readings) == 1 else None
     if column.kind == "time":
         return parse_time(text, column.order, lone=True)
@@ -73,45 +52,48 @@ def read_cell(column: Column, text: str) -> float | None:
 class ColumnReader:
     """Gives float64 values, NaN where missing. Categories are numbered as they first appear."""
 
-    ways_out: tuple[str, ...] = ()  # the options that could take this column if it is unreadable
+    strict = True  # if not, a cell that cannot be read is a gap
     gap_words: frozenset[str] = frozenset()  # such as NA, which may have been meant as a category
 
     def __init__(
-        self, grid: Grid, position: int, column: Column, options: Options, most: int
+        self, grid: Grid, position: int, column: Column, request: Request, is_target: bool = False
     ) -> None:
         self.grid, self.position, self.column = grid, position, column
-        self.options, self.missing = options, options.missing
+        self.request, self.is_target = request, is_target
+        self.missing = request.options.missing
         self.missing_values = numbers_in(self.missing)
-        self.most = most  # categories; counting stops one beyond
         self.categories = {name: code for code, name in enumerate(column.categories)}
+        self.guessed = not (column.literal or request.wanted)
+        # Categories are counted to one beyond this, enough to say why free text is dropped.
+        self.most = 4 * USUAL_CATEGORIES if self.guessed else MAX_CATEGORIES
+        self.most = MAX_CLASSES if is_target else self.most
 
     def read(self, block: Block) -> Array:
         cells = block.columns[self.position]
         values = self._quickly(cells)
         if values is None:
-            coded = Coded.of(cells)
+            texts, codes = coded(cells)
             parse = self._category if self.column.kind == "category" else self._value
-            parsed = [parse(clean(text)) for text in coded.texts]
-            if None in parsed:
-                row = int((coded.codes == parsed.index(None)).argmax())
-                raise self._unreadable(clean(coded[row]), block.lines[row])
-            values = np.array(parsed, np.float64)[coded.codes]
+            parsed = list(map(parse, texts))
+            if None in parsed and self.strict:
+                code = parsed.index(None)
+                raise self._unreadable(texts[code], block.lines[int((codes == code).argmax())])
+            values = np.array(parsed, np.float64)[codes]
         if self.missing_values and self.column.kind == "number":
             return np.where(np.isin(values, self.missing_values), np.nan, values)
         return values
 
     def _quickly(self, cells: Cells) -> Array | None:
-        kind = self.column.kind
-        if kind not in ("number", "date") or self.column.unit in _SHARES:
-            return None
-        if isinstance(cells, np.ndarray):
-            return cells if kind == "number" else None
-        texts = cells.texts if isinstance(cells, Coded) else cells
-        if kind == "number":
-            values = plain_numbers(texts, self.column.decimal)
-        else:
-            values = plain_dates(texts) if set(self.missing).isdisjoint(texts) else None
-        return values[cells.codes] if values is not None and isinstance(cells, Coded) else values
+        """For cells that are all bare numbers, or all ISO dates."""
+        if isinstance(cells, Coded):
+            values = self._quickly(cells.texts)
+            return None if values is None else values[cells.codes]
+        typed = isinstance(cells, np.ndarray)
+        if self.column.kind == "number" and self.column.unit not in _SHARES:
+            return cells if typed else plain_numbers(cells, self.column.decimal)
+        if self.column.kind == "date" and not typed and set(self.missing).isdisjoint(cells):
+            return plain_dates(cells)
+        return None
 
     def _value(self, text: str) -> float | None:
         if is_missing(text) or text in self.missing:
@@ -132,30 +114,44 @@ class ColumnReader:
             return self.categories.get(spelling, self.most)
         return self.categories.setdefault(spelling, len(self.categories))
 
+    def bare_mark(self, block: Block) -> str:
+        """The decimal mark, if these rows hold nothing but bare numbers and gaps."""
+        column, cells = self.column, block.columns[self.position]
+        if column.kind != "number" or column.unit or isinstance(cells, np.ndarray):
+            return ""
+        filled = [cell for cell in cells[:200] if not is_missing(cell)]
+        return column.decimal if plain_numbers(filled, column.decimal) is not None else ""
+
+    def is_free_text(self, rows: int) -> bool:
+        """Whether the categories seem to be names or remarks, since few of them recur."""
+        count = len(self.categories)
+        return self.guessed and (count > max(20, rows / 2) or count == rows >= 8)
+
+    def how_many(self) -> str:
+        count = len(self.categories)
+        return (f"over {self.most:,}" if count > self.most else f"{count:,}") + " different values"
+
     def naming(self, *options: str) -> dict[str, Any]:
-        """Advice to add this column to each of the options."""
-        return {name: self.options.plus(name, self.grid.key(self.position)) for name in options}
+        """Advice to add this column to any of the options."""
+        return self.request.options.plus(self.grid.key(self.position), *options)
 
     def _unreadable(self, text: str, line: int) -> DataError:
         column, quantity = self.column, parse_number(text, self.column.decimal)
-        if quantity and not quantity.unit and column.unit in _SHARES:
-            scaled = quantity.value * _SHARES[column.unit]
-            return DataError(
-                f"{self.grid.place(line, self.position)}: {text!r} could mean "
-                f"{quantity.value:g}{column.unit} or {scaled:g}{column.unit}, as the column is in "
-                f"{column.unit}. Write it with its {column.unit} sign."
-            )
-        cures = {"missing": self.options.plus("missing", text[:200])} | self.naming(*self.ways_out)
-        other_mark = "," if column.decimal == "." else "."
-        if column.kind == "number" and not quantity and parse_number(text, other_mark):
-            cures["decimal"] = other_mark
+        problem, unit = f"{self.grid.place(line, self.position)}: {text[:60]!r}", column.unit
+        if quantity and not quantity.unit and unit in _SHARES:
+            either = f"{quantity.value:g}{unit} or {quantity.value * _SHARES[unit]:g}{unit}"
+            return DataError(f"{problem} could mean {either}. Write it with its {unit} sign.")
+        cures: dict[str, Any] = {"header": True} if self.grid.header is None and line <= 2 else {}
+        cures |= self.request.options.plus(text[:200], "missing")
+        if not self.request.wanted:
+            cures |= self.naming("categorical", *[] if self.is_target else ["drop"])
+        other_mark, noun = "," if column.decimal == "." else ".", _NOUNS[column.kind]
         if column.kind == "date":
             cures["dates"] = ...
-        if self.grid.header is None and line <= 2:
-            cures = {"header": True} | cures
-        unit = f" in {column.unit}" if column.unit else ""
+        elif column.kind == "number":
+            if parse_number(text, other_mark) and not quantity:
+                cures["decimal"] = other_mark
+            noun += unit and f" in {unit}"
         return refusal(
-            f"{self.grid.place(line, self.position)}: {text[:60]!r} is not "
-            f"{_NOUNS[column.kind]}{unit} like the rest of the column. Correct it, or pass",
-            **cures,
+            f"{problem} is not {noun} like the rest of the column. Correct it, or pass", **cures
         )

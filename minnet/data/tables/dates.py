@@ -1,22 +1,27 @@
 """Dates as days since 1970, and times and durations as hours. None is for any other text."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-_MONTH_NAMES = (  # in English, German, French and Spanish
-    "january januar janvier enero",
-    "february februar février febrero",
-    "march märz mrz mars marzo",
-    "april avril abril",
-    "may mai mayo",
-    "june juni juin junio",
-    "july juli juillet julio",
-    "august août agosto",
-    "september septembre septiembre",
-    "october oktober octobre octubre",
-    "november novembre noviembre",
-    "december dezember décembre diciembre",
+import numpy as np
+
+from minnet.data.dataset import Array
+
+_MONTH_NAMES = (  # in English, German, French, Spanish, Italian, Portuguese and Dutch
+    "january januar janvier enero gennaio janeiro januari",
+    "february februar février febrero febbraio fevereiro februari",
+    "march märz mrz mars marzo março maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august août agosto augustus",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember décembre diciembre dicembre dezembro",
 )
 _MONTHS = {
     name[:length]: number
@@ -27,15 +32,20 @@ _MONTHS = {
 _WORD = r"[^\W\d_]{3,10}"
 _YEAR = r"(?P<y>(?:1[6-9]|2[01])\d\d)"
 _ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d)|(19|20)\d{6}(T|$)")
-_SERIAL = re.compile(r"[345]\d{4}([.,]\d+)?")  # a sheet's count of days, from 1982 to 2064
+_PLAIN = re.compile(r"([12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
+SERIAL = re.compile(r"[345]\d{4}([.,]\d+)?")  # a sheet's count of days, from 1982 to 2064
 _SERIAL_OF_1970 = 25_569
-_DAY = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    rf"(\d{{1,4}}|{_WORD})(?:st|nd|rd|th)?(?:[-./年]|\.? |(?<=\d)(?=[a-z]{{3}}\d))"
-    rf"(\d{{1,2}}|{_WORD})(?:st|nd|rd|th)?(?:[-./月]|[.,]? |(?<=[a-z]))(\d{{1,4}})日?"
-    r"(?:,?[ t:_] ?(?:at )?(?P<time>.+?)"
-    r" ?(?:z|utc|gmt)?(?: ?(?P<zone>[-+]\d\d):?(?P<minutes>\d\d)?)?)?"
+_ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2}  # hours east of Greenwich
+_ZONES |= {"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_MOMENT = re.compile(  # a day with a time, which C's ctime puts before the year
+    r"(?P<day>.{5,40}?),?[ t:_] ?(?:at )?"
+    r"(?P<time>\d\d?(?:[:.h]\d\d)*(?:[.,]\d+)?(?: ?[ap]\.?m\.?)?)"
+    rf" ?(?P<zone>{'|'.join(_ZONES)}) ?(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?)?(?: \(.*\))?"
+    r"(?P<year> \d{4})?"
 )
+_PART = rf"(\d{{1,4}}(?!\d)|{_WORD})(?:st|nd|rd|th)?(?:[-./年月년월]? *|, | of | de )"
+_DAY = re.compile(rf"{_PART}{_PART}(\d{{1,4}})[.日일]?")
 _PERIODS = [  # months and quarters, which stand for their first day
     re.compile(pattern)
     for pattern in (
@@ -99,52 +109,63 @@ def parse_time(text: str, order: str = "", lone: bool = False) -> float | None:
     return None
 
 
-def parse_date(text: str, order: str) -> float | None:
-    """In UTC if no zone is given. `order` settles 01/02/2024."""
-    if _SERIAL.fullmatch(text):
+def parse_date(text: str, order: str, since: str = "") -> float | None:
+    """In UTC if no zone is given.
+
+    `order` settles 01/02/2024. Years of two digits begin at `since`, or as in POSIX at 1969.
+    """
+    if SERIAL.fullmatch(text):
         return float(text.replace(",", ".")) - _SERIAL_OF_1970
     if _ISO.match(text):
         with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(text)
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() / 86_400
+            iso = datetime.fromisoformat(text)
+            return (iso if iso.tzinfo else iso.replace(tzinfo=UTC)).timestamp() / 86_400
+    text, hours = _WEEKDAY.sub("", text.lower().replace("\u202f", " ")), 0.0
+    if (moment := _MOMENT.fullmatch(text)) and (time := parse_time(moment["time"])) is not None:
+        text, hours = moment["day"] + (moment["year"] or ""), time - _ZONES[moment["zone"]]
+        if east := moment["hours"]:
+            hours -= int(east) + int(east[0] + (moment["minutes"] or "0")) / 60
     with suppress(ValueError, OverflowError):
-        text = re.sub(r" +(\d\d?) (\d\d:[\d:]+) (\d{4})$", r" \1 \3 \2", text.lower())  # C's ctime
-        if day := _DAY.fullmatch(text):
-            return _read_day(day, order)
-        for period in filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)):
-            month = period.groupdict().get("m") or str(3 * int(period["q"]) - 2)
-            return _midnight(period["y"], month, "1") / 86_400
+        year, month, day = _parts(text, order)
+        first = int(since or 1969)
+        full = int(year) if len(year) == 4 else first + (int(year) - first) % 100
+        midnight = datetime(full, _MONTHS.get(month) or int(month), int(day), tzinfo=UTC)
+        return (midnight.timestamp() + round(hours * 3600, 6)) / 86_400
+    return None
+
+
+def _parts(text: str, order: str) -> tuple[str, str, str]:
+    """The year, month and day as written."""
+    if day := _DAY.fullmatch(text):
+        if day[1].isalpha():
+            order = "mdy"
+        elif len(day[1]) == 4:
+            order = "ymd"
+        elif day[2].isalpha() and (order != "ymd" or len(day[3]) == 4):
+            order = "dmy"
+        parts = dict(zip(order, day.groups(), strict=True))
+        if len(parts["y"]) in (2, 4) and len(parts["d"]) <= 2:
+            return parts["y"], parts["m"], parts["d"]
+    for period in filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)):
+        return period["y"], period.groupdict().get("m") or str(3 * int(period["q"]) - 2), "1"
+    raise ValueError(text)
+
+
+def plain_dates(cells: Sequence[str]) -> Array | None:
+    """The quick way, for cells that are all ISO dates with no zone."""
+    if all(map(_PLAIN.fullmatch, cells)):
+        with suppress(ValueError):
+            since_1970 = np.array(cells, "M8[us]") - np.datetime64(0, "us")
+            return np.asarray(since_1970 / np.timedelta64(1, "s") / 86_400)
     return None
 
 
 def is_date(text: str) -> bool:
     """In some order. A bare number is one only among dates."""
-    bare = re.fullmatch(r"\d+([.,]\d+)?", text)
-    return not bare and any(parse_date(text, order) is not None for order in ("dmy", "mdy", "ymd"))
+    if len(text) > 80 or re.fullmatch(r"\D*|\d+([.,]\d+)?", text):
+        return False
+    return any(parse_date(text, order) is not None for order in ("dmy", "mdy", "ymd"))
 
 
 def is_time(text: str) -> bool:
     return parse_time(text, "ms") is not None
-
-
-def _read_day(day: re.Match[str], order: str) -> float | None:
-    if day[1].isalpha():
-        order = "mdy"
-    elif len(day[1]) == 4:
-        order = "ymd"
-    elif day[2].isalpha() and (order != "ymd" or len(day[3]) == 4):
-        order = "dmy"
-    parts = dict(zip(order, day.groups(), strict=False))
-    hours = parse_time(day["time"]) if day["time"] else 0.0
-    if len(parts["y"]) not in (2, 4) or hours is None:
-        return None
-    if zone := day["zone"]:
-        hours -= int(zone) + int(zone[0] + (day["minutes"] or "0")) / 60
-    return (_midnight(parts["y"], parts["m"], parts["d"]) + round(hours * 3600, 6)) / 86_400
-
-
-def _midnight(year: str, month: str, day: str) -> float:
-    """In seconds since 1970. A year of two digits is from 1969 to 2068, as in POSIX."""
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-    number = _MONTHS.get(month) or int(month)
-    return datetime(century + int(year), number, int(day), tzinfo=UTC).timestamp()

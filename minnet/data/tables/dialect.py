@@ -9,32 +9,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from minnet.advice import advice
-from minnet.data.decoding import (
-    CHUNK,
-    Chunk,
-    describe_guess,
-    guess_encoding,
-    read_chunks,
-    telling_bytes,
-)
+from minnet.data.decoding import CHUNK, Chunk, guess_encoding, read_chunks
 from minnet.data.tables.cells import is_missing, is_value
 from minnet.data.tables.lines import Dialect, Line, Lines, head_of, preamble, usual_length
-from minnet.data.tables.options import Hints, Options, refusal
+from minnet.data.tables.options import Request, refusal
 from minnet.errors import DataError
 
 _SEPARATORS = "\t;|, "  # the later, the likelier to be part of a cell
 _SAMPLE_LINES = 300
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;]*\s*', re.IGNORECASE)  # as Excel understands
-CODE_PAGES = [f"cp{n}" for n in (*range(1250, 1259), 874, 932, 936, 949, 950)]
-CODE_PAGES += ["latin-1", "macroman"]
 
 
-def text_lines(path: Path, options: Options, hints: Hints) -> Lines:
-    notes: list[str] = []
-    encoding = options.encoding or guess_encoding(sample := telling_bytes(path))
-    if not (options.encoding or encoding.startswith("utf")):
-        encoding = _as_known(hints, sample, encoding)
-        notes.append(f"{describe_guess(sample, encoding)}; " + advice("encoding") + " overrides.")
+def text_lines(request: Request) -> Lines:
+    path, options = request.origin, request.options
+    encoding, guess = options.encoding, ""
+    if encoding is None:
+        encoding, guess = guess_encoding(path, request.known_words)
+    notes: list[str] = [f"{guess}; " + advice("encoding") + " overrides."] if guess else []
     top = ""
     for chunk in read_chunks(path, encoding):
         top += chunk.text
@@ -44,22 +35,14 @@ def text_lines(path: Path, options: Options, hints: Hints) -> Lines:
     first = list(itertools.islice(io.StringIO(top), _SAMPLE_LINES))
     declared = _DECLARED.fullmatch(first[0]) if first else None
     given = options.separator or (declared[1] if declared else None)
-    dialect = _detect(path.name, first[bool(declared) :], given, options, hints)
+    dialect = _detect(first[bool(declared) :], given, request)
 
     def read() -> Iterator[Line]:
         rows = dialect.split(read_chunks(path, encoding), path.name)
         return itertools.islice(rows, bool(declared), None)
 
     found = {"encoding": encoding, "separator": dialect.separator}
-    return Lines(path.name, read, found, notes, dialect, lambda n: read_chunks(path, encoding, n))
-
-
-def _as_known(hints: Hints, sample: bytes, guess: str) -> str:
-    """The code page in which the file spells a model's names and categories as training did."""
-    words = [word for word in hints.words if not word.isascii()][:500]
-    pages = (guess, *CODE_PAGES) if words else (guess,)
-    texts = {page: sample.decode(page, "replace") for page in pages}
-    return max(texts, key=lambda page: sum(word in texts[page] for word in words))
+    return Lines(request, read, found, notes, dialect)
 
 
 def _refuse_other_formats(path: Path, start: str) -> None:
@@ -78,22 +61,24 @@ def _refuse_other_formats(path: Path, start: str) -> None:
         )
 
 
-def _detect(
-    title: str, first: list[str], given: str | None, options: Options, hints: Hints
-) -> Dialect:
+def _detect(first: list[str], given: str | None, request: Request) -> Dialect:
     """The dialect that explains the lines best. Of one separator's, a tie goes to the plainest."""
     text = "".join(first)
-    ends = [line.endswith(",\n") for line in first] or [False]
-    padded = (ends[0] or 2 * sum(ends) > len(ends)) and not any(w[-1:] == "," for w in hints.words)
     scores: dict[Dialect, float] = {}
     for separator in given or _SEPARATORS:
-        plain = Dialect(separator, padded=padded and separator in ";\t")
+        padding = {";": ",", "\t": ",", ",": ";"}.get(separator, "")
+        ends = [line.endswith(f"{padding}\n") for line in first] or [False]
+        learnt = request.as_written and padding == ";"
+        learnt = learnt or any(word.endswith(padding) for word in request.known_words)
+        padded = (ends[0] or 2 * sum(ends) > len(ends)) and not learnt
+        plain = Dialect(separator, padding=padding if padded else "")
         variants = [  # each is tried only if the text shows a sign of it
             (True, plain),
             ("\\" in text, replace(plain, escape="\\")),
             ('" ' in text and separator != " ", replace(plain, spaced=True)),
             ("'" in text, replace(plain, quote="'")),
             ('"' in text and separator == "\t", replace(plain, quote="")),
+            ("  " in text and separator == " ", replace(plain, aligned=True)),
         ]
         scores |= {dialect: _score(dialect, text) for sign, dialect in variants if sign}
     best = max(scores, key=scores.__getitem__)
@@ -102,16 +87,17 @@ def _detect(
     # One column may have decimal commas, or blanks in its dates, but then its name has none.
     named = bool(first) and not re.search(f"[{_SEPARATORS}]", first[0].strip())
     values = all(is_value(line.strip()) or is_missing(line.strip()) for line in first[1:])
-    if len(first) > 1 and values and (named or options.decimal == ","):
+    if len(first) > 1 and values and (named or request.options.decimal == ","):
         return Dialect(";")
     if not scores[best]:
         return Dialect(next((mark for mark in "\t;," if first and mark in first[0]), ";"))
     rivals = {d.separator: d for d in reversed(scores) if scores[d] == scores[best]}
-    if len(rivals) > 1 and hints.trained.get("separator") not in rivals:
+    trained = str(dict(request.wanted.layout.options).get("separator")) if request.wanted else ""
+    if len(rivals) > 1 and trained not in rivals:
         one, other = list(rivals)[:2]
-        problem = f"{title} can be split at {one!r} or at {other!r}. Pass "
+        problem = f"{request.origin.name} can be split at {one!r} or at {other!r}. Pass "
         raise refusal(problem + advice("separator", one) + " or", separator=other)
-    return rivals.get(hints.trained.get("separator", ""), best)
+    return rivals.get(trained, best)
 
 
 def _score(dialect: Dialect, text: str) -> float:
@@ -122,7 +108,7 @@ def _score(dialect: Dialect, text: str) -> float:
             rows.append(row)
     head = head_of(iter(rows))
     del head[: preamble(head)]
-    if not head or (length := usual_length(head)) < 2:
+    if not head or (length := usual_length(head)) < 2 or max(line.filled for line in head) < 2:
         return 0
     regular = [line for line in head if len(line.cells) == length]
     cells = [cell for line in regular[-10:] for cell in line.cells[:30] + line.cells[30:][-5:]]

@@ -1,40 +1,96 @@
-"""Tables that are already in memory: DataFrames, and arrays of text or records."""
+"""Tables whose columns have types of their own: DataFrames, arrays and Parquet files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from minnet.data.dataset import Array
+from minnet.data.decoding import reading
 from minnet.data.tables.cells import spell
 from minnet.data.tables.grid import BLOCK_CELLS, Block, Cells, Grid, Needs
+from minnet.data.tables.variables import Variable
 from minnet.errors import DataError
+from minnet.notices import listing
 
 
 def frame_grid(frame: Any) -> Grid:
     rows, width = frame.shape
     if not rows or not width:
         raise DataError(f"the data is empty: the DataFrame has shape {frame.shape}")
-    named = list(frame.columns) != list(range(width))
-    header = [str(name) for name in frame.columns] if named else None
-    step = max(256, BLOCK_CELLS // width)
 
-    def blocks(needs: Needs | None) -> Iterator[Block]:
-        for start in range(0, rows, step):
-            part = frame.iloc[start : start + step]
-            columns = [_series_cells(series) for _, series in part.items()]
-            yield Block(columns, range(start, start + len(part)))
+    def columns(part: slice) -> list[Cells]:
+        return [_series_cells(series) for _, series in frame.iloc[part].items()]
 
-    categorical = frozenset(at for at, kind in enumerate(frame.dtypes) if kind.name == "category")
-    return Grid("the DataFrame", header, width, blocks, categorical=categorical, view=_view(frame))
-
-
-def _view(frame: Any) -> Array | None:
-    """The frame's numbers, if pandas holds them in one array."""
+    header = None if list(frame.columns) == list(range(width)) else list(map(str, frame.columns))
+    blocks = _sliced(columns, rows, max(256, BLOCK_CELLS // width))
+    grid = Grid("the DataFrame", header, width, blocks)
+    grid.categorical = frozenset(at for at, kind in enumerate(frame.dtypes) if kind == "category")
     corner = frame.iloc[:1].to_numpy()
     if corner.dtype.kind in "iuf" and np.may_share_memory(corner, frame.iloc[:1, 0].to_numpy()):
-        return np.asarray(frame.to_numpy())
-    return None
+        grid.view = np.asarray(frame.to_numpy())  # pandas holds all the numbers in one array
+    return grid
+
+
+def array_grid(title: str, x: Variable, y: Variable | None = None) -> Grid:
+    """The columns of the inputs, then those of the labels. The fields of records are columns."""
+    if len((y or x).shape) > 2:
+        raise DataError(f"{title}: {y or x} has too many axes for the targets of a table")
+
+    def columns(part: slice) -> list[Cells]:
+        inputs = x.read(part, slice(None))
+        found = [inputs[name].squeeze(1) for name in fields] if fields else list(inputs.T)
+        found += list(y.read(part, slice(None)).T) if y else []
+        if any(column.dtype.kind in "cV" or column.ndim > 1 for column in found):
+            raise DataError(f"{title} holds complex numbers or nested records, not real numbers")
+        return list(map(_array_cells, found))
+
+    fields = x.read(slice(1), slice(None)).dtype.names if x.shape[1] == 1 else None
+    inputs, targets = len(fields) if fields else x.shape[1], y.shape[1] if y else 0
+    step = max(4, BLOCK_CELLS * (5 if x.numeric else 1) // (inputs + targets))
+    names = [f"{y.name}{at if targets > 1 else ''}" for at in range(targets) if y]
+    header = [*fields, *names] if fields else None
+    blocks = _sliced(columns, x.shape[0], step)
+    return Grid(title, header, inputs + targets, blocks, targets=dict(enumerate(names, inputs)))
+
+
+def parquet_grid(path: Path) -> Grid:
+    """As the DataFrame that was saved: with its categories, and without its index."""
+    from pyarrow import float64, types
+    from pyarrow.parquet import ParquetFile
+
+    with reading(path, "Parquet"), ParquetFile(path) as file:
+        schema = file.schema_arrow
+        saved = schema.pandas_metadata or {}
+        index = [name for name in schema.names if name in saved.get("index_columns", ())]
+        kinds = {column["field_name"]: column["pandas_type"] for column in saved.get("columns", ())}
+    names = [name for name in schema.names if name not in index]
+
+    def cells(column: Any) -> Cells:
+        if types.is_decimal(column.type):
+            column = column.cast(float64())
+        if types.is_primitive(column.type) and not types.is_boolean(column.type):
+            return _array_cells(column.to_numpy(zero_copy_only=False))
+        return list(map(spell, column.to_pylist()))
+
+    def blocks(needs: Needs | None) -> Iterator[Block]:
+        start, step = 0, max(4, BLOCK_CELLS // max(1, len(names)))
+        with reading(path, "Parquet"), ParquetFile(path, buffer_size=1 << 16) as file:
+            for batch in file.iter_batches(step, use_threads=False):
+                columns = list(map(cells, batch.drop_columns(index).columns))
+                yield Block(columns, range(start, start := start + len(batch)))
+
+    categorical = frozenset(at for at, name in enumerate(names) if kinds.get(name) == "categorical")
+    notes = [f"Dropped {listing(index)} (the index)."] if index else []
+    return Grid(path.name, names, len(names), blocks, categorical=categorical, notes=notes)
+
+
+def _sliced(
+    columns: Callable[[slice], list[Cells]], rows: int, step: int
+) -> Callable[[Needs | None], Iterator[Block]]:
+    parts = [range(start, min(rows, start + step)) for start in range(0, rows, step)]
+    return lambda needs: (Block(columns(slice(part.start, part.stop)), part) for part in parts)
 
 
 def _series_cells(series: Any) -> Cells:
@@ -46,7 +102,7 @@ def _series_cells(series: Any) -> Cells:
     return ["" if missing else spell(value) for value, missing in cells]
 
 
-def array_cells(column: Array) -> Cells:
+def _array_cells(column: Array) -> Cells:
     if column.dtype.kind in "biuf":
         return column.astype(np.float64, copy=False)
     if column.dtype.kind == "m":
@@ -54,19 +110,3 @@ def array_cells(column: Array) -> Cells:
     if column.dtype.kind == "M":
         return [str(text) for text in np.datetime_as_string(column)]
     return [spell(value) for value in column.tolist()]
-
-
-def array_grid(array: Array, title: str) -> Grid:
-    """`array` is (rows,) or (rows, columns) of anything, or (rows,) of records."""
-    fields = array.dtype.names
-    columns = [array[name] for name in fields] if fields else list(array.reshape(len(array), -1).T)
-    if any(column.ndim != 1 for column in columns):
-        raise DataError(f"{title} has nested fields, but a table has one value in each cell")
-    step = max(4, BLOCK_CELLS // len(columns))
-
-    def blocks(needs: Needs | None) -> Iterator[Block]:
-        for start in range(0, len(array), step):
-            part = range(start, min(len(array), start + step))
-            yield Block([array_cells(column[start : part.stop]) for column in columns], part)
-
-    return Grid(title, list(fields) if fields else None, len(columns), blocks)

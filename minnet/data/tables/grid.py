@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,40 +19,36 @@ from minnet.notices import listing
 
 BLOCK_CELLS = 200_000  # of text; as Python strings they take about 15 MB
 
+Cells = Any  # one column of a block: a sequence of text, float64 numbers, or Coded
+# The columns that will be looked at, each with its decimal mark if it holds bare numbers, else "".
+Needs = dict[int, str]
 
-@dataclass(frozen=True)
-class Coded(Sequence[str]):
+
+class Coded(NamedTuple):
     """Cells as their different `texts`, and each cell's position among those."""
 
     texts: list[str]
     codes: Array
 
-    @staticmethod
-    def of(cells: "Cells") -> "Coded":
-        if isinstance(cells, Coded):
-            return cells
+
+def coded(cells: Cells) -> Coded:
+    """Any cells as clean text."""
+    if not isinstance(cells, Coded):
         texts = list(map(spell, cells.tolist())) if isinstance(cells, np.ndarray) else cells
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-        return Coded(list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts)))
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def __getitem__(self, row: Any) -> Any:
-        if isinstance(row, slice):
-            return Coded(self.texts, self.codes[row])
-        return self.texts[int(self.codes[row])]
+        cells = list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
+    return Coded(list(map(clean, cells[0])), cells[1])
 
 
-Cells = Sequence[str] | Array  # text, or float64 where the format holds numbers
-# The columns that will be looked at, each with its decimal mark if it holds bare numbers, else "".
-Needs = dict[int, str]
+def texts_of(cells: Cells) -> list[str]:
+    """The clean text of each cell."""
+    texts, codes = coded(cells)
+    return [texts[code] for code in codes.tolist()]
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     columns: Sequence[Cells]
-    lines: Sequence[int]  # each row's number, for messages
+    lines: Sequence[int]  # each row's number in the file
 
 
 @dataclass
@@ -62,20 +58,16 @@ class Grid:
     width: int
     blocks: Callable[[Needs | None], Iterator[Block]]  # from the top; None is every cell as it is
     line_word: str = "row"
-    targets: list[int] | None = None  # where the format itself says which they are
-    target_names: list[str] | None = None
+    targets: dict[int, str] = field(default_factory=dict)  # with names, if the format says which
     categorical: frozenset[int] = frozenset()  # likewise
     view: Array | None = None  # all of it as numbers, if that needs no copy
-    notes: list[str] = field(default_factory=list)  # what was understood, for the summary
     options: dict[str, Any] = field(default_factory=dict)  # that would read it so again
     header_rows: Sequence[list[str]] = ()  # a column also answers to its name in any of these
+    notes: list[str] = field(default_factory=list)  # what was understood, for the summary
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_width(self.title, self.width)
-
-    @property
-    def separator(self) -> str | None:
-        return self.options.get("separator")
 
     @cached_property
     def names(self) -> list[str]:
@@ -98,10 +90,12 @@ class Grid:
         """The column of this name, or else the only one that differs just in case or blanks."""
         return self._positions.get(name, self._positions.get(loosely(name)))
 
-    def position(self, key: Key, option: str) -> int:
-        """The column that an option names. Text such as "3" is a position unless it is a name."""
-        found = self.find(key) if isinstance(key, str) else None
-        if found is not None:
+    def positions(self, keys: Sequence[Key], option: str) -> list[int]:
+        """The columns that an option names. Text such as "3" is a position unless it is a name."""
+        return list(dict.fromkeys(self._position(key, option) for key in keys))
+
+    def _position(self, key: Key, option: str) -> int:
+        if isinstance(key, str) and (found := self.find(key)) is not None:
             return found
         numeral = str(key).removeprefix("-").isdecimal() and len(str(key)) <= 9
         if numeral and -self.width <= int(key) < self.width:

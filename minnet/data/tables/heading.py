@@ -3,15 +3,17 @@
 import itertools
 import re
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
+from minnet.data.tables.arrow import read_blocks
 from minnet.data.tables.body import Body
 from minnet.data.tables.cells import UNIT, is_missing, is_value, loosely, parse_number
 from minnet.data.tables.dates import is_date
 from minnet.data.tables.grid import Grid, check_width
 from minnet.data.tables.lines import Line, Lines, head_of, preamble, usual_length
-from minnet.data.tables.options import Hints, Options, refusal
+from minnet.data.tables.options import Request, refusal
 from minnet.errors import DataError
 from minnet.notices import listing, plural
 
@@ -21,8 +23,13 @@ _YEAR = re.compile(r"(19|20)\d\d")
 _DESCRIBES = re.compile(rf"{UNIT.pattern}|[\[(].*[\])]|-|[KNVAW]|\w+/\w+|(?i:int|float|str)\w*")
 
 
-def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
-    given = None if isinstance(options.header, bool) else options.header
+def find_table(lines: Lines) -> Grid:
+    request = lines.request
+    header, layout = request.options.header, request.wanted and request.wanted.layout
+    if header is None and layout and not layout.named:
+        words = all(column.kind == "category" for column in layout.columns)
+        header = False if words else None  # a few rows of words look like a header
+    given = None if isinstance(header, bool) else header
     head = head_of(line for line in lines.read() if line.number > (given or 0))
     if not head:
         raise DataError(f"{lines.title} is empty")
@@ -33,24 +40,19 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
         longest = max(line.filled for line in head)
         head = [Line(line.number, (line.cells + [""] * longest)[:longest]) for line in head]
     top = _Top(head)
-    at, start = top.divide(options.header, {loosely(name) for name in hints.names})
+    at, start = top.divide(header, set(map(loosely, request.names)))
     if start >= len(head):
         raise DataError(f"{lines.title} has a header but no rows of data")
     data = [line for line in head[start:] if top.fits(line)] or head[start:]
     above = [] if at is None else _header_rows(head[:start], at)
-    if not above and start and options.header is None and lines.dialect:
+    if not above and start and header is None and lines.dialect:
         above = _misfit_header(head[start - 1], head[start], lines.dialect.separator, top.used)
     names, width = None, max(line.filled for line in data)
     if above:
         names = _names(lines, Line(above[0].number, _joined(above)), data)
-        # Columns that are mostly empty hold remarks, if they lie beyond the names or beyond a gap.
-        usual = sorted(line.filled for line in data)[len(data) // 2]
-        gaps = (at for at in range(usual, len(names)) if not names[at] and _is_empty(data, at))
-        end = next(gaps, len(names))
-        asked = hints.as_written or not set(hints.words).isdisjoint(filter(None, names[end:]))
-        width = max(len(names) if asked else end, usual)
+        width = _named_width(names, data, request)
         names = (names + [""] * width)[:width]
-    elif top.length in hints.widths:  # its last cells are blank, not absent
+    elif top.length in request.widths:  # its last cells are blank, not absent
         width = max(width, top.length)
     elif width < top.length:
         lines.notes.append("Empty columns at the end are not counted.")
@@ -59,15 +61,27 @@ def find_table(lines: Lines, options: Options, hints: Hints) -> Grid:
         word = plural(len(skipped), lines.word)
         lines.notes.append(f"Skipped {word} {listing(skipped)} (above the data).")
     labels = [line for line in head[:start] if above and top.fits(line)]
-    body = Body(lines, head[start].number, width, above + labels, data, hints)
-    grid = Grid(lines.title, names, width, body.blocks, lines.word, notes=lines.notes)
+    body = Body(lines, head[start].number, width, above + labels, data)
+    grid = Grid(lines.title, names, width, partial(read_blocks, body), lines.word)
+    grid.notes = lines.notes
     grid.options = lines.options | {"header": numbers[0] - 1 if above else False}
     grid.header_rows = [line.cells for line in labels if len(labels) > 1]
     return grid
 
 
-def _is_empty(rows: list[Line], position: int) -> bool:
-    return not any(position < len(row.cells) and row.cells[position] for row in rows)
+def _named_width(names: list[str], data: list[Line], request: Request) -> int:
+    """Columns that are mostly empty hold remarks, if they lie beyond the names or beyond a gap."""
+    usual = sorted(line.filled for line in data)[len(data) // 2]
+    unnamed = (at for at, name in enumerate(names) if not name)
+    gaps = [at for at in unnamed if not any(line.cell(at) for line in data)]
+    end = next((at for at in gaps if at >= usual), len(names))
+    if request.as_written or not set(request.known_words).isdisjoint(names[end:]):
+        return max(len(names), usual)
+    right = names[gaps[-1] + 1 :] if gaps and not (request.wanted or request.options.drop) else []
+    if len(right) > 1 and names[: gaps[-1]][-len(right) :] == right:
+        problem = f"{request.origin.name} has tables side by side, each of {listing(right)}."
+        raise refusal(f"{problem} Put one below the other, or leave columns out with", drop=...)
+    return max(end, usual)
 
 
 def _header_rows(above: list[Line], at: int) -> list[Line]:
@@ -78,7 +92,8 @@ def _header_rows(above: list[Line], at: int) -> list[Line]:
         if position > at:
             return not _is_units(line)
         spread = len(line.cells) >= above[at].filled or "" in line.cells[: line.filled]
-        return position == at or (spread and line.filled > 1)
+        widest = max(len(above[at].cells), above[at].filled + 1)
+        return position == at or (spread and 1 < line.filled <= widest)
 
     runs = [
         above[first : first + size]
@@ -129,7 +144,7 @@ def _names(lines: Lines, header: Line, data: list[Line]) -> list[str]:
     names[0] = names[0].removeprefix("# ")
     if len(header.cells) < width:
         row_names = len({line.cells[0] for line in data}) == len(data)
-        whole = all("." not in line.cells[0] for line in data)
+        whole = not any(re.search(r"\.|^[(\[]", line.cells[0]) for line in data)
         if len(names) == width - 1 and row_names and whole:  # as R writes it
             return ["", *names]
         raise refusal(
@@ -200,18 +215,21 @@ class _Top:
         return None, first
 
     def _is_label(self, line: Line) -> bool:
-        """Whether it has words where the data has values, or years or dates where it has none."""
+        """Whether it has words where the data has values, numbers the columns, or dates them."""
         values, words = self._count(line)
         if not self.fits(line):
             return False
         if words > values:
             return not self._is_sample(line)
+        numbers = [cell.strip("()") for cell in line.cells[: self.used]]
+        odd = line.cells[0].startswith("(") or any(numbers[at].isdecimal() for at in self.worded)
+        if odd and self.used > 2 and numbers == [str(at + 1) for at in range(self.used)]:
+            return True
         years = [
             at for at in self.valued if _YEAR.fullmatch(line.cells[at]) or is_date(line.cells[at])
         ]
         below = [row.cells[at] for row in self.rows[-20:] if row is not line for at in years]
-        cells = {line.cells[at] for at in years}
-        if len(years) < values or len(cells) < 2 or len(below) < 4 * len(years):
+        if len(years) < max(values, 2) or len(below) < 4 * len(years):
             return False
         return not any(re.match(r"[12]\W?\d{3}\b", cell) or is_date(cell) for cell in below)
 

@@ -13,10 +13,10 @@ from typing import Any
 from minnet.data.decoding import Chunk
 from minnet.data.tables.cells import clean, is_missing, is_value
 from minnet.data.tables.grid import BLOCK_CELLS
+from minnet.data.tables.options import Request
 from minnet.errors import DataError
 
 _HEAD_ROWS = 200  # looked at to find the dialect and the header
-_BLANK_SEPARATED = {q: re.compile(rf"{q}([^{q}]*){q}|(\S+)") for q in "\"'"}
 _RULE = re.compile(r"[-=:+| ]*(---|===)[-=:+| ]*")
 
 
@@ -24,6 +24,10 @@ _RULE = re.compile(r"[-=:+| ]*(---|===)[-=:+| ]*")
 class Line:
     number: int  # counted from 1
     cells: list[str]
+
+    def cell(self, position: int) -> str:
+        """Clean, and empty beyond the end."""
+        return clean(self.cells[position]) if position < len(self.cells) else ""
 
     @property
     def filled(self) -> int:
@@ -49,8 +53,13 @@ class Dialect:
     separator: str  # " " is any run of blanks
     quote: str = '"'  # or none
     escape: str | None = None
-    padded: bool = False  # with commas, by a spreadsheet that split the lines at decimal commas
+    padding: str = ""  # that ends the lines, from a spreadsheet that split them at another mark
     spaced: bool = False  # blanks may follow a closing quote
+    aligned: bool = False  # single blanks are part of a cell
+
+    @property
+    def is_usual(self) -> bool:
+        return self.quote == '"' and not (self.escape or self.aligned)
 
     def split(self, chunks: Iterable[Chunk], title: str) -> Iterator[Line]:
         """Rows of any length, with their line numbers."""
@@ -72,7 +81,8 @@ class Dialect:
             strict=True,  # or a stray quote would swallow the rows after it without a word
         )
         if self.separator == " ":
-            cell = _BLANK_SEPARATED[self.quote]
+            more = r"(?: \S+)*" if self.aligned else ""
+            cell = re.compile(rf"{self.quote}([^{self.quote}]*){self.quote}|(\S+{more})")
             rows = ([quoted or bare for quoted, bare in cell.findall(text)] for text in texts())
         try:
             for cells in rows:
@@ -87,17 +97,22 @@ class Dialect:
     def unpadded(self, text: str) -> str:
         if self.spaced:
             text = re.sub(rf'" +(?={re.escape(self.separator)}|\n)', '"', text)
-        return "\n".join(line.rstrip(",") for line in text.split("\n")) if self.padded else text
+        if self.padding:
+            text = "\n".join(line.rstrip(self.padding) for line in text.split("\n"))
+        return text
 
 
 @dataclass(frozen=True)
 class Lines:
-    title: str
+    request: Request
     read: Callable[[], Iterator[Line]]
     options: dict[str, Any]  # of `read_table`, as given or detected
     notes: list[str]
     dialect: Dialect | None = None  # None for a sheet, whose rows may stop short
-    chunks: Callable[[int], Iterator[Chunk]] | None = None  # of a text file, given their size
+
+    @property
+    def title(self) -> str:
+        return str(self.request.origin.name)
 
     @property
     def word(self) -> str:

@@ -1,15 +1,11 @@
-"""Making a table of a file's arrays: which holds the inputs, which the labels, which way round."""
+"""Which of a file's arrays holds the inputs, which the labels, and which way round they lie."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 from minnet.advice import advice
 from minnet.data.arrays import MOST_USUAL_CHANNELS
-from minnet.data.tables.frames import array_cells, array_grid
-from minnet.data.tables.grid import BLOCK_CELLS, Block, Grid, Needs
-from minnet.data.tables.options import Hints, Options, advising, refusal
+from minnet.data.tables.options import Request, advising, refusal
 from minnet.data.tables.variables import Variable
 from minnet.errors import DataError
 
@@ -17,8 +13,7 @@ _INPUT_NAME = re.compile(r"(^|[._])x|x$|input|data|fea|image", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"(^|[._])(y|t$)|y$|label|target|class|gnd|output|species", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Matrices:
+class Matrices(NamedTuple):
     """Inputs and labels, both with their samples first."""
 
     x: Variable
@@ -26,10 +21,9 @@ class Matrices:
     notes: list[str]
 
 
-def choose_matrices(
-    path: Path, variables: list[Variable], y: Variable | None, options: Options, hints: Hints
-) -> Matrices:
+def choose_matrices(variables: list[Variable], y: Variable | None, request: Request) -> Matrices:
     """`y` are the labels, if another file holds them."""
+    path, options, widths = request.origin, request.options, request.widths
     variables = [variable for variable in variables if variable.size]
     if not variables:
         raise DataError(f"{path.name} holds no array of numbers")
@@ -52,19 +46,17 @@ def choose_matrices(
         notes.append(f"The samples are along the last axis of {x}.")
         x, y = x.last_axis_first(), y.last_axis_first() if y and len(y.shape) > 2 else y
 
-    flip = bool(options.transpose)
-    open_question = options.transpose is None and len(x.shape) == 2
-    if open_question:
-        if y is None:
-            flip = x.shape[1] not in hints.widths and x.shape[0] in hints.widths
-        else:
-            counts = _sample_counts(y)
-            fitting = [length for length in x.shape if length in counts]
-            flip = bool(fitting) and max(fitting) != x.shape[0]
+    flip = options.transpose
+    open_question = flip is None and len(x.shape) == 2
+    if open_question and y:
+        fitting = [length for length in x.shape if length in _sample_counts(y)]
+        flip = max(fitting, default=x.shape[0]) != x.shape[0]
+    elif open_question:
+        flip = x.shape[0] in widths and x.shape[1] not in widths
     if flip:
         notes.append(f"The samples are the columns of {x}, so it is transposed.")
         x = x.transposed()
-    elif open_question and not hints.widths and (y is None or x.shape[0] == x.shape[1]):
+    elif open_question and not widths and (y is None or x.shape[0] == x.shape[1]):
         notes.append(advising(f"The samples are the rows of {x}, unless you pass", transpose=True))
     if y is not None and y.shape[0] != x.shape[0]:
         if len(y.shape) != 2 or y.shape[1] != x.shape[0]:
@@ -117,30 +109,3 @@ def _sample_counts(labels: Variable) -> set[int]:
     if len(labels.shape) > 2:
         return {labels.shape[0]}
     return {max(labels.shape)} if min(labels.shape) == 1 else set(labels.shape)
-
-
-def matrix_grid(path: Path, matrices: Matrices) -> Grid:
-    """The columns of the inputs, then those of the labels."""
-    x, y = matrices.x, matrices.y
-    parts = [x] if y is None else [x, y]
-    if len(parts[-1].shape) > 2:
-        raise DataError(f"{path.name}: {parts[-1]} has too many axes for the targets of a table")
-    if not x.numeric and x.shape[1] == 1 and y is None:
-        return array_grid(x.whole()[:, 0], path.name)  # perhaps records, whose fields have names
-    width = sum(part.shape[1] for part in parts)
-    step = max(4, BLOCK_CELLS * (5 if x.numeric else 1) // width)
-
-    def blocks(needs: Needs | None) -> Iterator[Block]:
-        for start in range(0, x.shape[0], step):
-            rows = slice(start, min(x.shape[0], start + step))
-            columns = [column for part in parts for column in part.read(rows, slice(None)).T]
-            if any(column.dtype.kind in "cV" for column in columns):
-                raise DataError(f"{path.name} holds complex numbers or records, not real numbers")
-            yield Block([array_cells(column) for column in columns], range(start, rows.stop))
-
-    grid = Grid(path.name, None, width, blocks, notes=matrices.notes)
-    if y is not None:
-        grid.targets = list(range(x.shape[1], width))
-        several = y.shape[1] > 1
-        grid.target_names = [f"{y.name}{i}" if several else y.name for i in range(y.shape[1])]
-    return grid

@@ -14,10 +14,9 @@ from minnet.data.dataset import Dataset, Task
 from minnet.data.layout import Layout
 from minnet.data.rows import Rows
 from minnet.data.schema import Schema
-from minnet.data.tables.cells import loosely, spell
-from minnet.data.tables.choice import Wanted
-from minnet.data.tables.options import Key, Options, keys, refusal, several
-from minnet.data.tables.table import Request, Table, read, words_of
+from minnet.data.tables.cells import loosely
+from minnet.data.tables.options import Key, Options, Request, Wanted, refusal
+from minnet.data.tables.table import Table, read
 from minnet.data.targets import check_task
 from minnet.errors import DataError, UsageError
 
@@ -62,24 +61,7 @@ def read_table(
     keep: columns to use as inputs though they look like identifiers, such as `patient_id`.
     keep_together: a column; rows that share its value stay on one side of every split.
     """
-    options = Options(
-        target=target if target is None or target is False else keys(target, "target") or False,
-        drop=keys(drop, "drop"),
-        missing=tuple(str(spell(value)).strip() for value in several(missing)),
-        categorical=keys(categorical, "categorical"),
-        header=header,
-        sheet=sheet,
-        variable=variable,
-        separator="\t" if separator == "\\t" else separator,
-        decimal=decimal,
-        dates=dates,
-        encoding=encoding,
-        transpose=transpose,
-        cache=cache,
-        labels=labels,
-        keep=keys(keep, "keep"),
-        keep_together=keep_together,
-    )
+    options = Options(**{k: v for k, v in locals().items() if k not in ("path", "task")})
     table = read(Request(_origin(path), options, task=check_task(task)))
     table.name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
     return table
@@ -99,7 +81,7 @@ def table_of_inputs(x: Any, y: Rows | None, task: Task | None, model: Schema | N
     """A DataFrame, or an array with text in it, as the x of (x, y)."""
     origin = x if is_pandas(x, "DataFrame") else np.array(x, object)
     wanted = None if model is None or len(model.input_shape) != 1 else _wanted(model, bare=True)
-    options = Options(target=False, missing=wanted.layout.missing if wanted else (), keep=())
+    options = Options(target=False, missing=wanted.layout.missing if wanted else ())
     return read(Request(origin, options, wanted, task, y))
 
 
@@ -135,7 +117,7 @@ def arrange_like(table: Dataset, model: Schema, targets: bool) -> Dataset:
         options = replace(options, target=own)
     options = replace(options, missing=(*options.missing, *wanted.layout.missing))
     task = model.task if targets else None
-    arranged = table.read_again(replace(request, options=options, wanted=wanted, task=task))
+    arranged = table.read_again(options=options, wanted=wanted, task=task)
     if len(arranged) != len(table):
         text = "read as the model's training data was, this table has other rows without a target. "
         text += "Pass its path, or read it with " + advice("target", list(wanted.target_names))
@@ -162,4 +144,5 @@ def _wanted(model: Schema, bare: bool = False) -> Wanted:
         one_column = model.classes is not None and model.target_form != "one-hot"
         targets = 1 if one_column else model.outputs
         layout = Layout.of_numbers(model.input_shape[0], 0 if bare else targets, model.input_names)
-    return Wanted(layout, model.target_names or (), words_of(model.classes))
+    words = tuple(label for label in model.classes or () if isinstance(label, str))
+    return Wanted(layout, model.target_names or (), words)

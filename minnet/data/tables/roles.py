@@ -1,20 +1,23 @@
-"""Columns that say which row this is, or when it was, rather than what was measured."""
+"""Columns that say which row this is, or when it was, rather than what was measured.
+
+They are told from the `first` rows. In sorted data, an identifier would give the class away.
+"""
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from minnet.data.dataset import Array
 from minnet.data.layout import Column
-from minnet.data.tables.cells import clean, is_missing, spell
-from minnet.data.tables.choice import Choice, Wanted
-from minnet.data.tables.columns import ColumnReader, plain_numbers, read_cell
-from minnet.data.tables.grid import Block, Coded, Grid
+from minnet.data.tables.cells import is_missing, plain_numbers, spell
+from minnet.data.tables.choice import Choice
+from minnet.data.tables.columns import read_cell
+from minnet.data.tables.grid import Block, Grid, coded
 from minnet.data.tables.notation import Detection
-from minnet.data.tables.options import Options, advising
+from minnet.data.tables.options import Options, Request
 from minnet.errors import DataError
-from minnet.notices import listing
 
 _PERSON = "patient|subject|participant|person|user|customer|client|student|employee|animal"
 _THING = f"{_PERSON}|row|line|case|record|sample|serial|order|invoice|account|obs(?:ervation)?"
@@ -30,122 +33,71 @@ _CLOCK_ROWS = 2000
 _FEW = 20  # so few different ids, each in many rows, are the codes of categories
 
 
-class Roles:
-    """Decided from the `first` rows. In sorted data, an identifier would give the class away."""
-
-    def __init__(
-        self, grid: Grid, choice: Choice, options: Options, wanted: Wanted | None, first: Block
-    ) -> None:
-        self.grid, self.choice, self.first = grid, choice, first
-        self.notes: list[str] = []
-        self.together = None  # the column that groups the rows
-        if options.keep_together is not None:
-            self.together = grid.position(options.keep_together, "keep_together")
-        asked = set(choice.expected)
-        if options.keep is True:
-            is_index = grid.header and grid.given_name(0) in ("", "Unnamed: 0")
-            asked.update(at for at in choice.inputs if at or not is_index)
-        else:
-            asked.update(grid.position(key, "keep") for key in options.keep)
-        others = [at for at in range(grid.width) if at not in choice.targets]
-        if "header" not in grid.options and not grid.header:  # an array has no identifiers
-            others = []
-        self.identifiers = {at for at in others if self._names_rows(at)}
-        if wanted:
-            known = {grid.find(name) for name in wanted.layout.identifiers}
-            self.identifiers.update(at for at in others if at in known and at not in choice.inputs)
-        elif self.together is None:
-            people = [at for at in self.identifiers if _PERSON_ID.fullmatch(grid.names[at])]
-            self.together = min((at for at in people if self._repeats(at)), default=None)
-        if self.together is not None and self.together not in choice.targets:
-            self.identifiers.add(self.together)
-        self.left_out = self.identifiers.intersection(choice.inputs) - asked
-        if self.left_out:
-            keys = [grid.key(at) for at in sorted(self.left_out)]
-            kept = [*(() if options.keep is True else options.keep), *keys]
-            text = f"Not an input, since it names the rows: {listing(keys)}. To use it, pass"
-            self.notes.append(advising(text, keep=kept if len(kept) > 1 else kept[0]))
-        del self.first  # its cells are large
-
-    def _texts(self, position: int) -> list[str]:
-        return [clean(text) for text in Coded.of(self.first.columns[position]).texts]
-
-    def _repeats(self, position: int) -> bool:
-        return 1 < len(self._texts(position)) < len(self.first.lines)
-
-    def _names_rows(self, position: int) -> bool:
-        name, rows = self.grid.given_name(position), len(self.first.lines)
-        is_id = bool(_ID.fullmatch(name) or _PERSON_ID.fullmatch(name))
-        may_be = bool(self.grid.header and _MAY_BE_ID.fullmatch(name) and (name or not position))
-        start = [spell(cell).strip() for cell in self.first.columns[position][:3]]
-        if not (is_id or may_be or start in (["0", "1", "2"], ["1", "2", "3"])):
-            return False
-        texts = [text for text in self._texts(position) if not is_missing(text)]
-        numbers = plain_numbers([text.replace(",", ".") for text in texts], ".")
-        if not texts or (numbers is not None and (numbers != np.rint(numbers)).any()):
-            return False
-        if is_id:
-            return len(texts) > min(_FEW, rows / 2) or bool(_PERSON_ID.fullmatch(name))
-        if len(texts) < rows or self.choice.inputs == [position]:
-            return False
-        counts = numbers is not None and bool((np.diff(numbers) == 1).all())
-        if may_be:
-            return (counts and rows > 1) or (rows >= 8 and (numbers is not None or bool(name)))
-        return counts and rows >= 8 and not _AXIS.fullmatch(name) and not self._is_curve()
-
-    def _is_curve(self) -> bool:
-        """Whether the targets are measurements, which a regular grid may well explain."""
-        texts = [text.replace(",", ".") for at in self.choice.targets for text in self._texts(at)]
-        numbers = plain_numbers([text for text in texts if not is_missing(text)], ".")
-        if numbers is None or not texts:  # targets that are given apart may be
-            return not texts
-        return len(numbers) > min(_FEW, len(self.first.lines) / 2) or bool((numbers % 1).any())
+def find_identifiers(grid: Grid, choice: Choice, request: Request, first: Block) -> set[int]:
+    if "header" not in grid.options and not grid.header:  # an array has none
+        return set()
+    known = {*map(grid.find, request.wanted.layout.identifiers)} if request.wanted else set()
+    known -= set(choice.inputs)
+    others = set(range(grid.width)) - set(choice.targets)
+    return {at for at in others if at in known or _names_rows(grid, at, choice, first)}
 
 
-class Clock:
-    """Follows a column of dates, and keeps only whether each row's rises (1), stays or falls."""
+def find_groups(grid: Grid, identifiers: set[int], request: Request, first: Block) -> int | None:
+    """The column whose equal cells keep rows together: the given one, or a person's id."""
+    if request.options.keep_together is not None:
+        return grid.positions([request.options.keep_together], "keep_together")[0]
+    people = (at for at in sorted(identifiers) if _PERSON_ID.fullmatch(grid.names[at]))
+    rows = len(first.lines)
+    return next((at for at in people if 1 < len(coded(first.columns[at]).texts) < rows), None)
 
-    def __init__(self, reader: ColumnReader) -> None:
-        self.reader, self.last, self.dated = reader, np.nan, 0
-        self.steps = bytearray()
 
-    def read(self, block: Block) -> Array:
-        try:
-            return self.reader.read(block)
-        except DataError:  # a dropped column may hold anything
-            return np.full(len(block.lines), np.nan)
+def _names_rows(grid: Grid, position: int, choice: Choice, first: Block) -> bool:
+    name, rows = grid.given_name(position), len(first.lines)
+    is_id = _ID.fullmatch(name) or _PERSON_ID.fullmatch(name)
+    may_be = grid.header and _MAY_BE_ID.fullmatch(name) and (name or not position)
+    start = [spell(cell).strip() for cell in first.columns[position][:3]]
+    if not (is_id or may_be or start in (["0", "1", "2"], ["1", "2", "3"])):
+        return False
+    different, numbers = _values(first, [position])
+    if not different or (numbers is not None and (numbers != np.rint(numbers)).any()):
+        return False
+    if is_id:
+        return different > min(_FEW, rows / 2) or bool(_PERSON_ID.fullmatch(name))
+    if different < rows or choice.inputs == [position]:
+        return False
+    counts = numbers is not None and bool((np.diff(numbers) == 1).all())
+    if may_be:
+        return (counts and rows > 1) or (rows >= 8 and (numbers is not None or bool(name)))
+    if not counts or rows < 8 or _AXIS.fullmatch(name):
+        return False
+    # A regular grid may well explain targets that are measurements, as those given apart may be.
+    different, targets = _values(first, choice.targets)
+    few = 0 < different <= min(_FEW, rows / 2)
+    return targets is None or (few and not (targets % 1).any())
 
-    def add(self, dates: Array) -> None:
-        known = ~np.isnan(dates)
-        moments = np.append(self.last, dates[known])
-        steps = np.zeros(len(dates), np.int8)  # a row with no date goes with the one before
-        steps[known] = np.sign(np.nan_to_num(np.diff(moments)))
-        self.steps += steps.data
-        self.last, self.dated = moments[-1], self.dated + len(moments) - 1
 
-    def finish(self) -> Array | None:
-        """The steps, if most rows have a date and those go one way."""
-        steps = np.frombuffer(self.steps, np.int8).copy()
-        one_way = int(steps.max()) + int(steps.min()) != 0
-        return steps if one_way and 2 * self.dated >= len(steps) else None
+def _values(block: Block, positions: list[int]) -> tuple[int, Array | None]:
+    """How many different cells these columns have, and those cells if all are bare numbers."""
+    texts = [t for at in positions for t in coded(block.columns[at]).texts if not is_missing(t)]
+    return len(texts), plain_numbers([text.replace(",", ".") for text in texts], ".")
 
 
 def find_clock(
-    grid: Grid, choice: Choice, options: Options, columns: Mapping[int, Column], first: Block
-) -> Clock | None:
-    """The first column of dates, an input or not, that only rises or falls in the `first` rows."""
-    for at in (at for at in range(grid.width) if at not in choice.targets):
-        notations = [columns[at]] if at in columns else []
-        if not notations:
-            try:
-                notations = Detection(grid, {}, options).see(at, first)
-            except DataError:
-                continue
-        for column in notations:
-            if column.kind == "date" or (column.kind == "number" and _CLOCK.fullmatch(column.name)):
-                cells = Coded.of(first.columns[at][:_CLOCK_ROWS])
-                dates = np.array([read_cell(column, clean(text)) for text in cells.texts], float)
-                steps = np.diff(dates[cells.codes][~np.isnan(dates[cells.codes])])
-                if (steps >= 0).all() or (steps <= 0).all():
-                    return Clock(ColumnReader(grid, at, column, options, most=0))
+    grid: Grid, choice: Choice, columns: Mapping[int, Column], options: Options, first: Block
+) -> tuple[int, Column] | None:
+    """The first column of dates, an input or not, that only rises or falls."""
+    unread = Detection(grid, {}, options)
+    for at in sorted(set(range(grid.width)) - set(choice.targets)):
+        with suppress(DataError):  # a dropped column may hold anything
+            for column in [columns[at]] if at in columns else unread.see(at, first):
+                numbered = column.kind == "number" and _CLOCK.fullmatch(column.name)
+                if column.kind == "date" or numbered:
+                    texts, codes = coded(first.columns[at][:_CLOCK_ROWS])
+                    dates = np.array([read_cell(column, text) for text in texts], float)[codes]
+                    if goes_one_way(dates[~np.isnan(dates)]):
+                        return at, column
     return None
+
+
+def goes_one_way(dates: Array) -> bool:
+    return bool((dates[1:] >= dates[:-1]).all() or (dates[1:] <= dates[:-1]).all())

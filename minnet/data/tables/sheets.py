@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from minnet.advice import advice
-from minnet.data.foreign import reading
-from minnet.data.tables.cells import Exact, is_value, spell
+from minnet.data.decoding import reading
+from minnet.data.tables.cells import UNIT, Exact, is_value, spell
 from minnet.data.tables.lines import Line, Lines, head_of
-from minnet.data.tables.options import Key
+from minnet.data.tables.options import Key, Request
 from minnet.errors import DataError, require
 from minnet.notices import listing
 
@@ -35,7 +35,7 @@ class _Sheet(NamedTuple):
 
 
 @contextmanager
-def _workbook(path: Path, kind: str) -> Iterator[dict[str, _Sheet]]:
+def _workbook(path: Path, kind: str, as_written: bool) -> Iterator[dict[str, _Sheet]]:
     """Only openpyxl knows a cell's number format, and reads a sheet in parts."""
     name = "openpyxl" if kind == "xlsx" else "python_calamine"
     library = require(name, "xlsx", "Reading workbooks")
@@ -43,8 +43,9 @@ def _workbook(path: Path, kind: str) -> Iterator[dict[str, _Sheet]]:
     with reading(path, "a workbook", cure), open(path, "rb") as file:
         if kind == "xlsx":
             with closing(library.load_workbook(file, read_only=True, data_only=True)) as book:
+                rows = partial(_xlsx_rows, as_written=as_written)
                 yield {
-                    p.title: _Sheet(p.sheet_state == "visible", _xlsx_rows(p), _xlsx_merges(p))
+                    p.title: _Sheet(p.sheet_state == "visible", rows(p), _xlsx_merges(p))
                     for p in book.worksheets
                 }
         else:
@@ -56,10 +57,11 @@ def _workbook(path: Path, kind: str) -> Iterator[dict[str, _Sheet]]:
             }
 
 
-def sheet_lines(path: Path, sheet: Key | None, kind: str, fill_merges: bool = True) -> Lines:
+def sheet_lines(request: Request, kind: str) -> Lines:
     """The given sheet, or else the first that holds a table."""
+    path, sheet, as_written = request.origin, request.options.sheet, request.as_written
     notes: list[str] = []
-    with _workbook(path, kind) as book:
+    with _workbook(path, kind, as_written) as book:
         if sheet is None:
             ranks = {title: _rank(page.rows) for title, page in book.items() if page.visible}
             name = max(ranks, key=lambda title: ranks[title])
@@ -68,13 +70,13 @@ def sheet_lines(path: Path, sheet: Key | None, kind: str, fill_merges: bool = Tr
                 notes.append(text + advice("sheet") + " overrides.")
         else:
             name = _named(path, list(book), sheet)
-        merges = list(book[name].merges) if fill_merges else []
+        merges = [] if as_written else list(book[name].merges)
 
     def read() -> Iterator[Line]:
-        with _workbook(path, kind) as book:
+        with _workbook(path, kind, as_written) as book:
             yield from map(Line, itertools.count(1), _filled(book[name].rows, merges))
 
-    return Lines(path.name, read, {"sheet": name}, notes)
+    return Lines(request, read, {"sheet": name}, notes)
 
 
 def _named(path: Path, names: list[str], sheet: Key) -> str:
@@ -114,10 +116,8 @@ def _filled(rows: Iterable[list[str]], merges: list[Merge]) -> Iterator[list[str
 
 
 def _rows(book: Any, name: str) -> Iterator[list[str]]:
-    for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-        skip_empty_area=False
-    ):
-        yield list(map(spell, row))
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    yield from (list(map(spell, row)) for row in sheet.to_python(skip_empty_area=False))
 
 
 def _merges(book: Any, name: str) -> Iterator[Merge]:
@@ -159,23 +159,28 @@ def _xlsx_merges(page: Any) -> Iterator[Merge]:
                 yield (top - 1, left - 1), (bottom - 1, right - 1)
 
 
-def _xlsx_rows(page: Any) -> Iterator[list[str]]:
+def _xlsx_rows(page: Any, as_written: bool) -> Iterator[list[str]]:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     page.reset_dimensions()  # a sheet's own account of its size is often wrong
+    units: dict[int, str] = {}  # the first that a number format shows in each column
     for row in itertools.islice(page.iter_rows(), _MAX_ROWS):
         # A row is padded up to its last formatted cell, which may be 16,000 columns away.
         cells = filter(partial(operator.is_not, EMPTY_CELL), row)
         end = max((cell.column for cell in cells if cell.value is not None), default=0)
-        yield [_shown(cell) for cell in row[:end]]
+        yield [_shown(cell, {} if as_written else units) for cell in row[:end]]
 
 
-def _shown(cell: Any) -> str:
+def _shown(cell: Any, units: dict[int, str]) -> str:
     """A cell is read as shown, as from an exported CSV: 0.45 as 45%, and 1.5 days as 36 hours."""
     value = cell.value
-    if type(value) in (int, float) and "%" in _codes(cell.number_format):
-        return Exact(f"{Decimal(repr(value)).scaleb(2):f}%")
-    if isinstance(value, datetime) and not re.search("[dy]|mmm", _codes(cell.number_format)):
+    if type(value) in (int, float):
+        codes, unit = _format(cell.number_format)
+        if "%" in codes:
+            return Exact(f"{Decimal(repr(value)).scaleb(2):f}%")
+        if unit and unit != units.setdefault(cell.column, unit):
+            return f"{value} {unit}, below {units[cell.column]}"  # so that it passes for no number
+    elif isinstance(value, datetime) and not re.search("[dy]|mmm", _format(cell.number_format)[0]):
         from openpyxl.utils.datetime import to_excel
 
         days = to_excel(value, cell.parent.parent.epoch)
@@ -185,6 +190,8 @@ def _shown(cell: Any) -> str:
 
 
 @lru_cache(256)
-def _codes(number_format: str) -> str:
-    """A number format without what is only printed, such as a quoted or escaped %."""
-    return re.sub(r'"[^"]*"|[\\_*].|\[[^]]{3,}]', "", number_format).lower()
+def _format(number_format: str) -> tuple[str, str]:
+    """Its codes, without what is only printed, such as a quoted %; and the unit that it prints."""
+    printed = r'"([^"]*)"|\[\$([^]-]*)[^]]*]|\\(.)|[_*].|\[[^]]{3,}]'
+    unit = "".join(map("".join, re.findall(printed, number_format.split(";")[0]))).strip()
+    return re.sub(printed, "", number_format).lower(), unit if UNIT.fullmatch(unit) else ""

@@ -5,8 +5,9 @@ import os
 import tempfile
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -24,35 +25,33 @@ _PIECE = 32 << 10  # bytes of the temporaries that reading makes
 class Store:
     """Collects blocks of float64 rows."""
 
-    def __init__(self, width: int, folder: str | os.PathLike[str] | None) -> None:
-        self.width, self.folder = width, folder
-        self.rows = 0
-        self._memory = bytearray()
-        self._file: CacheFile | None = None
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self.folder, self.shape = folder, (0, 0)
+        self.file: IO[bytes] = io.BytesIO()
 
     def add(self, block: Array) -> None:
-        self.rows += len(block)
-        self._memory += np.ascontiguousarray(block).data
-        if self._file is None and len(self._memory) <= MEMORY_LIMIT:
-            return
+        self.shape = (self.shape[0] + len(block), block.shape[1])
         try:
-            self._file = self._file or CacheFile.make(self.folder or temporary_folder())
-            self._file.append(self._memory)
+            self.file.write(np.ascontiguousarray(block).data)
+            if isinstance(held := self.file, io.BytesIO) and held.tell() > MEMORY_LIMIT:
+                folder = os.path.expanduser(self.folder or temporary_folder())
+                self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                self.file.write(held.getvalue())
+            self.file.flush()
         except OSError as error:
             raise StorageError(
                 f"this table is too large for memory, and its temporary file cannot be written: "
                 f"{error}. Free some space, or give " + advice("cache") + " a folder elsewhere."
             ) from None
-        self._memory = bytearray()
-
-    def discard(self) -> None:
-        if self._file is not None:
-            self._file.release()
 
     def finish(self) -> Rows:
-        if self._file is not None:
-            return FileRows(self._file, (self.rows, self.width))
-        return ArrayRows(np.frombuffer(self._memory).reshape(self.rows, self.width), owned=True)
+        if isinstance(self.file, io.BytesIO):
+            return ArrayRows(np.frombuffer(self.file.getvalue()).reshape(self.shape), owned=True)
+        return FileRows(CacheFile(os.dup(self.file.fileno())), self.shape)
+
+    def close(self) -> None:
+        with suppress(OSError):  # a full disk has been reported
+            self.file.close()
 
 
 class CacheFile:
@@ -61,16 +60,6 @@ class CacheFile:
     def __init__(self, descriptor: int) -> None:
         self.file = io.FileIO(descriptor, "r+")
         self.release = weakref.finalize(self, self.file.close)
-
-    @classmethod
-    def make(cls, folder: str | os.PathLike[str]) -> "CacheFile":
-        with tempfile.TemporaryFile(dir=os.path.expanduser(folder)) as file:
-            return cls(os.dup(file.fileno()))
-
-    def append(self, data: bytearray) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self.file.write(rest) :]
 
     def read(self, offset: int, memory: memoryview) -> None:
         while memory:
@@ -87,9 +76,9 @@ class CacheFile:
 
 
 def _refilled(contents: bytearray) -> CacheFile:
-    cache = CacheFile.make(temporary_folder())
-    cache.append(contents)
-    return cache
+    with tempfile.TemporaryFile(dir=temporary_folder()) as file:
+        file.write(contents)
+        return CacheFile(os.dup(file.fileno()))
 
 
 class FileRows(Rows):

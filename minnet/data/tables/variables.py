@@ -11,7 +11,7 @@ import numpy as np
 
 from minnet.backend.system import available_memory
 from minnet.data.dataset import Array
-from minnet.data.foreign import reading
+from minnet.data.decoding import reading
 from minnet.data.tables.matcheck import check_structure
 from minnet.errors import DataError, require
 

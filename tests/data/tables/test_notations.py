@@ -50,6 +50,17 @@ QUARTERS = days((2020, 1, 1), (2020, 4, 1))
         (["Wed Jan  1 00:00:00 2020", "Wed Apr  1 00:00:00 2020"], QUARTERS),
         (["1 hour 30 minutes", "10h30", "1.02:00:00"], [1.5, 10.5, 26]),
         (["USD 5", "USD 7.5"], [5, 7.5]),
+        (["1.200,-", "12,50", "3,25-"], [1200, 12.5, -3.25]),
+        (["5 kilograms", "7.5 kilograms"], [5, 7.5]),
+        (["$1,200/mo", "$950.50/mo"], [1200, 950.5]),
+        (["5 kg", "7", "6 kg"], [5, 7, 6]),
+        (["TRUE", "0", "1", "FALSE"], [1, 0, 1, 0]),
+        (["13/04/55", "14/04/01", "15/04/68"], days((1955, 4, 13), (2001, 4, 14), (1968, 4, 15))),
+        (["13/04/20", "14/04/45"], days((2020, 4, 13), (2045, 4, 14))),
+        (["Thu Jan 01 10:00:00 PST 1970", "Fri Jan 02 07:00:00 +0100 1970"], [0.75, 1.25]),
+        (["Jan  2 1970  6:00AM", "Fri Jan 02 1970 13:00:00 GMT+0100 (CET)"], [1.25, 1.5]),
+        (["1 de enero de 2020", "2020. 4. 1."], QUARTERS),
+        (["43831", "43831", "2020-04-01"], [QUARTERS[0], *QUARTERS]),
         *((cells, QUARTERS) for cells in (["2020-01", "2020-04"], ["2020Q1", "2020Q2"])),
         *((cells, QUARTERS) for cells in (["Jan-20", "Apr-20"], ["Q1 2020", "Q2 2020"])),
         *((cells, QUARTERS) for cells in (["1/2020", "4/2020"], ["01JAN2020", "01APR2020"])),
@@ -91,6 +102,11 @@ def test_a_heading_tells_kelvins_from_thousands_and_dates_from_numbers(column):
         (["500 g", "1 kg"] * 3, "line 3, column 'v': '1 kg' is not a number in g"),
         (["16GB", "1TB", "16GB"], "'1TB' is not a number in GB"),
         (["$5", "€7", "$9"], "'€7' is not a number in"),
+        (["500 g", "1.2", "750 g"], "'500 g' is not a number"),
+        (["1.2m", "950000", "3.4m"], "'1.2m' is not a number"),
+        (["1.5 Lakh", "8.5", "7.5 Lakh"], "'1.5 Lakh' is not a number"),
+        (["19M", "201k", "varies", "14M"] * 3, "'varies' is not a number"),
+        (["1:30", "1.5", "2:15"], "'1.5' is not a time"),
         (["1.5", "2,5", "3.5"], "'2,5' is not a number"),
         (["0.7", "<0.5", "<0.1", "<0.5"], "'<0.5' is not a number"),
         (["13/01/2020", "01/13/2020"], "'01/13/2020' is not a date"),
@@ -117,6 +133,7 @@ def test_mixed_or_doubtful_notations_are_refused(cells, cause, column):
         ["2-door", "4-door"],
         ["12A", "14B", "12B"],
         ["2010-11", "2011-12", "2012-13"],
+        ["Jan-29", "Jan-30", "Jan-31"],
     ],
 )
 def test_codes_that_start_with_a_number_are_categories(cells, column):
@@ -137,6 +154,12 @@ def test_a_cell_of_many_numbers_is_refused_by_name(write):
     [
         (["<b>age</b>,y", "3,a", "5,b"], ("<b>age</b>",)),
         (["h (cm, net);w (g, net);y", "1,5;2,5;a", "2,5;3,5;b"], ("h (cm, net)", "w (g, net)")),
+        (["a,b,y;;", "1.5,2,0;;", "2.5,3,1;;"], ("a", "b")),
+        (
+            ["air temp  place     y", "     1.5  New York  0", "     2.5  New York  1"],
+            ("air temp", "place=New York"),
+        ),
+        (["2019 Sales,2020 Sales", "1.5,2.5", "2.5,3.5"], ("2019 Sales",)),
         (["a b y", "1,5 2,5 0", "2,5 3,5 1"], ("a", "b")),
         (["who,y", "Al B C,1", "Al B C,0"], ("who=Al B C",)),
         (["tags,y", "a|b|c,1", "a|b|c,0"], ("tags=a|b|c",)),
@@ -176,6 +199,19 @@ def test_lengths_of_time_are_hours_in_a_sheet_and_in_a_frame(number_format, tmp_
     frame = extra("pandas").DataFrame({"took": [timedelta(hours=n) for n in hours], "y": 1})
     for source in (tmp_path / "a.xlsx", frame):
         np.testing.assert_allclose(first_column(read_table(source)), hours)
+
+
+def test_units_that_only_a_number_format_shows_must_agree(tmp_path):
+    book = extra("openpyxl").Workbook()
+    book.active.append(["cost", "mass", "y"])
+    for row, unit in enumerate(["kg", "kg", "g", "kg"], 2):
+        book.active.append([row / 4, row / 8, row % 2])
+        book.active.cell(row, 1).number_format = "[$€-407] 0.00"
+        book.active.cell(row, 2).number_format = f'0.0" {unit}"'
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match=r"row 4, column 'mass': '0\.5 g, below kg'"):
+        read_table(tmp_path / "a.xlsx")
+    assert first_column(read_table(tmp_path / "a.xlsx", drop="mass")) == [0.5, 0.75, 1, 1.25]
 
 
 def test_a_sheet_may_hold_dates_and_times_as_text_too(tmp_path):

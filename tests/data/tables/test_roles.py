@@ -9,6 +9,7 @@ import minnet
 from minnet.data import as_dataset, fit_schema, read_table, split
 from minnet.data.layout import Column, Layout
 from minnet.data.tables import body
+from minnet.older import as_begun
 
 NOISE = np.random.default_rng(0).normal(size=40).round(2)
 
@@ -95,7 +96,7 @@ def test_a_recorded_layout_settles_each_columns_kind(write):
         Column("size", unit="K"),
     )
     details = {"table": Layout(columns, True, 3, (0, 1), (2,), ()).to_json()}
-    table = read_table(path).as_recorded(details, ["a", "b"])
+    table = as_begun(read_table(path), {"details": details, "classes": ["a", "b"]})
     assert [x.tolist() for x, _ in table] == [[1, 0, 20.5], [0, 1, 950]]
 
 
@@ -114,3 +115,20 @@ def test_a_model_of_a_frames_days_still_gets_days():
 def test_a_grid_stays_an_input_when_the_targets_are_given_apart():
     frame = extra("pandas").DataFrame({"id": range(40), "dose": range(40), "v": NOISE})
     assert as_dataset((frame, NOISE)).input_names == ("dose", "v")
+
+
+def test_a_run_resumes_with_the_identifier_of_a_frame(tmp_path):
+    frame, y = extra("pandas").DataFrame({"id": range(40), "v": NOISE}), np.arange(40) % 2
+    net, options = minnet.feedforward(2), {"optimizer": "adam", "checkpoint": tmp_path}
+    minnet.train(net, (read_table(frame, target=False, keep="id"), y), epochs=1, **options)
+    assert minnet.train(net, (frame, y), epochs=2, **options).model.schema.input_shape == (2,)
+
+
+def test_a_table_that_was_read_as_written_is_so_at_each_resuming(write):
+    path = write("g,x,y", "N,1.5,2", ",2.5,3", "S,3.5,7", ",4.5,1")
+    details = read_table(path).details()
+    del details["table"]["options"]
+    for _ in range(2):
+        table = as_begun(read_table(path), {"details": details, "classes": None})
+        details = table.details()
+        assert np.isnan(table[1][0][0])

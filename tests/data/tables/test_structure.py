@@ -1,5 +1,6 @@
 """Merged cells, headers of several rows, totals and notes."""
 
+import numpy as np
 import pytest
 from support import extra
 
@@ -22,6 +23,8 @@ SIDES = ("left x", "left y", "right x", "right y")
         (["2020-01,2020-02,2020-03,2020-04,kind"], ("2020-01", "2020-02", "2020-03", "2020-04")),
         (["a,size,,,kind", ",w,h,d,"], tuple("awhd")),
         (["a,b,c,d,kind", "m/s,kg,-,°C,"], tuple("abcd")),
+        (["a,b,c,d,kind", "(1),(2),(3),(4),(5)"], tuple("abcd")),
+        (["a,b,c,d,kind", "1/s,10^3 kg,m,m,"], tuple("abcd")),
         (["a,a,c,d,kind", "m/s,kg,s,mm,-"], ("a", "a (2)", "c", "d")),
     ],
 )
@@ -107,6 +110,7 @@ def test_a_merged_cell_fills_all_that_it_covers(suffix, tmp_path):
     [
         ["Instrument,XR7", "Rate,100", ""],
         ["Rate,100,,,", ",,,,"],
+        ["TOA5,logger,CR1000,Std.32,CPU:a,one,two,Table1"],
         [f"k{n}: {n}" for n in range(30)],
     ],
 )
@@ -120,10 +124,46 @@ def test_settings_above_the_header_are_skipped(top, write):
     [
         ["Total,11,13", "N,1.5,2", "N,2.5,3", "S,3.5,7", "S,3.5,1"],
         ["N,1.5,2", "N,2.5,3", "Total,4,5", "S,3.5,7", "S,3.5,1", "Total,7,8"],
+        ["World,11,13", "N,1.5,2", "N,2.5,3", "S,3.5,7", "S,3.5,1"],
+        ["N,1.5,2", "N,2.5,3", ",4,5", "S,3.5,7", "S,3.5,1", ",7,8"],
+        ["N,1.5,2", "N,2.5,3", "N summa,4,5", "S,3.5,7", "S,3.5,1", "S summa,7,8", "Alla,11,13"],
+        ["N,1.5,2", "N,2.5,3", "S,3.5,7", "S,3.5,1", "", "Medel,2.75,3.25"],
     ],
 )
 def test_a_total_is_known_by_its_sums_wherever_it_stands(rows, write):
     assert [x[-1] for x, _ in read_table(write("g,x,y", *rows))] == [1.5, 2.5, 3.5, 3.5]
+
+
+def test_rows_that_add_up_by_chance_or_by_design_stay(write):
+    unnamed = ["N,1,1", "N,2,2", ",3,3", "S,5,1", "S,1,2", ",4,9", "N,1,1", ",7,1"]
+    centred = ["N,-1,-1", "N,1,-1", "S,-1,1", "S,1,1", "N,0,0"]
+    for rows in ([*unnamed, *["S,9,4"] * 5], centred):
+        assert len(read_table(write("g,x,y", *rows))) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("firsts", "read"),
+    [
+        ("N,,,S,,", [[1, 0]] * 3 + [[0, 1]] * 3),
+        ("2020,,,2021,,", [[2020]] * 3 + [[2021]] * 3),
+        ("N,,N,S,,S", [[1, 0], [np.nan] * 2, [1, 0], [0, 1], [np.nan] * 2, [0, 1]]),
+        ("1.5,,,2.5,,", [[1.5], [np.nan], [np.nan], [2.5], [np.nan], [np.nan]]),
+    ],
+)
+def test_a_name_that_is_written_once_holds_for_its_group(firsts, read, write):
+    table = read_table(
+        write("g,y", *(f"{g},{n * n % 5}.5" for n, g in enumerate(firsts.split(","))))
+    )
+    np.testing.assert_array_equal([x for x, _ in table], read)
+
+
+def test_tables_side_by_side_or_lying_down_are_refused(write):
+    path = write("a,kind,,a,kind", *["1.5,u,,2.5,v", "3.5,v,,0.5,u"] * 2)
+    with pytest.raises(DataError, match="side by side"):
+        read_table(path)
+    assert read_table(path, drop=[3, 4], target="kind").input_names == ("a",)
+    with pytest.raises(DataError, match="a row for each sample"):
+        read_table(path, transpose=True)
 
 
 def test_a_header_is_not_taken_for_a_title_when_commas_split_the_numbers(write):
