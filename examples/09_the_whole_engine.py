@@ -39,7 +39,7 @@ class Program:
 
 # %% [markdown]
 # The functions are *kernels*. Each is handed the arrays that it reads, then those that it writes,
-# and allocates nothing: that is what `out=` is for. (`kernels/`)
+# and allocates nothing: that is what `out=` is for. (`layers/`)
 
 
 # %%
@@ -164,7 +164,7 @@ def first_fit(program):
 # ## The run
 #
 # One allocation, the *arena*, or a refusal. Every tensor is a view into it, and running the program
-# is a loop of two lines. (`memory/arena.py`, `engine/executor.py`)
+# is a loop of two lines. (`memory/arena.py`, `engine/runner.py`)
 
 
 # %%

@@ -20,6 +20,7 @@ Result = dict[str, Any]
 
 # Control characters but for tab and newline, marks that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BREAKS = str.maketrans({"\n": "\\n", "\t": "\\t"})
 
 
 class Terminal:
@@ -52,30 +53,17 @@ class Terminal:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
         """The first `left` columns hold words, and the others numbers."""
-        from rich import box
-        from rich.console import Console
-        from rich.table import Table
-        from rich.text import Text  # unlike a str, never read as markup
+        from rich.cells import cell_len  # a Chinese character takes two
 
-        if self.json or self.silent:
-            return
         encoding = self.stdout.encoding or "utf-8"
-
-        def cell(value: object) -> Text:
-            line = str(value).replace("\n", "\\n").replace("\t", "\\t")
-            return Text(harmless(line, encoding))
-
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for position, title in enumerate(header):
-            table.add_column(
-                cell(title), justify="left" if position < left else "right", overflow="fold"
-            )
-        for row in rows:
-            table.add_row(*map(cell, row))
-        console = Console(file=self.stdout, width=None if self.stdout.isatty() else 1000)
-        with console.capture() as capture:
-            console.print(table)
-        self.stdout.write(capture.get())
+        rows = (header, *rows)
+        cells = [[harmless(str(one).translate(_BREAKS), encoding) for one in row] for row in rows]
+        widths, lines = [max(map(cell_len, column)) for column in zip(*cells, strict=True)], []
+        for row in cells:
+            gaps = [" " * (width - cell_len(text)) for width, text in zip(widths, row, strict=True)]
+            padded = (row[at] + gap if at < left else gap + row[at] for at, gap in enumerate(gaps))
+            lines.append("   ".join(padded))
+        self.say("\n".join([lines[0], "-" * cell_len(lines[0]), *lines[1:]]))
 
     def note(self, text: str) -> None:
         """Progress, or what was understood. Planning and training say the same; once is enough."""

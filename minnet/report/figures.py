@@ -89,9 +89,12 @@ def _draw_live(axes: Axes, plan: Plan, top: float) -> None:
         ceiling = floor.copy()
         for buffer in plan.buffers:
             if buffer.kind == name:
-                ceiling[buffer.start : buffer.end] += buffer.size
+                start, end = steps_in_use(plan, buffer) or (buffer.start, buffer.end)
+                ceiling[start:end] += buffer.size
         axes.stairs(ceiling, edges, baseline=floor, fill=True, color=kind.color, label=name)
         floor = ceiling
+    held = KINDS["activations"].color  # for threads that are at other steps
+    axes.stairs(plan.live, edges, baseline=floor, fill=True, color=held, alpha=0.25)
     if plan.budget <= top:
         axes.axhline(plan.budget, color=INK, linestyle="--", linewidth=1)
     axes.plot(plan.peak_step + 0.5, plan.live_peak, "o", color=INK, markeredgecolor="w")

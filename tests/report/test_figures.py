@@ -39,7 +39,7 @@ def test_a_plan_figure_draws_every_buffer_and_the_live_bytes(plan):
     above, below = plan.plot().axes
     boxes = [tuple(path.get_extents().bounds) for path in above.collections[0].get_paths()]
     assert np.allclose(boxes, [(b.start, b.offset, b.end - b.start, b.size) for b in plan.buffers])
-    assert below.patches[-1].get_data().values.tolist() == plan.live
+    assert below.patches[-2].get_data().values.tolist() == plan.live  # the top kind's edge
     assert below.lines[0].get_ydata()[0] == plan.budget
 
 
