@@ -5,14 +5,12 @@ Where it can be, a derivative is written in terms of the output y, so that x nee
 
 from dataclasses import dataclass
 from functools import cache
-from math import erfc, exp, pi, sqrt
-from numbers import Real
+from math import erfc, exp, inf, pi, sqrt
 
 import numpy as np
 
 from minnet.backend import Array, Backend, Shape
-from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Typed
+from minnet.layers.base import Arrays, Layer, Typed, choice, fraction
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class ReLU(Layer):
     others, arXiv:1502.01852).
     """
 
-    reach, cheap, init_gain = 0, True, 2
+    reach, cheap, init_gain, bounds = 0, True, 2, (0, inf)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         xp.relu(x, out=y)
@@ -38,7 +36,7 @@ class ReLU(Layer):
 class LeakyReLU(Layer):
     """y = max(x, slope x), for a slope from 0 to 1 (Maas, Hannun and Ng, ICML 2013)."""
 
-    slope: float = 0.01
+    slope: float = fraction(0.01)
     reach, cheap, init_gain = 0, True, 2
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
@@ -51,17 +49,12 @@ class LeakyReLU(Layer):
         xp.maximum(dx, self.slope, out=dx)
         xp.multiply(dx, dy, out=dx)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.slope, Real) or not 0 <= self.slope <= 1:
-            raise UsageError(f"LeakyReLU: slope must be from 0 to 1, not {self.slope!r}")
-        object.__setattr__(self, "slope", float(self.slope))
-
 
 @dataclass(frozen=True)
 class Tanh(Layer):
     """The hyperbolic tangent."""
 
-    reach, cheap = 0, True
+    reach, cheap, bounds = 0, True, (-1, 1)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         xp.tanh(x, out=y)
@@ -77,7 +70,7 @@ class Tanh(Layer):
 class Sigmoid(Layer):
     """y = 1 / (1 + exp(-x))."""
 
-    reach, cheap = 0, True
+    reach, cheap, bounds = 0, True, (0, 1)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         sigmoid(xp, x, out=y)
@@ -127,7 +120,7 @@ class GELU(Layer):
     Hendrycks and Gimpel, "Gaussian Error Linear Units" (arXiv:1606.08415).
     """
 
-    approximate: bool = False
+    approximate: bool = choice(False, True)
     reach, cheap, init_gain = 0, True, 2
     A, B = sqrt(2 / pi), 0.044715 * sqrt(2 / pi)
 
@@ -165,10 +158,6 @@ class GELU(Layer):
         xp.multiply(out, x, out=out)
         xp.tanh(out, out=out)
         _polynomial(xp, (0.5, 0.5), out, out=out)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.approximate, bool):
-            raise UsageError(f"GELU: approximate must be True or False, not {self.approximate!r}")
 
 
 def _normal_distribution(xp: Backend, x: Array, spare: Array, out: Array) -> None:
@@ -217,7 +206,7 @@ class Dropout(Layer):
     JMLR 15, 2014.
     """
 
-    p: float = 0.5
+    p: float = fraction(0.5, but=(1,))
     reach, cheap = 0, True
 
     def scratch(self, shape: Shape) -> Arrays:
@@ -235,11 +224,6 @@ class Dropout(Layer):
     def backward(self, xp: Backend, dy: Array, dx: Array, kept: Array, random: Array) -> None:
         """The same random numbers drop the same elements."""
         self.forward(xp, dy, dx, kept, random)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.p, Real) or not 0 <= self.p < 1:
-            raise UsageError(f"Dropout: p must be at least 0 and below 1, not {self.p!r}")
-        object.__setattr__(self, "p", float(self.p))
 
 
 @dataclass(frozen=True)
@@ -261,33 +245,48 @@ class Softmax(Layer):
     A classifier needs none at its end, since the loss has its own.
     """
 
-    log: bool = False
+    log: bool = choice(False, True)
     reach = 0
 
     def scratch(self, shape: Shape) -> Arrays:
         return {"terms": shape, "line": shape[:-1]}
 
     def forward(self, xp: Backend, x: Array, y: Array, terms: Array, line: Array) -> None:
-        xp.max(x, axis=-1, out=line)
-        xp.subtract(x, line[..., None], out=y)  # so that exp cannot overflow
-        xp.exp(y, out=terms)
-        xp.sum(terms, axis=-1, out=line)
         if self.log:
-            xp.log(line, out=line)
-            xp.subtract(y, line[..., None], out=y)
+            softmax(xp, x, terms, line, log=y)
         else:
-            xp.divide(terms, line[..., None], out=y)
+            softmax(xp, x, y, line)
 
     def backward(
         self, xp: Backend, y: Array, dy: Array, dx: Array, terms: Array, line: Array
     ) -> None:
-        """With p the softmax and d the gradient of its logarithm, dx = d - p Σ d."""
-        if self.log:
-            xp.copyto(dx, dy)
-            xp.exp(y, out=terms)
-        else:
-            xp.multiply(dy, y, out=dx)
-            xp.copyto(terms, y)
-        xp.sum(dx, axis=-1, out=line)
-        xp.multiply(terms, line[..., None], out=terms)
-        xp.subtract(dx, terms, out=dx)
+        if not self.log:
+            softmax_backward(xp, y, dy, dx, terms, line)
+            return
+        xp.sum(dy, axis=-1, out=line)  # dx = dy - exp(y) Σ dy
+        xp.exp(y, out=dx)
+        xp.multiply(dx, line[..., None], out=dx)
+        xp.subtract(dy, dx, out=dx)
+
+
+def softmax(xp: Backend, x: Array, p: Array, line: Array, log: Array = None) -> None:
+    """p = exp(x) / Σ exp(x) along the last axis, and its `log` if wanted. Either may be x."""
+    shifted = p if log is None else log
+    xp.max(x, axis=-1, out=line)
+    xp.subtract(x, line[..., None], out=shifted)  # so that exp cannot overflow
+    xp.exp(shifted, out=p)
+    xp.sum(p, axis=-1, out=line)
+    xp.divide(p, line[..., None], out=p)
+    if log is not None:
+        xp.log(line, out=line)
+        xp.subtract(log, line[..., None], out=log)
+
+
+def softmax_backward(
+    xp: Backend, p: Array, dp: Array, dx: Array, terms: Array, line: Array
+) -> None:
+    """dx = p (dp - Σ p dp). It may be dp itself."""
+    xp.multiply(p, dp, out=terms)
+    xp.sum(terms, axis=-1, out=line)
+    xp.subtract(dp, line[..., None], out=dx)
+    xp.multiply(dx, p, out=dx)

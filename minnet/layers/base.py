@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from fractions import Fraction
+from math import inf
+from numbers import Real
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -82,6 +84,18 @@ class Layer:
     init_gain: float = 1.0
     """The weights before this layer start with a variance of `init_gain` / inputs."""
 
+    bounds: tuple[float, float] = (-inf, inf)
+    """The least and the greatest that y can be."""
+
+    wants_batches: bool = False
+    """By default, a net that has such a layer is trained on small batches."""
+
+    each_gradient: Callable[..., None] | None = None
+    """For Levenberg-Marquardt: from x and dy, each sample's own term of the parameters' gradients.
+
+    It is called as `(xp, x, dy, dweight, ...)`, with the samples along the last axis of each array.
+    """
+
     undoes: tuple[str, ...] | None = None
     """Set by a layer that brings an image back to the size that it had before an earlier layer
     halved it: the names of the arrays that it takes from those which that layer saved.
@@ -154,10 +168,21 @@ class Layer:
 
     def __init_subclass__(cls) -> None:
         """What a built-in layer declares of its arithmetic does not hold for a replacement."""
-        for name in ("reach", "cheap") if "forward" in vars(cls) else ():
+        for name in ("reach", "cheap", "bounds", "each_gradient") if "forward" in vars(cls) else ():
             declares = next(base for base in cls.__mro__ if name in vars(base))
             if _is_built_in(declares) and not _is_built_in(cls):
                 setattr(cls, name, getattr(Layer, name))
+
+    def __post_init__(self) -> None:
+        """Hold a dataclass's fields to their rules: see `setting`."""
+        for name, one in getattr(self, "__dataclass_fields__", {}).items():
+            if "accepts" in one.metadata and (value := getattr(self, name)) is not one.default:
+                if not one.metadata["accepts"](value):
+                    wanted = one.metadata["wanted"]
+                    raise UsageError(
+                        f"{type(self).__name__}: {name} must be {wanted}, not {value!r}"
+                    )
+                object.__setattr__(self, name, one.metadata["kind"](value))
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -187,30 +212,41 @@ class Layer:
 
 
 def _is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("minnet.layers.")
+    return kind.__module__.startswith("minnet.")
 
 
-def later(default: Any) -> Any:
-    """A field that a layer has gained. Files leave out its default, so stored runs still match."""
-    return field(default=default, metadata={"later": True})
+def setting(
+    default: Any, wanted: str, accepts: Callable[[Any], bool], kind: Any, later: bool = False
+) -> Any:
+    """A field that takes its default, or a value that it `accepts` and stores as a `kind`.
+
+    Files leave out the default of one that the layer gained `later`, so stored runs still match.
+    """
+    rule = {"wanted": wanted, "accepts": accepts, "kind": kind, "later": later}
+    return field(default=default, metadata=rule)
 
 
-def check_choice(layer: Layer, name: str, choices: tuple[object, ...]) -> None:
-    if (value := getattr(layer, name)) not in choices:
-        allowed = " or ".join(map(repr, choices))
-        raise UsageError(f"{type(layer).__name__}: {name} must be {allowed}, not {value!r}")
+def count(default: Any = MISSING, least: int = 1, later: bool = False) -> Any:
+    def accepts(value: Any) -> bool:
+        return not isinstance(value, bool) and hasattr(value, "__index__") and value >= least
+
+    return setting(default, f"a whole number from {least} up", accepts, int, later)
 
 
-def check_count(layer: Layer, name: str, optional: bool = False, least: int = 1) -> None:
-    """Make sure that a field of an immutable layer is a plain int, of at least `least`."""
-    value = getattr(layer, name)
-    if value is None and optional:
-        return
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise UsageError(
-            f"{type(layer).__name__}: {name} must be a whole number from {least} up, not {value!r}"
-        )
-    object.__setattr__(layer, name, int(value))
+def fraction(default: float | None, but: tuple[int, ...] = (), later: bool = False) -> Any:
+    """A number from 0 to 1, `but` not these."""
+
+    def accepts(value: Any) -> bool:
+        return isinstance(value, Real) and 0 <= float(value) <= 1 and value not in but
+
+    wanted = f"{'above' if 0 in but else 'at least'} 0 and {'below' if 1 in but else 'at most'} 1"
+    return setting(default, wanted, accepts, float, later)
+
+
+def choice(*choices: object, later: bool = False) -> Any:
+    """The first is the default."""
+    wanted, kind = " or ".join(map(repr, choices)), type(choices[0])
+    return setting(choices[0], wanted, choices.__contains__, kind, later)
 
 
 def check_image(layer: Layer, shape: Shape) -> None:

@@ -5,13 +5,13 @@ from fractions import Fraction
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Parameter, check_count, check_image, later
-from minnet.layers.windows import Windows, by_tap
+from minnet.layers.base import Arrays, Layer, Parameter, check_image, count
+from minnet.layers.windows import Sliding, Windows, by_tap
 from minnet.shapes import as_rows, ceil_div
 
 
 @dataclass(frozen=True)
-class Conv2d(Layer):
+class Conv2d(Sliding):
     """y[i, j] = bias + Σ x[i stride + a - padding, j stride + b - padding] @ weight[a, b].
 
     The sum is over a square of `kernel_size`, whose taps a and b lie `dilation` pixels apart. By
@@ -19,26 +19,17 @@ class Conv2d(Layer):
     the data has outputs.
     """
 
-    channels: int | None = None
-    kernel_size: int = 3
-    stride: int = 1
+    channels: int | None = count(None)
+    kernel_size: int = count(3)
+    stride: int = count(1)
     bias: bool = True
-    padding: int | None = later(None)
-    dilation: int = later(1)
+    padding: int | None = count(None, least=0, later=True)
+    dilation: int = count(1, later=True)
 
     @property
     def windows(self) -> Windows:
         windows = Windows(self.kernel_size, self.stride, dilation=self.dilation)
         return replace(windows, padding=windows.span // 2 if self.padding is None else self.padding)
-
-    @property
-    def is_centred(self) -> bool:
-        """It has the default padding, and no dilation."""
-        return self.windows == Windows(self.kernel_size, self.stride, self.kernel_size // 2)
-
-    @property
-    def reach(self) -> int | None:  # type: ignore[override]
-        return self.windows.reach
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
@@ -94,11 +85,6 @@ class Conv2d(Layer):
     def sized_for(self, outputs: int) -> Layer:
         return replace(self, channels=self.channels or outputs)
 
-    def __post_init__(self) -> None:
-        _check_filters(self)
-        check_count(self, "padding", optional=True, least=0)
-        check_count(self, "dilation")
-
 
 @dataclass(frozen=True)
 class ConvTranspose2d(Layer):
@@ -108,12 +94,13 @@ class ConvTranspose2d(Layer):
     Dumoulin and Visin, "A Guide to Convolution Arithmetic for Deep Learning" (arXiv:1603.07285).
     """
 
-    channels: int | None = None
-    kernel_size: int = 2
-    stride: int = 2
+    channels: int | None = count(None)
+    kernel_size: int = count(2)
+    stride: int = count(2)
     bias: bool = True
-    padding: int = 0
-    output_padding: int = 0
+    padding: int = count(0, least=0)
+    output_padding: int = count(0, least=0)
+    wants_batches = True
 
     @property
     def windows(self) -> Windows:
@@ -184,17 +171,9 @@ class ConvTranspose2d(Layer):
         return replace(self, channels=self.channels or outputs)
 
     def __post_init__(self) -> None:
-        _check_filters(self)
-        check_count(self, "padding", least=0)
-        check_count(self, "output_padding", least=0)
+        super().__post_init__()
         if self.output_padding >= self.stride:
             raise UsageError("ConvTranspose2d: output_padding must be less than the stride")
-
-
-def _check_filters(layer: Layer) -> None:
-    check_count(layer, "channels", optional=True)
-    check_count(layer, "kernel_size")
-    check_count(layer, "stride")
 
 
 def _each(weight: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from math import prod, sqrt
 
 from minnet.backend import Array, Backend, Shape
-from minnet.layers.base import Layer, Parameter, check_count
+from minnet.layers.base import Layer, Parameter, count
 from minnet.shapes import as_rows
 
 
@@ -15,7 +15,7 @@ class Dense(Layer):
     With `units=None` it has as many as the data has outputs.
     """
 
-    units: int | None = None
+    units: int | None = count(None)
 
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units or 0,)
@@ -41,14 +41,19 @@ class Dense(Layer):
     ) -> None:
         linear_backward(xp, x, weight, dy, dweight, dbias, dx)
 
+    def each_gradient(
+        self, xp: Backend, x: Array, dy: Array, dweight: Array, dbias: Array = None
+    ) -> None:
+        """x (inputs, n), dy (units, n), dweight (units, inputs, n)."""
+        xp.multiply(dy[:, None], x[None], out=dweight)
+        if dbias is not None:
+            xp.copyto(dbias, dy)
+
     def sized_for(self, outputs: int) -> Layer:
         return replace(self, units=self.units or outputs)
 
     def for_tokens(self) -> Layer:
         return _TokenDense(self.units) if type(self) is Dense else self
-
-    def __post_init__(self) -> None:
-        check_count(self, "units", optional=True)
 
 
 @dataclass(frozen=True)

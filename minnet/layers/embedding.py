@@ -6,11 +6,9 @@ import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Parameter, check_count
+from minnet.layers.base import Arrays, Layer, Parameter, count
 from minnet.layers.dense import first_weights, linear, linear_backward
-from minnet.shapes import as_rows, carve, slices
-
-SLICE = 512  # tokens of the vocabulary that are taken at a time
+from minnet.shapes import as_rows, carve
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,8 @@ class Embedding(Layer):
     that comes twice is added in a fixed order, on any device. `vocabulary` is the data's.
     """
 
-    width: int
-    vocabulary: int | None = None
+    width: int = count()
+    vocabulary: int | None = count(None)
     takes_tokens = True
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -38,7 +36,7 @@ class Embedding(Layer):
         return {"ids": np.arange(self.vocabulary or 0, dtype=np.int64)}
 
     def scratch(self, shape: Shape) -> Arrays:
-        return {"room": (*shape, min(self.vocabulary or 0, SLICE)), "share": (*shape, self.width)}
+        return {"room": (*shape, self.vocabulary or 0)}
 
     def forward(
         self,
@@ -49,14 +47,11 @@ class Embedding(Layer):
         ids: Array,
         y: Array,
         room: Array,
-        share: Array,
         start: int | None = None,
     ) -> None:
         """x (n, T), weight (vocabulary, width), positions (length, width), y (n, T, width)."""
-        xp.copyto(y, positions[start:][: x.shape[1]])
-        for part in slices(len(ids), SLICE):
-            xp.matmul(one_hot(xp, x, ids[part], room), weight[part], out=as_rows(share))
-            xp.add(y, share, out=y)
+        xp.matmul(one_hot(xp, x, ids, room), weight, out=as_rows(y))
+        xp.add(y, positions[start:][: x.shape[1]], out=y)
 
     def backward(
         self,
@@ -68,8 +63,7 @@ class Embedding(Layer):
         dpositions: Array,
         room: Array,
     ) -> None:
-        for part in slices(len(ids), SLICE):
-            xp.matmul(one_hot(xp, x, ids[part], room).T, as_rows(dy), out=dweight[part])
+        xp.matmul(one_hot(xp, x, ids, room).T, as_rows(dy), out=dweight)
         positions_backward(xp, dy, dpositions)
 
     def sized_for(self, outputs: int) -> Layer:
@@ -78,10 +72,6 @@ class Embedding(Layer):
                 f"the data's vocabulary has {outputs:,} tokens, so it cannot take {self!r}"
             )
         return replace(self, vocabulary=outputs)
-
-    def __post_init__(self) -> None:
-        check_count(self, "width")
-        check_count(self, "vocabulary", optional=True)
 
 
 def one_hot(xp: Backend, tokens: Array, ids: Array, room: Array) -> Array:

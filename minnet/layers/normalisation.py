@@ -1,16 +1,14 @@
 """Layers that bring values to a mean of 0 and a variance of 1."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from math import prod
+
+import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Parameter, Typed, check_count, later
+from minnet.layers.base import Arrays, Layer, Parameter, Typed, choice, count, fraction
 from minnet.shapes import as_rows
-
-Average = Callable[[Backend, Array, Array], None]  # of x, into an array that broadcasts over it
 
 
 @dataclass(frozen=True)
@@ -25,9 +23,9 @@ class BatchNorm(Layer):
     Ioffe and Szegedy, "Batch Normalization" (arXiv:1502.03167).
     """
 
-    eps: float = 1e-5
-    momentum: float | None = later(None)
-    reach, cheap = 0, True
+    eps: float = fraction(1e-5, but=(0, 1))
+    momentum: float | None = fraction(None, later=True)
+    reach, cheap, wants_batches = 0, True, True
     init_gain = 1 / 3  # PyTorch's. Any would do, since the layer undoes it
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
@@ -69,19 +67,19 @@ class BatchNorm(Layer):
         new_running_mean: Array = None,
         new_running_var: Array = None,
     ) -> None:
-        count, variance = samples * prod(shape[:-1]), deviation
+        values, variance = samples * prod(shape[:-1]), deviation
         if total is None:
             xp.copyto(mean, running_mean)
             xp.copyto(variance, running_var)
         else:
-            xp.divide(total, count, out=mean)
-            xp.multiply(total, mean, out=variance)  # variance = (Σx² - mean Σx) / count
+            xp.divide(total, values, out=mean)
+            xp.multiply(total, mean, out=variance)  # variance = (Σx² - mean Σx) / values
             xp.subtract(squares, variance, out=variance)
-            xp.divide(variance, count, out=variance)
+            xp.divide(variance, values, out=variance)
             xp.maximum(variance, 0, out=variance)
-            if count > 1:
+            if values > 1:
                 xp.copyto(new_running_mean, mean)
-                xp.multiply(variance, count / (count - 1), out=new_running_var)
+                xp.multiply(variance, values / (values - 1), out=new_running_var)
             else:  # one value says nothing of the spread
                 xp.copyto(new_running_mean, running_mean)
                 xp.copyto(new_running_var, running_var)
@@ -149,137 +147,31 @@ class BatchNorm(Layer):
         xp.multiply(dx, weight, out=dx)
         xp.divide(dx, deviation, out=dx)
 
-    def __post_init__(self) -> None:
-        check_eps(self, self.eps)
-        if self.momentum is not None and not 0 <= self.momentum <= 1:
-            raise UsageError(f"BatchNorm: momentum must be from 0 to 1, not {self.momentum!r}")
-
 
 @dataclass(frozen=True)
 class Standardise(BatchNorm):
-    """Batch norm with no weight or bias: PyTorch's `affine=False`.
-
-    The sums that would be their gradients are still needed, as `ddeviation` and `dmean`.
-    """
+    """Batch norm with its weight fixed at 1 and its bias at 0: PyTorch's `affine=False`."""
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         return {name: one for name, one in super().parameters(shape).items() if not one.trained}
 
-    def forward(self, xp: Backend, x: Array, mean: Array, deviation: Array, y: Array) -> None:  # type: ignore[override]
-        _normalise(xp, x, mean, deviation, out=y)
-
-    def add_up_gradients(
-        self,
-        xp: Backend,
-        x: Array,
-        dy: Array,
-        mean: Array,
-        deviation: Array,
-        ddeviation: Array,
-        dmean: Array,
-        terms: Array,
-    ) -> None:
-        super().add_up_gradients(xp, x, dy, mean, deviation, ddeviation, dmean, terms)
-
-    def backward(  # type: ignore[override]
-        self,
-        xp: Backend,
-        samples: int,
-        shape: Shape,
-        x: Array,
-        dy: Array,
-        mean: Array,
-        deviation: Array,
-        dx: Array,
-        ddeviation: Array = None,
-        dmean: Array = None,
-    ) -> None:
-        super().backward(xp, samples, shape, x, dy, mean, deviation, 1, dx, ddeviation, dmean)
+    def constants(self, shape: Shape) -> dict[str, Array]:
+        return {"weight": np.ones(shape[-1]), "bias": np.zeros(shape[-1])}
 
 
-@dataclass(frozen=True)
-class LayerNorm(Layer):
-    """Normalises each token, pixel or row over its own channels, so samples never meet.
+class WithinSamples(Layer):
+    """Normalises over those elements of one sample that its `average` takes together."""
 
-        normal = (x - mean) / deviation,   where deviation = sqrt(variance + eps)
-        y = weight normal + bias
+    eps: float
+    init_gain = 1 / 3
 
-    Ba, Kiros and Hinton, "Layer Normalization" (arXiv:1607.06450).
-    """
-
-    eps: float = 1e-5
-    reach, cheap, init_gain = 0, True, 1 / 3
+    def average(self, xp: Backend, x: Array, out: Array, sums: Array) -> None:
+        """Means of x, in a shape that broadcasts over it. `sums` is scratch, if it asks for any."""
+        raise NotImplementedError
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter(shape[-1:], mean=1.0), "bias": Parameter(shape[-1:])}
 
-    def scratch(self, shape: Shape) -> Arrays:
-        each = (*shape[:-1], 1)
-        return {"normal": shape, "terms": shape, "deviation": each, "mean": each}
-
-    def forward(
-        self,
-        xp: Backend,
-        x: Array,
-        weight: Array,
-        bias: Array,
-        y: Array,
-        terms: Array,
-        deviation: Array,
-    ) -> None:
-        _standardise(xp, _channel_mean, x, self.eps, terms, deviation, out=y)
-        xp.multiply(y, weight, out=y)
-        xp.add(y, bias, out=y)
-
-    def backward(
-        self,
-        xp: Backend,
-        x: Array,
-        weight: Array,
-        dy: Array,
-        normal: Array,
-        terms: Array,
-        deviation: Array,
-        mean: Array,
-        dweight: Array = None,
-        dbias: Array = None,
-        dx: Array = None,
-    ) -> None:
-        _standardise(xp, _channel_mean, x, self.eps, terms, deviation, out=normal)
-        _gradients(
-            xp, _channel_mean, weight, dy, normal, deviation, terms, mean, dweight, dbias, dx
-        )
-
-    def __post_init__(self) -> None:
-        check_eps(self, self.eps)
-
-
-@dataclass(frozen=True)
-class GroupNorm(Layer):
-    """`LayerNorm` over all of one sample's pixels, in each of `groups` groups of channels.
-
-    Wu and He, "Group Normalization" (arXiv:1803.08494). It needs whole samples, so takes no bands.
-    """
-
-    groups: int
-    eps: float = 1e-5
-    affine: bool = True
-    init_gain = 1 / 3
-
-    def output_shape(self, shape: Shape) -> Shape:
-        if shape[-1] % self.groups:
-            raise UsageError(f"GroupNorm cannot cut {shape[-1]} channels into {self.groups} groups")
-        return shape
-
-    def parameters(self, shape: Shape) -> dict[str, Parameter]:
-        weights = {"weight": Parameter(shape[-1:], mean=1.0), "bias": Parameter(shape[-1:])}
-        return weights if self.affine else {}
-
-    def scratch(self, shape: Shape) -> Arrays:
-        each = (*[1] * (len(shape) - 1), shape[-1])  # a group's value, in each of its channels
-        rooms = {"deviation": each, "mean": each, "sums": (self.groups,)}
-        return rooms | {"normal": shape, "terms": shape}
-
     def forward(
         self,
         xp: Backend,
@@ -287,11 +179,17 @@ class GroupNorm(Layer):
         y: Array,
         terms: Array,
         deviation: Array,
-        sums: Array,
+        sums: Array = None,
         weight: Array = None,
         bias: Array = None,
     ) -> None:
-        _standardise(xp, partial(_group_mean, sums=sums), x, self.eps, terms, deviation, out=y)
+        self.average(xp, x, deviation, sums)  # the mean, for now
+        xp.subtract(x, deviation, out=y)
+        xp.square(y, out=terms)
+        self.average(xp, terms, deviation, sums)
+        xp.add(deviation, self.eps, out=deviation)
+        xp.sqrt(deviation, out=deviation)
+        xp.divide(y, deviation, out=y)
         if weight is not None:
             xp.multiply(y, weight, out=y)
             xp.add(y, bias, out=y)
@@ -305,84 +203,80 @@ class GroupNorm(Layer):
         terms: Array,
         deviation: Array,
         mean: Array,
-        sums: Array,
+        sums: Array = None,
         weight: Array = None,
         dweight: Array = None,
         dbias: Array = None,
         dx: Array = None,
     ) -> None:
-        average = partial(_group_mean, sums=sums)
-        _standardise(xp, average, x, self.eps, terms, deviation, out=normal)
-        weight = 1 if weight is None else weight
-        _gradients(xp, average, weight, dy, normal, deviation, terms, mean, dweight, dbias, dx)
-
-    def __post_init__(self) -> None:
-        check_count(self, "groups")
-        check_eps(self, self.eps)
-
-
-def _standardise(
-    xp: Backend,
-    average: Average,
-    x: Array,
-    eps: float,
-    squares: Array,
-    deviation: Array,
-    out: Array,
-) -> None:
-    average(xp, x, deviation)
-    xp.subtract(x, deviation, out=out)
-    xp.square(out, out=squares)
-    average(xp, squares, deviation)
-    xp.add(deviation, eps, out=deviation)
-    xp.sqrt(deviation, out=deviation)
-    xp.divide(out, deviation, out=out)
+        """With d = dy weight, dx = (d - mean(d) - normal mean(d normal)) / deviation."""
+        WithinSamples.forward(self, xp, x, normal, terms, deviation, sums)
+        if dweight is not None:
+            xp.multiply(dy, normal, out=terms)
+            xp.sum(as_rows(terms), axis=0, out=dweight)
+            xp.sum(as_rows(dy), axis=0, out=dbias)
+        if dx is not None:
+            xp.multiply(dy, 1 if weight is None else weight, out=dx)
+            xp.multiply(dx, normal, out=terms)
+            self.average(xp, terms, mean, sums)
+            xp.multiply(normal, mean, out=normal)
+            self.average(xp, dx, mean, sums)
+            xp.subtract(dx, normal, out=dx)
+            _normalise(xp, dx, mean, deviation, out=dx)
 
 
-def _gradients(
-    xp: Backend,
-    average: Average,
-    weight: Array,
-    dy: Array,
-    normal: Array,
-    deviation: Array,
-    terms: Array,
-    mean: Array,
-    dweight: Array,
-    dbias: Array,
-    dx: Array,
-) -> None:
-    """With d = dy weight, dx = (d - mean(d) - normal mean(d normal)) / deviation."""
-    xp.multiply(dy, normal, out=terms)
-    if dweight is not None:
-        xp.sum(as_rows(terms), axis=0, out=dweight)
-        xp.sum(as_rows(dy), axis=0, out=dbias)
-    if dx is not None:
-        xp.multiply(terms, weight, out=terms)
-        average(xp, terms, mean)
-        xp.multiply(normal, mean, out=normal)
-        xp.multiply(dy, weight, out=dx)
-        average(xp, dx, mean)
-        xp.subtract(dx, normal, out=dx)
-        _normalise(xp, dx, mean, deviation, out=dx)
+@dataclass(frozen=True)
+class LayerNorm(WithinSamples):
+    """Normalises each token, pixel or row over its own channels, so samples never meet.
+
+        normal = (x - mean) / deviation,   where deviation = sqrt(variance + eps)
+        y = weight normal + bias
+
+    Ba, Kiros and Hinton, "Layer Normalization" (arXiv:1607.06450).
+    """
+
+    eps: float = fraction(1e-5, but=(0, 1))
+    reach, cheap = 0, True
+
+    def scratch(self, shape: Shape) -> Arrays:
+        each = (*shape[:-1], 1)
+        return {"normal": shape, "terms": shape, "deviation": each, "mean": each}
+
+    def average(self, xp: Backend, x: Array, out: Array, sums: Array) -> None:
+        xp.sum(x, axis=-1, out=out[..., 0])
+        xp.divide(out, x.shape[-1], out=out)
 
 
-def _group_mean(xp: Backend, x: Array, out: Array, sums: Array) -> None:
-    (samples, groups), channels = sums.shape, x.shape[-1]
-    xp.sum(x.reshape(samples, -1, channels), axis=1, out=out.reshape(samples, channels))
-    xp.sum(out.reshape(samples, groups, -1), axis=2, out=sums)
-    xp.divide(sums[..., None], x.size // sums.size, out=out.reshape(samples, groups, -1))
+@dataclass(frozen=True)
+class GroupNorm(WithinSamples):
+    """`LayerNorm` over all of one sample's pixels, in each of `groups` groups of channels.
 
+    Wu and He, "Group Normalization" (arXiv:1803.08494). It needs whole samples, so takes no bands.
+    """
 
-def check_eps(layer: Layer, eps: object) -> None:
-    if not isinstance(eps, float) or not 0 < eps < 1:
-        raise UsageError(f"{type(layer).__name__}: eps must lie between 0 and 1, not {eps!r}")
-    object.__setattr__(layer, "eps", float(eps))
+    groups: int = count()
+    eps: float = fraction(1e-5, but=(0, 1))
+    affine: bool = choice(True, False)
 
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape[-1] % self.groups:
+            raise UsageError(f"GroupNorm cannot cut {shape[-1]} channels into {self.groups} groups")
+        return shape
 
-def _channel_mean(xp: Backend, x: Array, out: Array) -> None:
-    xp.sum(x, axis=-1, out=out[..., 0])
-    xp.divide(out, x.shape[-1], out=out)
+    def parameters(self, shape: Shape) -> dict[str, Parameter]:
+        return super().parameters(shape) if self.affine else {}
+
+    def scratch(self, shape: Shape) -> Arrays:
+        each = (*[1] * (len(shape) - 1), shape[-1])  # a group's value, in each of its channels
+        rooms = {"deviation": each, "mean": each, "sums": (self.groups,)}
+        return rooms | {"normal": shape, "terms": shape}
+
+    def average(self, xp: Backend, x: Array, out: Array, sums: Array) -> None:
+        samples, channels = len(x), x.shape[-1]
+        by_group = out.reshape(samples, self.groups, -1)
+        xp.sum(x.reshape(samples, -1, channels), axis=1, out=out.reshape(samples, channels))
+        xp.sum(by_group, axis=2, out=sums)
+        xp.divide(sums[..., None], x.size // sums.size, out=by_group)
 
 
 def _normalise(xp: Backend, x: Array, mean: Array, deviation: Array, out: Array) -> None:

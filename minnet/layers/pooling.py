@@ -5,14 +5,14 @@ from fractions import Fraction
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, Typed, check_count, check_image, later
-from minnet.layers.windows import SQUARES, Windows, by_tap
+from minnet.layers.base import Arrays, Layer, Typed, check_image, choice, count
+from minnet.layers.windows import SQUARES, Sliding, Windows, by_tap
 
 LARGEST_POOL = 16  # whose taps a byte can number
 
 
 @dataclass(frozen=True)
-class MaxPool(Layer):
+class MaxPool(Sliding):
     """Takes each window's maximum. The first of a tie wins.
 
     By default it halves an image, rounding up. Windows are 2x2, or with `size=3` those of ResNet:
@@ -20,10 +20,10 @@ class MaxPool(Layer):
     rounds down unless `ceil_mode` is set.
     """
 
-    size: int = later(2)
-    stride: int = later(2)
-    padding: int | None = later(None)
-    ceil_mode: bool = later(False)
+    size: int = count(2, later=True)
+    stride: int = count(2, later=True)
+    padding: int | None = count(None, least=0, later=True)
+    ceil_mode: bool = choice(False, True, later=True)
 
     @property
     def windows(self) -> Windows:
@@ -33,10 +33,6 @@ class MaxPool(Layer):
     @property
     def rounds_up(self) -> bool:
         return self.size == 2 if self.padding is None else self.ceil_mode
-
-    @property
-    def reach(self) -> int | None:  # type: ignore[override]
-        return self.windows.reach
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
@@ -68,7 +64,8 @@ class MaxPool(Layer):
         _to_winners(xp, self.windows, dy, indices, taps, flags, out=dx)
 
     def __post_init__(self) -> None:
-        _check_windows(self)
+        super().__post_init__()
+        _check_padding(self)
         if self.padding is None and self.size not in (2, 3):
             raise UsageError(
                 f"MaxPool: size must be 2 or 3, not {self.size}, unless it has padding"
@@ -78,23 +75,19 @@ class MaxPool(Layer):
 
 
 @dataclass(frozen=True)
-class AvgPool(Layer):
+class AvgPool(Sliding):
     """Each window's mean, as in PyTorch: sizes round down, and the padding's zeros count.
 
     By default the windows lie side by side.
     """
 
-    size: int = 2
-    stride: int = None  # type: ignore[assignment]
-    padding: int = 0
+    size: int = count(2)
+    stride: int = count(None)
+    padding: int = count(0, least=0)
 
     @property
     def windows(self) -> Windows:
         return Windows(self.size, self.stride, self.padding)
-
-    @property
-    def reach(self) -> int | None:  # type: ignore[override]
-        return self.windows.reach
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
@@ -112,14 +105,12 @@ class AvgPool(Layer):
         self.windows.fold(xp, by_tap(taps), out=dx)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stride", self.size if self.stride is None else self.stride)
-        _check_windows(self)
+        super().__post_init__()
+        object.__setattr__(self, "stride", self.stride or self.size)
+        _check_padding(self)
 
 
-def _check_windows(pool: MaxPool | AvgPool) -> None:
-    check_count(pool, "size")
-    check_count(pool, "stride")
-    check_count(pool, "padding", optional=isinstance(pool, MaxPool), least=0)
+def _check_padding(pool: MaxPool | AvgPool) -> None:
     if 2 * pool.windows.padding > pool.size:
         raise UsageError(f"{type(pool).__name__}: padding must be at most half the size")
 

@@ -3,15 +3,28 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
-from math import prod
+from math import inf, prod
+from typing import Any
 
 import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Arrays, Layer, check_choice, check_image, later
+from minnet.layers.base import Arrays, Layer, check_image, choice, setting
 from minnet.layers.windows import SQUARES
 from minnet.shapes import carve
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and [isinstance(n, int) for n in value] == [True, True]
+
+
+def _is_size(value: Any) -> bool:
+    return min(value) > 0 if _is_pair(value) else isinstance(value, int | float) and 0 < value < inf
+
+
+def _as_size(value: Any) -> Any:
+    return tuple(value) if _is_pair(value) else value
 
 
 @dataclass(frozen=True)
@@ -21,9 +34,9 @@ class Upsample(Layer):
     With `crop`, if an earlier, odd size was halved to this one, y is cropped to it.
     """
 
-    mode: str = later("nearest")
-    align_corners: bool = later(False)
-    crop: bool = later(True)
+    mode: str = choice("nearest", "bilinear", later=True)
+    align_corners: bool = choice(False, True, later=True)
+    crop: bool = choice(True, False, later=True)
 
     @property
     def reach(self) -> int | None:  # type: ignore[override]
@@ -93,7 +106,8 @@ class Upsample(Layer):
         xp.sum(SQUARES.unfold(xp, dy, taps), axis=0, out=dx)
 
     def __post_init__(self) -> None:
-        _check_mode(self, ("nearest", "bilinear"))
+        super().__post_init__()
+        _check_corners(self)
 
 
 def _blur(xp: Backend, images: Array, spare: Array, out: Array) -> None:
@@ -119,9 +133,9 @@ class Resize(Layer):
     The `mode` is "nearest", "bilinear" or "area", which is adaptive average pooling.
     """
 
-    size: tuple[int, int] | float = 2
-    mode: str = "bilinear"
-    align_corners: bool = False
+    size: tuple[int, int] | float = setting(2, "above 0, or two such integers", _is_size, _as_size)
+    mode: str = choice("bilinear", "nearest", "area")
+    align_corners: bool = choice(False, True)
     size_of: int | str | None = None
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -168,9 +182,8 @@ class Resize(Layer):
         _mix(xp, dy, down.T, across.T, spare, out=dx)
 
     def __post_init__(self) -> None:
-        _check_mode(self, ("nearest", "bilinear", "area"))
-        if not isinstance(self.size, int | float):
-            _check_pair(self, "size")
+        super().__post_init__()
+        _check_corners(self)
 
 
 def _mix(xp: Backend, images: Array, down: Array, across: Array, spare: Array, out: Array) -> None:
@@ -188,9 +201,9 @@ class Pad(Layer):
     Given `size_of`, it pads or crops evenly to that size, with any odd pixel at the end.
     """
 
-    rows: tuple[int, int] = (0, 0)
-    columns: tuple[int, int] = (0, 0)
-    channels: tuple[int, int] = (0, 0)
+    rows: tuple[int, int] = setting((0, 0), "two integers", _is_pair, tuple)
+    columns: tuple[int, int] = setting((0, 0), "two integers", _is_pair, tuple)
+    channels: tuple[int, int] = setting((0, 0), "two integers", _is_pair, tuple)
     size_of: int | str | None = None
 
     @property
@@ -219,10 +232,6 @@ class Pad(Layer):
     def backward(self, xp: Backend, dy: Array, dx: Array) -> None:
         _place(xp, dy, [-before for before, _ in self.amounts], out=dx)
 
-    def __post_init__(self) -> None:
-        for name in ("rows", "columns", "channels"):
-            _check_pair(self, name)
-
 
 def _place(xp: Backend, images: Array, corner: list[int], out: Array) -> None:
     """Lay the images on zeros, from that corner on. What sticks out is lost."""
@@ -234,14 +243,6 @@ def _place(xp: Backend, images: Array, corner: list[int], out: Array) -> None:
     xp.copyto(target[overlap], source[overlap])
 
 
-def _check_mode(layer: Upsample | Resize, modes: tuple[str, ...]) -> None:
-    check_choice(layer, "mode", modes)
-    check_choice(layer, "align_corners", (False, True) if layer.mode == "bilinear" else (False,))
-
-
-def _check_pair(layer: Layer, name: str) -> None:
-    match getattr(layer, name):
-        case (int(first), int(second)):
-            object.__setattr__(layer, name, (first, second))
-        case other:
-            raise UsageError(f"{type(layer).__name__}: {name} takes two integers, not {other!r}")
+def _check_corners(layer: Upsample | Resize) -> None:
+    if layer.align_corners and layer.mode != "bilinear":
+        raise UsageError(f'{type(layer).__name__}: align_corners is only for the mode "bilinear"')

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from minnet.backend import Array, Backend, Shape
+from minnet.layers.base import Layer
 from minnet.shapes import ceil_div
 
 
@@ -54,10 +55,7 @@ class Windows:
     def unfold(self, xp: Backend, images: Array, scratch: Array, border: float = 0) -> Array:
         """Returns the taps, in `scratch`. Those that lie outside the image see `border`."""
         taps = by_tap(scratch)
-        if self._tile(images, taps):
-            xp.copy_pixels(taps.reshape(self.size, self.size, *taps.shape[1:]), self._tiles(images))
-            return taps
-        for tap, (pixels, rows, columns) in zip(taps, self._seen(images, taps), strict=True):
+        for tap, (pixels, rows, columns) in zip(taps, self.seen(images, taps), strict=True):
             edges = tap[:, : rows.start], tap[:, rows.stop :]
             for edge in (*edges, tap[:, :, : columns.start], tap[:, :, columns.stop :]):
                 if edge.size:
@@ -67,25 +65,11 @@ class Windows:
 
     def fold(self, xp: Backend, taps: Array, out: Array) -> None:
         """Each pixel of `out` becomes the sum of the taps that see it."""
-        if self._tile(out, taps):
-            xp.copy_pixels(self._tiles(out), taps.reshape(self.size, self.size, *taps.shape[1:]))
-            return
         out.fill(0)
-        for tap, (pixels, rows, columns) in zip(taps, self._seen(out, taps), strict=True):
+        for tap, (pixels, rows, columns) in zip(taps, self.seen(out, taps), strict=True):
             xp.add(pixels, tap[:, rows, columns], out=pixels)
 
-    def _tile(self, images: Array, taps: Array) -> bool:
-        """Whether the windows lie side by side and cover the images, so that one copy will do."""
-        covered = tuple(self.size * count for count in taps.shape[2:4])
-        return self == Windows(self.size, self.size) and covered == images.shape[1:3]
-
-    def _tiles(self, images: Array) -> Array:
-        """Such images, viewed as (size, size, n, rows, columns, channels)."""
-        samples, height, _, channels = images.shape
-        cut = images.reshape(samples, height // self.size, self.size, -1, self.size, channels)
-        return cut.transpose(2, 4, 0, 1, 3, 5)
-
-    def _seen(self, images: Array, taps: Array) -> Iterator[tuple[Array, slice, slice]]:
+    def seen(self, images: Array, taps: Array) -> Iterator[tuple[Array, slice, slice]]:
         """For each tap: the pixels that it sees, and the rows and columns of windows that do."""
         down, across = (self._along(images.shape[axis], taps.shape[axis + 1]) for axis in (1, 2))
         for rows, columns in product(down, across):
@@ -103,6 +87,20 @@ class Windows:
 
 
 SQUARES = Windows(size=2, stride=2)
+
+
+class Sliding(Layer):
+    """A layer with a pixel of y for each of its `windows` over x."""
+
+    wants_batches = True
+
+    @property
+    def windows(self) -> Windows:
+        raise NotImplementedError
+
+    @property
+    def reach(self) -> int | None:  # type: ignore[override]
+        return self.windows.reach
 
 
 def by_tap(scratch: Array) -> Array:

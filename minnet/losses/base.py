@@ -18,7 +18,8 @@ class Loss:
     and allocate nothing.
 
     Values come scaled, and the loss is the mean over all outputs. Classes come one-hot, and the
-    loss is the mean over the labelled rows, by class weight, of each row's sum.
+    loss is the mean over the labelled rows, by class weight, of each row's sum. A loss on classes
+    may read the softmax of y and its logarithm, as the keyword-only arguments `p` and `log_p`.
 
     A loss that is no mean over rows, such as Dice, sets `batch_sums` and has these instead:
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minnet.backend import Array, Backend
+from minnet.layers.activations import softmax_backward
 from minnet.losses.base import Loss
 
 LEAST_SIZE = 1e-7  # of a class in Dice's denominator, so that an absent one is not 0 / 0
@@ -13,19 +14,12 @@ class CrossEntropy(Loss):
 
     name, task = "cross_entropy", "classification"
 
-    def forward(
-        self, xp: Backend, y: Array, targets: Array, loss: Array, p: Array, spare: Array
-    ) -> None:
-        softmax(xp, y, p, log_p=loss, spare=spare)
-        xp.multiply(loss, targets, out=loss)
+    def forward(self, xp: Backend, y: Array, targets: Array, loss: Array, *, log_p: Array) -> None:
+        xp.multiply(log_p, targets, out=loss)
         xp.negative(loss, out=loss)
 
-    def backward(
-        self, xp: Backend, y: Array, targets: Array, dy: Array, log_p: Array, spare: Array
-    ) -> None:
-        """dy = p - targets."""
-        softmax(xp, y, dy, log_p, spare)
-        xp.subtract(dy, targets, out=dy)
+    def backward(self, xp: Backend, y: Array, targets: Array, dy: Array, *, p: Array) -> None:
+        xp.subtract(p, targets, out=dy)
 
 
 class Focal(Loss):
@@ -37,26 +31,36 @@ class Focal(Loss):
     name, task = "focal", "classification"
 
     def forward(
-        self, xp: Backend, y: Array, targets: Array, loss: Array, p: Array, rest: Array
+        self, xp: Backend, y: Array, targets: Array, loss: Array, *, p: Array, log_p: Array
     ) -> None:
-        CrossEntropy().forward(xp, y, targets, loss, p, rest)
-        xp.subtract(1, p, out=rest)
-        xp.square(rest, out=rest)
-        xp.multiply(loss, rest, out=loss)
+        xp.subtract(1, p, out=loss)
+        xp.square(loss, out=loss)
+        xp.multiply(loss, log_p, out=loss)
+        xp.multiply(loss, targets, out=loss)
+        xp.negative(loss, out=loss)
 
     def backward(
-        self, xp: Backend, y: Array, targets: Array, dy: Array, pull: Array, rest: Array
+        self,
+        xp: Backend,
+        y: Array,
+        targets: Array,
+        dy: Array,
+        rest: Array,
+        *,
+        p: Array,
+        log_p: Array,
     ) -> None:
         """dy = pull (p - targets), where pull = (1 - p) (1 - p - 2 p log p) at the true class."""
-        softmax(xp, y, dy, log_p=pull, spare=rest)
-        xp.subtract(1, dy, out=rest)
-        xp.multiply(pull, dy, out=pull)
-        xp.multiply(pull, -2, out=pull)
-        xp.add(pull, rest, out=pull)
-        xp.multiply(pull, rest, out=pull)
-        xp.multiply(pull, targets, out=pull)
-        xp.subtract(dy, targets, out=dy)
-        xp.multiply(dy, _row_sums(xp, pull, rest), out=dy)
+        xp.subtract(1, p, out=rest)
+        xp.multiply(p, log_p, out=dy)
+        xp.multiply(dy, -2, out=dy)
+        xp.add(dy, rest, out=dy)
+        xp.multiply(dy, rest, out=dy)
+        xp.multiply(dy, targets, out=dy)
+        pull = rest[:, :1]
+        xp.sum(dy, axis=1, out=pull[:, 0])
+        xp.subtract(p, targets, out=dy)
+        xp.multiply(dy, pull, out=dy)
 
 
 class Dice(Loss):
@@ -69,11 +73,11 @@ class Dice(Loss):
     name, task = "dice", "classification"
     batch_sums = 3
 
-    def add_up(self, xp: Backend, y: Array, targets: Array, terms: Array, spare: Array) -> None:
+    def add_up(self, xp: Backend, y: Array, targets: Array, terms: Array, *, p: Array) -> None:
         true, expected, overlap = terms
-        softmax(xp, y, expected, log_p=overlap, spare=spare)
+        xp.copyto(expected, p)
         xp.copyto(true, targets)
-        xp.multiply(expected, targets, out=overlap)
+        xp.multiply(p, targets, out=overlap)
 
     def of_sums(self, sums: Array) -> float:
         true, expected, overlap = sums
@@ -87,38 +91,17 @@ class Dice(Loss):
         targets: Array,
         dy: Array,
         sums: Array,
-        dp: Array,
-        size: Array,
-        spare: Array,
+        one: Array,
+        two: Array,
+        *,
+        p: Array,
     ) -> None:
-        """dp = 2 (overlap / size - targets) / size / classes, and then dy = p (dp - Σ p dp)."""
-        true, expected, overlap = sums
-        softmax(xp, y, dy, log_p=dp, spare=spare)
+        """dp = 2 (overlap / size - targets) / size / classes, which is 0 for an absent class."""
+        (true, expected, overlap), size, share = sums, one[0], two[0]
         xp.add(true, expected, out=size)
         xp.maximum(size, LEAST_SIZE, out=size)
-        xp.divide(overlap, size, out=dp)
-        xp.subtract(dp, targets, out=dp)
-        xp.divide(dp, size, out=dp)
-        xp.multiply(dp, 2 / len(true), out=dp)  # an absent class has no overlap, and so no slope
-        xp.multiply(dp, dy, out=size)
-        xp.subtract(dp, _row_sums(xp, size, spare), out=dp)
-        xp.multiply(dy, dp, out=dy)
-
-
-def softmax(xp: Backend, y: Array, p: Array, log_p: Array, spare: Array) -> None:
-    """p = exp(y) / Σ exp(y) along each row, and its logarithm."""
-    largest = spare.reshape(-1)[: len(y)]
-    xp.max(y, axis=1, out=largest)
-    xp.subtract(y, largest[:, None], out=log_p)  # so that exp cannot overflow
-    xp.exp(log_p, out=p)
-    total = _row_sums(xp, p, spare)
-    xp.divide(p, total, out=p)
-    xp.log(total, out=total)
-    xp.subtract(log_p, total, out=log_p)
-
-
-def _row_sums(xp: Backend, values: Array, spare: Array) -> Array:
-    """Returns them as a column, in `spare`."""
-    sums = spare.reshape(-1)[: len(values)]
-    xp.sum(values, axis=1, out=sums)
-    return sums[:, None]
+        xp.divide(overlap, size, out=share)
+        xp.multiply(size, len(true) / 2, out=size)
+        xp.subtract(share, targets, out=dy)
+        xp.divide(dy, size, out=dy)
+        softmax_backward(xp, p, dy, dy, terms=one, line=two[:, 0])

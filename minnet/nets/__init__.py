@@ -2,8 +2,8 @@
 
 sites.py, network.py   a net meets its data: every shape, and one flat vector of weights
 graph.py               walks the layers forward and back, and has each write its steps
-plain.py, blocks.py    the steps of a layer as it is written; tuned/ has quicker ones for some
-methods.py             gives a layer's method the arrays that its arguments name
+forms.py, plain.py     the steps of a layer as it is written; tuned/ has quicker ones for some
+blocks.py              cuts a step's work into pieces that fit the cache
 scoring.py, heads.py   what follows the last layer: the loss, or a prediction
 """
 

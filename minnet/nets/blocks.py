@@ -1,11 +1,14 @@
-"""Makes a step of a function that is written for whole arrays.
+"""Cuts a step's work into blocks: a few samples, a few rows of one, or part of a row.
 
-The function is called on blocks: a few samples, or a few rows of one. A block is small enough to
-stay in the cache, bounds the scratch, and can go to any thread. The cuts decide the order of sums,
-and so the rounding. They therefore depend on shapes alone, never on the budget or the threads.
+A block is small enough to stay in the cache, bounds the scratch, and can go to any thread. The cuts
+decide the order of sums, and so the rounding. They therefore depend on shapes alone, never on the
+budget or the threads.
+
+A `Grid` lists the blocks. `Blocks` makes a step of a function that is written for whole arrays, by
+calling it on each of them.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import gcd, prod
 from typing import Any
@@ -15,29 +18,89 @@ import numpy as np
 from minnet.backend import Array, Backend, Shape
 from minnet.engine import Band, Job, Scratch, Tensor
 from minnet.engine.grains import power_of_two
-from minnet.layers.base import Arrays, Typed
+from minnet.layers.base import Arrays, Layer, Typed
 from minnet.nets.builder import ELEMENT_COST, Builder, Node
 from minnet.shapes import carve, ceil_div, even_step
 
 ROWS_PER_MARGIN = 8  # a block has at least so many, since its margins are computed and thrown away
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Block:
-    job: Job
-    samples: slice  # of the job's
-    count: int  # of those samples
-    top: int  # its rows are counted in the smallest image, from the start of the job's band
-    bottom: int
+    """The same rectangle of cells in several consecutive samples. In a band, `top` is within it."""
+
+    first: int
+    samples: int
+    top: int
+    rows: int
+    left: int
+    columns: int
+    above: int  # as in `Band`
+
+    @property
+    def cells(self) -> int:
+        return self.samples * self.rows * self.columns
+
+    @property
+    def which(self) -> slice:
+        return slice(self.first, self.first + self.samples)
+
+    def of(self, images: Array, scale: int = 1) -> Array:
+        """This block of (n, H, W, ...), where a cell is `scale` x `scale` pixels."""
+        down = slice(self.top * scale, (self.top + self.rows) * scale)
+        return images[self.which, down, self.left * scale : (self.left + self.columns) * scale]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Treats a sample as `height` x `width` cells, such as tiles. The next three size a block."""
+
+    height: int
+    width: int
+    samples: int
+    rows: int
+    columns: int
+    tile: int = 1  # a band's rows in one row of cells
+
+    @classmethod
+    def of(cls, height: int, width: int, cells: int, tile: int = 1) -> "Grid":
+        """With blocks of at most so many cells, whose samples divide a grain."""
+        samples = power_of_two(cells // (height * width))
+        rows, columns = even_step(height, cells // width), even_step(width, cells)
+        return cls(height, width, samples, rows, columns, tile)
+
+    @property
+    def cells(self) -> int:
+        """The most that one sample has in one block."""
+        return self.rows * self.columns
+
+    def count(self, samples: int, band: Band | None = None) -> int:
+        return ceil_div(samples, self.samples) * prod(self._cuts(self._height(band)))
+
+    def __call__(self, job: Job, samples: int, height: int | None = None) -> Iterator[Block]:
+        """This job's blocks. `height` is for cells that have other rows than its own."""
+        height = self._height(job.band) if height is None else height
+        (down, across), above = self._cuts(height), job.band.above if job.band else 0
+        for number in job.share(ceil_div(samples, self.samples) * down * across):
+            first = number // (down * across) * self.samples
+            top, left = number // across % down * self.rows, number % across * self.columns
+            rows, columns = min(self.rows, height - top), min(self.columns, self.width - left)
+            yield Block(first, min(self.samples, samples - first), top, rows, left, columns, above)
+
+    def _height(self, band: Band | None) -> int:
+        return ceil_div(band.rows, self.tile) if band else self.height
+
+    def _cuts(self, height: int) -> tuple[int, int]:
+        return ceil_div(height, self.rows), ceil_div(self.width, self.columns)
 
 
 @dataclass
 class Blocks:
     """A step's kernel, which calls `function(xp, **arrays)` on each block of its job.
 
-    x is the tensor whose shape `scratch` is asked about. `scales` names the tensors that are cut by
-    rows, each with its rows for one row of a block: 2 for a pool's x, and 1 for its y. By default
-    all are cut alike, so the function must treat each pixel alone.
+    x is the tensor whose shape `scratch` is asked about. For every `x_rows` rows of it, the tensors
+    that are `like_y` have `y_rows`: 2 and 1 in a pool. So by default all are cut alike, and the
+    function must treat each pixel alone. With no `y_rows`, it gets whole samples.
     """
 
     graph: Builder
@@ -47,34 +110,38 @@ class Blocks:
     writes: Mapping[str, Tensor]
     sums: Mapping[str, Tensor] = field(default_factory=dict)  # a call writes its own block's share
     scratch: Callable[[Shape], Arrays] = lambda shape: {}
-    scales: Mapping[str, int] | None = None
-    x_scale: int = 1
-    discarded: Mapping[str, Tensor] = field(default_factory=dict)  # outputs that nobody wants
-    tell_block: bool = False  # the function also takes the `Block`, after xp
-    room: int = 0  # the bytes of a block's largest array, if not those of the weights
+    x_rows: int = 1
+    y_rows: int = 1
+    like_y: Collection[str] = ()
+    tell_block: bool = False  # the function also takes the job and the block, after xp
+    room: int = 0  # the bytes of a block's largest array, if not the backend's usual
 
     def __post_init__(self) -> None:
-        self.tensors = {**self.reads, **self.writes}
-        self.per_sample = {name: t for name, t in self.tensors.items() if t.per_sample}
-        if self.scales is None:
-            self.scales = dict.fromkeys(self.per_sample, 1) if len(self.x.shape) > 1 else {}
-        self.cut = {name: self.scales[name] for name in self.per_sample if name in self.scales}
+        tensors = {**self.reads, **self.writes}
+        self.per_sample = {name: t for name, t in tensors.items() if t.per_sample}
+        self.cut = {  # by name: its rows for one row of cells
+            name: self.y_rows if name in self.like_y else self.x_rows
+            for name, tensor in self.per_sample.items()
+            if self.y_rows and len((tensor if name in self.like_y else self.x).shape) > 1
+        }
+        self.like_x = next((name for name in self.cut if name not in self.like_y), None)
+        self._layouts: dict[int, dict[str, Typed]] = {}
+        self.sizes = [t.nbytes for t in self.per_sample.values()]  # of each array, for one sample
+        self.sizes += map(_nbytes, self._scratch_for(self.x.shape[0]).values())
         # An output with no rows is a sum over them, so all of a sample's go to one thread.
         self.pooled = [name for name in self.writes if self.cut and name not in self.cut]
-        own = (name for name in self.cut if name not in self.halo)
-        self.height = max((ceil_div(self.tensors[n].shape[0], self.cut[n]) for n in own), default=1)
-        self.band_rows = gcd(*(self.tensors[name].band_rows for name in self.cut))
-        self.sizes = [t.nbytes for t in self.per_sample.values()]  # of each array, for one sample
-        self.sizes += [_nbytes(one) for one in self._scratch_for(self.x.shape).values()]
-        self.samples, self.rows = self._block_size()
+        # Each block reads all the weights, so it is no smaller than they.
+        weights = (t.nbytes for t in tensors.values() if not t.per_sample)
+        self.grid = self._grid(max(self.graph.xp.block_bytes, self.room or max(weights, default=0)))
 
-    def _block_size(self) -> tuple[int, int]:
-        """Its samples and rows. Each block reads all the weights, so it is no smaller than they."""
-        weights = (t.nbytes for t in self.tensors.values() if not t.per_sample)
-        room = max(self.graph.xp.block_bytes, self.room or max(weights, default=0))
-        samples = 1 if self.band_rows else power_of_two(room // max(self.sizes))
-        rows = self.height if self.pooled else room * self.height // max(self.sizes)
-        return samples, even_step(self.band_rows or self.height, max(rows, self.fewest_rows))
+    def _grid(self, room: int) -> Grid:
+        own = {self.per_sample[name]: self.cut[name] for name in self.cut if name not in self.halo}
+        height = max((ceil_div(t.shape[0], scale) for t, scale in own.items()), default=1)
+        band, tile = gcd(*(self.per_sample[n].band_rows for n in self.cut)), gcd(*self.cut.values())
+        samples = 1 if band else power_of_two(room // max(self.sizes))
+        rows = height if self.pooled else max(room * height // max(self.sizes), self.fewest_rows)
+        height = ceil_div(band, tile) if band else height
+        return Grid(height, 1, samples, even_step(height, rows), 1, tile or 1)
 
     @property
     def halo(self) -> dict[str, tuple[int, int]]:
@@ -84,110 +151,84 @@ class Blocks:
     def fewest_rows(self) -> int:
         return 1
 
+    @property
+    def most_rows(self) -> int:
+        """Of x, in one call."""
+        return min(self.x.shape[0], self.grid.rows * self.x_rows) if self.cut else self.x.shape[0]
+
+    @property
+    def largest(self) -> Shape:
+        """The shape of x in the largest call, samples included."""
+        return (min(self.grid.samples, self.graph.samples), self.most_rows, *self.x.shape[1:])
+
+    def top_of_x(self, job: Job, block: Block) -> int:
+        """The first row of the whole image that a call gets."""
+        band = job.band.top * self.x_rows // self.grid.tile if job.band else 0
+        return band + block.top * self.x_rows
+
     def add(self, owner: Node | str, part: str = "", products: float = 0, **options: Any) -> None:
         """Append the step. `products` counts the operations in its matrix products, if any."""
         sweeps = sum(self.sizes) / self.graph.dtype.itemsize / 2  # each reads one, and writes one
-        options = {"blocks": self.count, "cost": ELEMENT_COST * sweeps + products} | options
+        options = {"blocks": self.grid.count, "cost": ELEMENT_COST * sweeps + products} | options
+        options["scratch"] = self._room() | options.get("scratch", {})
         tensors = {"reads": self.reads, "writes": self.writes, "sums": self.sums}
-        self.graph.add(
-            owner, self, part, **tensors, scratch=self._room(), halo=self.halo, **options
-        )
-
-    def count(self, samples: int, band: Band | None = None) -> int:
-        rows = band.rows if band else self.height
-        return ceil_div(samples, self.samples) * ceil_div(rows, self.rows)
-
-    def __call__(self, xp: Backend, job: Job, /, **arrays: Array) -> None:
-        samples = len(arrays[next(iter(self.per_sample))])
-        # Once an output holds a share, the next goes to spare room, and is added from there.
-        begun = self.pooled if self.pooled and job.band and job.band.top else []
-        for number, block in enumerate(self._blocks_of(job, samples)):
-            adding = [*self.sums, *begun] if number else begun
-            own = {name: arrays[name] for name in (*self.reads, *self.writes, *self.sums)}
-            own |= {name: own[name][block.samples] for name in self.per_sample}
-            for name, like in self.discarded.items():
-                if not like.per_sample:
-                    own[name] = carve(arrays[_spare(name)], *like.shape)
-            shares = {name: carve(arrays[_spare(name)], *own[name].shape) for name in adding}
-            self._run(xp, block, own | shares, arrays)
-            for name, share in shares.items():
-                xp.add(own[name], share, out=own[name])
-
-    def _blocks_of(self, job: Job, samples: int) -> Iterator[Block]:
-        """A job's share of the blocks, which are numbered down each group of samples in turn."""
-        height = job.band.rows if job.band else self.height
-        for number in job.share(self.count(samples, job.band)):
-            group, down = divmod(number, ceil_div(height, self.rows))
-            first, top = group * self.samples, down * self.rows
-            count = min(self.samples, samples - first)
-            yield Block(job, slice(first, first + count), count, top, min(height, top + self.rows))
-
-    def _run(
-        self, xp: Backend, block: Block, own: dict[str, Array], room: Mapping[str, Array]
-    ) -> None:
-        for name, scale in self.cut.items():
-            own[name] = own[name][:, block.top * scale : block.bottom * scale]
-        shape = self.x.shape
-        if self.cut:
-            like_x = (own[name].shape[1] for name in self.cut if self._is_like_x(name))
-            shape = (next(like_x, (block.bottom - block.top) * self.x_scale), *shape[1:])
-        self._call(xp, block, shape, own, room)
-
-    def _call(
-        self,
-        xp: Backend,
-        block: Block,
-        shape: Shape,
-        own: dict[str, Array],
-        room: Mapping[str, Array],
-    ) -> None:
-        for name, one in self._scratch_for(shape).items():
-            own[name] = carve(room[name], block.count, *one.shape)
-        if self.tell_block:
-            self.function(xp, block, **own)
-        else:
-            self.function(xp, **own)
-
-    def _is_like_x(self, name: str) -> bool:
-        return (self.cut[name], self.tensors[name].shape[0]) == (self.x_scale, self.x.shape[0])
-
-    def largest_shape(self) -> Shape:
-        """Of one sample of x in a block."""
-        rows = min(self.x.shape[0], self.rows * self.x_scale) if self.cut else self.x.shape[0]
-        return (rows, *self.x.shape[1:])
+        self.graph.add(owner, self, part, **tensors, halo=self.halo, **options)
 
     def _room(self) -> dict[str, Scratch]:
         """One thread's scratch."""
-        working = self._scratch_for(self.largest_shape())
-        room = {n: Scratch(prod(one.shape), one.dtype, self.samples) for n, one in working.items()}
-        spares = {name: like for name, like in self.discarded.items() if not like.per_sample}
-        most_samples = 1 if self.band_rows else self.graph.samples
-        if most_samples > self.samples or (self.band_rows or self.height) > self.rows:
-            spares |= self.sums  # since a job may have several blocks
-        spares |= {name: self.tensors[name] for name in self.pooled if self.x.band_rows}
-        return room | {_spare(name): Scratch(t.size, t.dtype) for name, t in spares.items()}
+        grid, spares = self.grid, {name: self.writes[name] for name in self.pooled}
+        if grid.count(1 if self.x.band_rows else self.graph.samples) > 1:  # a job may have several
+            spares |= self.sums
+        room = {f"spare {name}": Scratch(t.size, t.dtype) for name, t in spares.items()}
+        for name, one in self._scratch_for(self.most_rows).items():
+            room[name] = Scratch(prod(one.shape), one.dtype, grid.samples)
+        return room
 
-    def _scratch_for(self, shape: Shape) -> dict[str, Typed]:
-        return {name: typed(one, self.graph.dtype) for name, one in self.scratch(shape).items()}
+    def __call__(self, xp: Backend, job: Job, /, **arrays: Array) -> None:
+        # Once an output holds a share, the next goes to spare room, and is added from there.
+        spares = {name: arrays.pop(f"spare {name}", None) for name in (*self.sums, *self.pooled)}
+        begun = self.pooled if self.pooled and job.band and job.band.top else []
+        for number, block in enumerate(self.grid(job, len(arrays[next(iter(self.per_sample))]))):
+            own = arrays | {name: arrays[name][block.which] for name in self.per_sample}
+            adding = {name: own[name] for name in ([*self.sums, *begun] if number else begun)}
+            shares = {name: carve(spares[name], *total.shape) for name, total in adding.items()}
+            self._run(xp, job, block, own | shares)
+            for name, total in adding.items():
+                xp.add(total, shares[name], out=total)
+
+    def _run(self, xp: Backend, job: Job, block: Block, arrays: dict[str, Array]) -> None:
+        for name, scale in self.cut.items():
+            arrays[name] = arrays[name][:, block.top * scale : (block.top + block.rows) * scale]
+        rows = block.rows * self.x_rows if self.cut else self.x.shape[0]
+        self._call(xp, job, block, arrays[self.like_x].shape[1] if self.like_x else rows, arrays)
+
+    def _call(
+        self, xp: Backend, job: Job, block: Block, rows: int, arrays: dict[str, Array]
+    ) -> None:
+        for name, one in self._scratch_for(rows).items():
+            arrays[name] = carve(arrays[name], block.samples, *one.shape)
+        self.function(xp, *((job, block) if self.tell_block else ()), **arrays)
+
+    def _scratch_for(self, rows: int) -> dict[str, Typed]:
+        """For so many rows of x."""
+        if rows not in self._layouts:
+            arrays = self.scratch((rows, *self.x.shape[1:])).items()
+            self._layouts[rows] = {name: typed(one, self.graph.dtype) for name, one in arrays}
+        return self._layouts[rows]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class OverlappingBlocks(Blocks):
-    """For a function that looks at neighbouring rows.
+    """For a layer's method that looks at neighbouring rows.
 
     It is called on a block and a `margin` of rows around it as if they were an image, and only the
     block's own rows of the result are kept. To count each row once in a sum, the tensors named in
     `counted` are given as zeros outside the block.
     """
 
-    margin: int = 1
-    output_shape: Callable[[Shape], Shape] = lambda shape: shape
-    like_y: frozenset[str] = frozenset()  # the tensors with the rows of the output
-    counted: frozenset[str] = frozenset()
-
-    @property
-    def discarded_images(self) -> dict[str, Tensor]:
-        return {name: like for name, like in self.discarded.items() if like.per_sample}
+    margin: int
+    layer: Layer
+    counted: Collection[str]
 
     @property
     def halo(self) -> dict[str, tuple[int, int]]:
@@ -200,50 +241,49 @@ class OverlappingBlocks(Blocks):
     def fewest_rows(self) -> int:
         return ROWS_PER_MARGIN * self.margin
 
-    def _run(
-        self, xp: Backend, block: Block, own: dict[str, Array], room: Mapping[str, Array]
-    ) -> None:
-        start = block.job.band.top if block.job.band else 0
-        top, bottom = start + block.top, start + block.bottom  # in the whole image
+    @property
+    def most_rows(self) -> int:
+        return min(self.x.shape[0], (self.grid.rows + 2 * self.margin) * self.x_rows)
+
+    def top_of_x(self, job: Job, block: Block) -> int:
+        return max(0, super().top_of_x(job, block) - self.margin * self.x_rows)
+
+    def _room(self) -> dict[str, Scratch]:
+        room = super()._room()
+        for name in (name for name in self.cut if name not in self.halo):
+            tensor = self.per_sample[name]
+            size = self._rows_of(name, self.most_rows) * prod(tensor.shape[1:])
+            room[f"window of {name}"] = Scratch(size, tensor.dtype, self.grid.samples)
+        return room
+
+    def _run(self, xp: Backend, job: Job, block: Block, arrays: dict[str, Array]) -> None:
+        start, halo, results = job.band.top if job.band else 0, self.halo, []
+        top = start + block.top  # in the whole image
         first = max(0, top - self.margin)  # the window's top
-        end_of_x = min(self.x.shape[0], (bottom + self.margin) * self.x_scale)
-        shape = (end_of_x - first * self.x_scale, *self.x.shape[1:])
-        halo, results = self.halo, []
+        end_of_x = min(self.x.shape[0], (top + block.rows + self.margin) * self.x_rows)
+        x_rows = end_of_x - first * self.x_rows
         for name, scale in self.cut.items():
-            tensor = self.tensors[name]
-            rows = min(self._rows_of(name, shape), tensor.shape[0] - first * scale)
+            height, *row = self.per_sample[name].shape
+            rows = min(self._rows_of(name, x_rows), height - first * scale)
             if name in halo:  # it is read where it lies
                 above = (first - max(0, start - self.margin)) * scale
-                own[name] = own[name][:, above : above + rows]
+                arrays[name] = arrays[name][:, above : above + rows]
                 continue
-            kept = own[name][:, block.top * scale : block.bottom * scale]
-            own[name] = carve(room[_window(name)], block.count, rows, *tensor.shape[1:])
-            inside = own[name][:, (top - first) * scale :][:, : kept.shape[1]]
+            kept = arrays[name][:, block.top * scale : (block.top + block.rows) * scale]
+            arrays[name] = carve(arrays.pop(f"window of {name}"), block.samples, rows, *row)
+            inside = arrays[name][:, (top - first) * scale :][:, : kept.shape[1]]
             if name in self.counted:
-                own[name].fill(0)
+                arrays[name].fill(0)
                 xp.copyto(inside, kept)
             else:
                 results.append((kept, inside))
-        for name, tensor in self.discarded_images.items():
-            own[name] = carve(room[_window(name)], block.count, shape[0], *tensor.shape[1:])
-        self._call(xp, block, shape, own, room)
+        self._call(xp, job, block, x_rows, arrays)
         for kept, inside in results:
             xp.copyto(kept, inside)
 
-    def _rows_of(self, name: str, shape: Shape) -> int:
-        return self.output_shape(shape)[0] if name in self.like_y else shape[0]
-
-    def largest_shape(self) -> Shape:
-        rows = (self.rows + 2 * self.margin) * self.x_scale
-        return (min(self.x.shape[0], rows), *self.x.shape[1:])
-
-    def _room(self) -> dict[str, Scratch]:
-        room, shape = super()._room(), self.largest_shape()
-        windows = {name: self.tensors[name] for name in self.cut if name not in self.halo}
-        for name, tensor in (windows | self.discarded_images).items():
-            size = self._rows_of(name, shape) * prod(tensor.shape[1:])
-            room[_window(name)] = Scratch(size, tensor.dtype, self.samples)
-        return room
+    def _rows_of(self, name: str, x_rows: int) -> int:
+        shape = (x_rows, *self.x.shape[1:])
+        return self.layer.output_shape(shape)[0] if name in self.like_y else x_rows
 
 
 def typed(array: Shape | Typed, usual: np.dtype[Any]) -> Typed:
@@ -252,11 +292,3 @@ def typed(array: Shape | Typed, usual: np.dtype[Any]) -> Typed:
 
 def _nbytes(array: Typed) -> int:
     return prod(array.shape) * np.dtype(array.dtype).itemsize
-
-
-def _spare(name: str) -> str:
-    return f"spare {name}"  # with a blank, so that it is no argument's name
-
-
-def _window(name: str) -> str:
-    return f"window of {name}"

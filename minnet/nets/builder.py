@@ -1,6 +1,5 @@
 """What steps are written with: a layer's tensors (`Node`), and a `Builder` that collects them."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -40,6 +39,7 @@ class Node:
     undone: "Node | None"  # the halving that it undoes
     tied_to: "Node" = field(init=False)  # whose weights it shares, if its layer is `tied`
     absorbed: dict[type[Layer], "Node"] = field(default_factory=dict)  # those neighbours
+    applied: str = ""  # if the layer before applies it in place, so that y is x: the name for dx
     saved: dict[str, Tensor] = field(default_factory=dict)  # by forward, for backward
     x: Tensor = field(init=False)
     y: Tensor = field(init=False)
@@ -52,44 +52,11 @@ class Node:
     def name(self) -> str:
         return self.site.name
 
-
-class Form(ABC):
-    """One way to write a node's steps."""
-
-    def __init__(self, graph: "Builder", node: Node) -> None:
-        self.graph, self.node = graph, node
-
-    @abstractmethod
-    def forward(self) -> None:
-        """Add the steps that make `node.y`."""
-
-    @abstractmethod
-    def backward(self) -> None:
-        """Add those that make the node's `gradients`, dx and dother, as far as it has them."""
-
-    def absorb_loss(self, targets: Tensor, totals: Tensor) -> Tensor | None:
-        """The last layer may sum the cross-entropy itself, and make no y. Returns its guesses."""
-        return None
-
-
-Rewrite = Callable[["Builder", Node, Node], list[Node] | None]
-Choice = Callable[["Builder", Node], Form | None]
-
-
-@dataclass(frozen=True)
-class Table:
-    """A backend's quicker ways. An entry declines by returning None, and only for shapes or layers.
-
-    `chains` are tried first and in order, each on every pair of layers in which the second is the
-    only reader of the first. It returns the nodes that replace the two. Then `layers` gives each
-    node its form. `loss` writes one of the steps of `scoring.add_loss`, and says whether it did.
-    `update` takes a function of training/updating.py and the optimizer, and returns a quicker one.
-    """
-
-    chains: Mapping[tuple[type, type], Rewrite]
-    layers: Mapping[type, Choice]
-    loss: Callable[..., bool] | None = None
-    update: Callable[..., Callable[..., None] | None] | None = None
+    def tensors(self) -> dict[str, Tensor]:
+        """Those that it has so far, by the names that a layer's methods use."""
+        flows = {name: vars(self).get(name) for name in ("x", "other", "y", "dy", "dx", "dother")}
+        gradients = {f"d{name}": gradient for name, gradient in self.gradients.items()}
+        return present(flows) | self.weights | gradients | self.saved
 
 
 class Builder:
@@ -133,7 +100,7 @@ class Builder:
         name = owner.name if isinstance(owner, Node) else owner
         name = " ".join(filter(None, (name, "backward" * self.going_back, part)))
         options.setdefault("replay", not options.get("transfer"))
-        step = Step(name, kernel, given(reads), given(writes), given(sums), **options)
+        step = Step(name, kernel, present(reads), present(writes), present(sums), **options)
         step.backward = self.going_back
         if isinstance(owner, Node):
             step.layer = owner.site.position
@@ -145,6 +112,8 @@ class Builder:
 
     def gradient_of(self, tensor: Tensor, name: str = "") -> Tensor:
         name = name or tensor.name.removesuffix(".out") + ".dout"
+        if not tensor.per_sample:
+            return self.once(name, tensor.shape)
         if tensor.base and tensor.base.band_rows:  # a whole view of an image that is in bands
             return tensor.base.like(name, "gradients", self.dtype).view(tensor.shape)
         return tensor.like(name, "gradients", self.dtype)
@@ -180,5 +149,5 @@ class Builder:
         return table.view((length,))
 
 
-def given(tensors: Tensors | None) -> dict[str, Tensor]:
+def present(tensors: Tensors | None) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in (tensors or {}).items() if tensor}

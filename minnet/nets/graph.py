@@ -4,9 +4,10 @@ from collections import defaultdict
 from functools import partial
 
 from minnet.backend import Array, Backend
-from minnet.engine import Job, Step, Tensor
+from minnet.engine import Step, Tensor
 from minnet.nets.blocks import Blocks
-from minnet.nets.builder import Builder, Form, Node, Table
+from minnet.nets.builder import Builder, Node
+from minnet.nets.forms import Form, Table
 from minnet.nets.network import Network
 from minnet.nets.plain import Plain
 from minnet.nets.sites import INPUT, Site
@@ -81,7 +82,8 @@ class Graph(Builder):
             self._name_tensors(node)
             choose = self.tuning.layers.get(type(node.site.layer), Plain)
             self.forms[node] = choose(self, node) or Plain(self, node)  # a tuned one may decline
-            self.forms[node].forward()
+            if not node.applied:
+                self.forms[node].forward()
             self.values[node.output] = node.y
         return node.y
 
@@ -108,6 +110,7 @@ class Graph(Builder):
         node.other = other[0] if other else None
         node.y = node.x.like(f"{node.name}.out", "activations", self.dtype, node.output_shape)
         node.y.band_rows = rows if len(node.output_shape) == 3 else 0
+        node.y = node.x if node.applied else node.y
 
     def _to_float(self, pixels: Tensor, scale: float) -> Tensor:
         values = pixels.like("input.scaled", "activations", self.dtype)
@@ -141,13 +144,21 @@ class Graph(Builder):
             for name in node.gradients.keys() & node.site.layer.tied:
                 total, share = node.tied_to.gradients[name], node.gradients[name]
                 reads = {"one": total, "other": share}
-                self.add(node, _add_once, "tie", reads=reads, writes={"out": total})
+                self.add(
+                    node,
+                    lambda xp, job, **arrays: _add(xp, **arrays),
+                    "tie",
+                    reads=reads,
+                    writes={"out": total},
+                )
 
     def _new_gradient(self, node: Node, value: int, x: Tensor, name: str) -> Tensor | None:
         """It is named after x, unless it is only one reader's share of x's gradient."""
         if not self._needs_gradient(value):
             return None
-        return self.gradient_of(x, f"{node.name}.{name}" if self._is_shared(value) else "")
+        return self.gradient_of(
+            x, f"{node.name}.{name}" if self._is_shared(value) else node.applied
+        )
 
     def _total(self, node: Node, shares: list[Tensor]) -> Tensor:
         """An output that several layers read gets the sum of their gradients."""
@@ -167,8 +178,4 @@ def _scale(xp: Backend, x: Array, y: Array, scale: float) -> None:
 
 
 def _add(xp: Backend, one: Array, other: Array, out: Array) -> None:
-    xp.add(one, other, out=out)
-
-
-def _add_once(xp: Backend, job: Job, one: Array, other: Array, out: Array) -> None:
     xp.add(one, other, out=out)

@@ -36,15 +36,10 @@ def probabilities(graph: Graph, y: Tensor) -> Tensor:
 
 def _softmax(xp: Backend, y: Array, out: Array, planes: Array, line: Array) -> None:
     """It works transposed, so that each loop runs along the many rows and not the few classes."""
-    scores, line = as_rows(y).T, line.reshape(-1)
-    planes = planes.reshape(scores.shape)
-    xp.copyto(planes, scores)
-    xp.max(planes, axis=0, out=line)
-    xp.subtract(planes, line, out=planes)  # so that exp cannot overflow
-    xp.exp(planes, out=planes)
-    xp.sum(planes, axis=0, out=line)
-    xp.divide(planes, line, out=planes)
-    xp.copyto(as_rows(out), planes.T)
+    by_class = planes.reshape(as_rows(y).T.shape).T
+    xp.copyto(by_class, as_rows(y))
+    activations.softmax(xp, by_class, by_class, line.reshape(-1))
+    xp.copyto(as_rows(out), by_class)
 
 
 def sigmoid(graph: Graph, y: Tensor) -> Tensor:

@@ -1,38 +1,25 @@
-"""The steps that sum JᵀJ and Jᵀe for a dense net, a grain at a time. J never exists whole.
+"""The steps that sum JᵀJ and Jᵀe, a grain at a time. J never exists whole.
 
 e is output minus target, and J = de/dw has a row for each target of each sample. The sums are
 float64 whatever the net's dtype, as JᵀJ has the square of J's condition number.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from minnet.backend import Array, Backend
 from minnet.engine import Job, Scratch, Tensor
-from minnet.layers import Dense, Layer
-from minnet.nets.builder import ELEMENT_COST, EVERY_SAMPLE
+from minnet.layers import Layer
+from minnet.nets.builder import ELEMENT_COST, EVERY_SAMPLE, Node
 from minnet.nets.graph import Graph
 from minnet.nets.network import Network
 from minnet.shapes import carve
 
 
-@dataclass(frozen=True)
-class Derivative:
-    """One dense layer's columns of J, for one target. `x` and `dy` name the kernel's arrays."""
-
-    target: int
-    x: str
-    dy: str  # the derivative of that target's output by the layer's outputs
-    weight: int  # the first column of each parameter
-    bias: int
-
-
 def unknown_layer(network: Network) -> Layer | None:
-    """The first layer that these steps cannot go through: only dense ones may have weights."""
+    """The first layer that these steps cannot go through. Samples must not affect each other."""
     for site in network.sites:
         layer = site.layer
-        if type(layer) is not Dense and (site.slots or layer.is_random or hasattr(layer, "add_up")):
+        if (site.slots and not layer.each_gradient) or layer.is_random or hasattr(layer, "add_up"):
             return layer
     return None
 
@@ -48,24 +35,15 @@ def normal_equations(
     learning = {node: node.gradients for node in graph.forms if node.gradients}
     for node in learning:
         node.gradients = {}
-    reads: dict[str, Tensor] = {}
-    derivatives = []
+    reads = {f"{node.name} x": node.x.view((node.x.size,)) for node in learning}
     for target in range(y.size):
         dy = graph.gradient_of(y, f"output {target}")
         graph.add(f"choose output {target}", partial(_one_hot, target=target), writes={"dy": dy})
         graph.backward(dy)
-        for node, own in learning.items():
-            names = f"x{node.site.index}", f"dy{node.site.index}_{target}"
-            reads |= {names[0]: node.x.view((node.x.size,)), names[1]: node.dy}
-            derivatives.append(Derivative(target, *names, own["weight"].start, own["bias"].start))
+        reads |= {f"{node.name} dy {target}": node.dy for node in learning}
     j = Tensor("jacobian", (y.size, gradient.size), hessian.dtype, "gradients", per_sample=True)
-    graph.add(
-        "fill the jacobian",
-        partial(_fill, derivatives=derivatives),
-        reads=reads,
-        writes={"j": j},
-        cost=ELEMENT_COST * j.size,
-    )
+    fill, cost = partial(_fill, learning=learning), ELEMENT_COST * j.size
+    graph.add("fill the jacobian", fill, reads=reads, writes={"j": j}, cost=cost)
     graph.add(
         "sum the hessian",
         _multiply,
@@ -83,18 +61,21 @@ def _one_hot(xp: Backend, job: Job, target: int, dy: Array) -> None:
 
 
 def _fill(
-    xp: Backend, job: Job, derivatives: Sequence[Derivative], j: Array, **arrays: Array
+    xp: Backend, job: Job, learning: dict[Node, dict[str, Tensor]], j: Array, **arrays: Array
 ) -> None:
-    """j (n, targets, weights): each dense layer's gradient, before any sum over the samples.
+    """j (n, targets, weights): each layer's gradients, before any sum over the samples.
 
     Its bytes are filled in the order of Jᵀ, so that every loop runs along the many samples.
     """
-    columns = j.reshape(j.shape[::-1])
-    for one in derivatives:
-        x, dy = arrays[one.x].T, arrays[one.dy].T  # (inputs, n) and (units, n)
-        dw = columns[one.weight : one.weight + len(dy) * len(x), one.target]
-        xp.multiply(dy[:, None], x[None], out=dw.reshape(len(dy), len(x), -1))
-        xp.copyto(columns[one.bias : one.bias + len(dy), one.target], dy)
+    for target, columns in enumerate(j.reshape(j.shape[::-1]).swapaxes(0, 1)):
+        for node, gradients in learning.items():
+            x, dy = arrays[f"{node.name} x"], arrays[f"{node.name} dy {target}"]
+            outs = {
+                f"d{name}": columns[one.start : one.start + one.size].reshape(*one.shape, -1)
+                for name, one in gradients.items()
+            }
+            assert node.site.layer.each_gradient
+            node.site.layer.each_gradient(xp, x.T, dy.T, **outs)
 
 
 def _multiply(

@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,17 +10,19 @@ from minnet.backend import Array, Backend, Shape
 from minnet.engine import Job, Tensor
 from minnet.engine.watched import POISON
 from minnet.errors import UsageError
+from minnet.layers.activations import softmax
 from minnet.layers.base import Arrays, Typed
 from minnet.losses import CrossEntropy, Loss
 from minnet.losses.totals import BATCH, COUNTS, LOSS, Totals
 from minnet.nets.blocks import Blocks
-from minnet.nets.builder import ELEMENT_COST, EXACT, Builder, given
+from minnet.nets.builder import ELEMENT_COST, EXACT, Builder, present
 from minnet.nets.graph import Graph
 from minnet.shapes import as_rows
 
-Working = dict[tuple[type, str], int]  # how many working arrays each term's methods take
 LOSS_COST = 10 * ELEMENT_COST  # for each output
+LOSS_BLOCKS = 2  # of the backend's, for the working arrays, since a loss makes many calls
 OUTPUTS = {"forward": "loss", "add_up": "terms", "backward": "dy"}  # by method
+IGNORED = -1  # a row's label. One below it is a class that the model lacks, and so a wrong guess
 
 
 def add_loss(
@@ -42,7 +42,7 @@ def add_loss(
             return dy
     reads = {"y": y, "targets": targets}
     if of_classes:
-        reads["classes"] = graph.table("classes", lambda: np.arange(width)[:, None], targets.dtype)
+        reads["classes"] = graph.table("classes", lambda: np.arange(width), targets.dtype)
     if of_classes and class_weights is not None and loss.is_weighted:
         reads["class_weights"] = graph.table("class weights", lambda: class_weights)
     if count and (of_classes or loss.yes_no):
@@ -50,11 +50,16 @@ def add_loss(
     if rows := sum(term.batch_sums for term in loss.terms):
         sums["batch"] = _kept(graph, BATCH, (rows, width))
 
+    scorer = _Scorer(loss, of_classes)
+
     def add(
         name: str, reads: dict[str, Tensor], sums: dict[str, Tensor], dy: Tensor | None
     ) -> None:
-        if not (graph.tuning.loss and graph.tuning.loss(graph, name, loss, reads, sums, dy)):
-            add_plain_loss(graph, name, loss, reads, sums, dy)
+        writes, room = present({"dy": dy}), LOSS_BLOCKS * graph.xp.block_bytes
+        blocks = Blocks(graph, scorer.score, y, reads, writes, sums, scorer.scratch, room=room)
+        blocks.add(name, cost=LOSS_COST * y.size, replay=not loss.written_by_user)
+        if graph.tuning.loss:
+            graph.tuning.loss(graph, loss)
 
     if not (rows and dy):
         add("loss", reads, sums, dy)
@@ -62,7 +67,7 @@ def add_loss(
     # The gradient waits for the batch's sums, which ends a pass as batch norm does. Only a sum that
     # is the program's own does so, and the host is given a copy.
     own = graph.once("loss.sums", (rows, width), EXACT)
-    weight = graph.once("loss.weight", (1,), EXACT)
+    weight = graph.once("loss.weight", (1,))
     add("loss", reads, sums | {"batch": own}, None)
     copies = {"kept": sums["batch"], "weight": weight}
     graph.add(
@@ -82,191 +87,216 @@ def _keep(xp: Backend, job: Job, own: Array, totals: Array, kept: Array, weight:
     xp.copyto(weight, totals[1:2])
 
 
-def add_plain_loss(
-    graph: Builder,
-    name: str,
-    loss: Loss,
-    reads: dict[str, Tensor],
-    sums: dict[str, Tensor],
-    dy: Tensor | None,
-) -> None:
-    y, of_classes = reads["y"], "classes" in reads
-    working: Working = {}
-    for term in loss.terms:
-        for method in ("add_up" if term.batch_sums else "forward", "backward"):
-            working[type(term), method] = _working_arrays(term, method)
-    spares = max(working.values())
-    spares += len(loss.terms) > 1  # for a second term's gradient
-    spares = max(spares, 2 * loss.yes_no, int(of_classes))  # for counting
-
-    def scratch(shape: Shape) -> Arrays:
-        arrays: dict[str, Shape | Typed] = {"spares": (spares, *shape)} if spares else {}
-        if sums:
-            most = max(1, *(term.batch_sums for term in loss.terms))
-            arrays["exact"] = Typed((most, *shape), EXACT)
-        if of_classes:
-            arrays |= {"truth": shape, "lines": (2, *shape[:-1])}
-            arrays["guesses"] = Typed(shape[:-1], np.int64)
-        return arrays
-
-    score = partial(_score, loss=loss, working=working)
-    blocks = Blocks(graph, score, y, reads, given({"dy": dy}), sums, scratch)
-    blocks.add(name, cost=LOSS_COST * y.size, replay=not loss.written_by_user)
-
-
 @dataclass
 class _Rows:
     """One block, with a row for each sample or pixel."""
 
     xp: Backend
-    working: Working
     y: Array  # (rows, outputs)
     targets: Array  # the same; one-hot for classes
     spares: Sequence[Array]  # working arrays of that shape
-    labelled: Array = None  # for classes, (rows, 1): 1, or 0 in an ignored row
+    softmax: dict[str, Array] = field(default_factory=dict)  # p and log_p
+    labelled: Array = None  # for classes, (rows, 1): 1, or 0 in a row that has none of them
     weight: Array = None  # the same: that of the row's class
-
-    def call(self, term: Loss, method: str, out: Array, *sums: Array) -> None:
-        """A user's method is also checked to fill its output. A device is not waited for."""
-        spares = list(self.spares)[: self.working[type(term), method]]
-        title, name = f"{type(term).__name__}.{method}", OUTPUTS[method]
-        checked = term.written_by_user and self.xp.host_arrays
-        if checked:
-            out.view(np.uint8).fill(POISON)
-        if getattr(term, method)(self.xp, self.y, self.targets, out, *sums, *spares) is not None:
-            raise UsageError(f"{title} returned a value. It must write into {name}, with out=.")
-        if checked and (bits := out.view(f"u{out.itemsize}")).max() == np.iinfo(bits.dtype).max:
-            raise UsageError(
-                f"{title} left some of {name} unwritten, or read it before writing. Set it with "
-                f"out=: `{name} = ...` only rebinds the name."
-            )
 
     def weigh(self, array: Array, by: Array) -> None:
         if by is not None:
             self.xp.multiply(array, by, out=array)
 
 
-def _score(
-    xp: Backend,
-    loss: Loss,
-    working: Working,
-    y: Array,
-    targets: Array,
-    spares: Array = None,
-    exact: Array = None,
-    totals: Array = None,
-    counts: Array = None,
-    batch: Array = None,
-    batch_weight: Array = None,
-    dy: Array = None,
-    **labels: Array,
-) -> None:
-    """Fill whichever it is given of `totals`, `counts` and dy. `batch` goes with `totals`."""
-    y = as_rows(y)
-    rows = _Rows(xp, working, y, targets, () if spares is None else spares.reshape(-1, *y.shape))
-    if labels:
-        _one_hot(
-            rows, labels["classes"], labels.get("class_weights"), labels["truth"], labels["lines"]
+class _Method:
+    """One of a loss's, with the number of `working` arrays and the `keywords` that it takes."""
+
+    def __init__(self, term: Loss, name: str) -> None:
+        self.term, self.output, self.title = term, OUTPUTS[name], f"{type(term).__name__}.{name}"
+        if not callable(function := getattr(term, name, None)):
+            raise UsageError(f"{self.title} is missing: a loss needs forward and backward")
+        arguments = inspect.signature(function).parameters.values()
+        own = ["xp", "y", "targets", self.output] + ["sums"] * (
+            name == "backward" and term.batch_sums > 0
         )
-    else:
-        rows.targets = as_rows(targets)
-    if totals is not None:
-        exact = exact.reshape(-1, *y.shape)
+        self.function, self.keywords = (
+            function,
+            [a.name for a in arguments if a.kind is a.KEYWORD_ONLY],
+        )
+        self.working = len(arguments) - len(own) - len(self.keywords)
+        if self.working < 0:
+            names = f"{', '.join(own[:-1])} and {own[-1]}"
+            raise UsageError(f"{self.title} must take {names}, then any working arrays")
+
+    def __call__(self, rows: _Rows, out: Array, *sums: Array) -> None:
+        """A user's method is also checked to fill its output. A device is not waited for."""
+        xp, name, spares = rows.xp, self.output, rows.spares[: self.working]
+        checked = self.term.written_by_user and xp.host_arrays
+        if checked:
+            out.view(np.uint8).fill(POISON)
+        keywords = {key: array for key, array in rows.softmax.items() if key in self.keywords}
+        if self.function(xp, rows.y, rows.targets, out, *sums, *spares, **keywords) is not None:
+            raise UsageError(
+                f"{self.title} returned a value. It must write into {name}, with out=."
+            )
+        if checked and (bits := out.view(f"u{out.itemsize}")).max() == np.iinfo(bits.dtype).max:
+            raise UsageError(
+                f"{self.title} left some of {name} unwritten, or read it before writing. Set it "
+                f"with out=: `{name} = ...` only rebinds the name."
+            )
+
+
+class _Scorer:
+    """Calls a loss's terms on a block, and adds up what they give."""
+
+    def __init__(self, loss: Loss, of_classes: bool) -> None:
+        self.loss, self.of_classes = loss, of_classes
+        self.forwards = [_Method(t, "add_up" if t.batch_sums else "forward") for t in loss.terms]
+        self.backwards = [_Method(term, "backward") for term in loss.terms]
+        # The built-in losses on classes are bounded, and take their arrays in any layout.
+        self.flexible = of_classes and not loss.written_by_user
+        working = max(method.working for method in self.forwards + self.backwards)
+        working += len(loss.terms) > 1  # for a second term's gradient
+        self.spares = max(working, 2 * loss.yes_no, int(of_classes))  # or for counting
+
+    def scratch(self, shape: Shape) -> Arrays:
+        terms = (max(1, *(term.batch_sums for term in self.loss.terms)), *shape)
+        arrays: dict[str, Shape | Typed] = {
+            "terms": terms if self.flexible else Typed(terms, EXACT)
+        }
+        if planes := self.spares + 3 * self.of_classes:  # which are one-hot, p and log_p
+            arrays["planes"] = (planes, *shape)
+        if self.of_classes:
+            arrays |= {"lines": (4, *shape[:-1]), "guesses": Typed(shape[:-1], np.int64)}
+        return arrays
+
+    def score(
+        self,
+        xp: Backend,
+        y: Array,
+        targets: Array,
+        terms: Array,
+        planes: Array = None,
+        totals: Array = None,
+        counts: Array = None,
+        batch: Array = None,
+        batch_weight: Array = None,
+        dy: Array = None,
+        **labels: Array,
+    ) -> None:
+        """Fill whichever it is given of `totals`, `counts` and dy. `batch` goes with `totals`."""
+        y = as_rows(y)
+        by_class = self.flexible and len(y) > y.shape[1]  # so that loops run along the many rows
+
+        def stack(room: Array) -> Array:
+            if by_class:
+                return room.reshape(-1, *y.T.shape).swapaxes(1, 2)
+            return room.reshape(-1, *y.shape)
+
+        terms, spares = stack(terms), [] if planes is None else list(stack(planes))
+        rows = _of_classes(xp, y, targets, spares, **labels) if labels else None
+        rows = rows or _Rows(xp, y, as_rows(targets), spares)
+        if totals is not None:
+            self._sum(rows, terms, totals, batch)
+            if labels:
+                _count_classes(rows, targets.reshape(-1, 1), terms[0], totals, counts, **labels)
+            elif self.loss.yes_no:
+                _count_answers(rows, terms[0], totals, counts)
+            else:
+                totals[1:2].fill(y.size)
+        if dy is not None:
+            self._differentiate(rows, terms[0] if by_class else as_rows(dy), batch, batch_weight)
+            if by_class:
+                xp.copyto(as_rows(dy), terms[0])
+
+    def _sum(self, rows: _Rows, terms: Array, totals: Array, batch: Array) -> None:
+        xp, total, share = rows.xp, totals[:1], totals[1:2]  # the weight's place is free as yet
         totals.fill(0)
-        _sum_losses(rows, loss, exact, totals, batch)
-        if labels:
-            _count_classes(rows, labels["classes"], labels["guesses"], exact[0], totals, counts)
-        elif loss.yes_no:
-            _count_answers(rows, exact[0], totals, counts)
-        else:
-            totals[1:2].fill(y.size)
-    for number, term in enumerate(loss.terms if dy is not None else ()):
-        out = rows.spares[-1] if number else as_rows(dy)
-        if term.batch_sums:
-            rows.call(term, "backward", out, batch)
-            rows.weigh(out, rows.labelled)
-            rows.weigh(out, batch_weight)  # the update divides by it
-        else:
-            rows.call(term, "backward", out)
-            rows.weigh(out, rows.weight)
-        if number:
-            xp.add(as_rows(dy), out, out=as_rows(dy))
+        for number, method in enumerate(self.forwards):
+            if method.term.batch_sums:
+                method(rows, terms)
+                rows.weigh(terms, rows.labelled)
+                xp.sum(terms, axis=1, out=batch)
+                continue
+            method(rows, terms[0])
+            rows.weigh(terms[0], rows.weight)
+            _sum_all(xp, terms[0], out=share if number else total)
+            if number:
+                xp.add(total, share, out=total)
+
+    def _differentiate(self, rows: _Rows, dy: Array, batch: Array, batch_weight: Array) -> None:
+        for number, method in enumerate(self.backwards):
+            out = rows.spares[-1] if number else dy
+            if method.term.batch_sums:
+                method(rows, out, batch)
+                rows.weigh(out, rows.labelled)
+                rows.weigh(out, batch_weight)  # the update divides by it
+            else:
+                method(rows, out)
+                rows.weigh(out, rows.weight)
+            if number:
+                rows.xp.add(dy, out, out=dy)
 
 
-def _one_hot(rows: _Rows, classes: Array, class_weights: Array, truth: Array, lines: Array) -> None:
-    xp, labels = rows.xp, rows.targets.reshape(-1, 1)
-    rows.targets, (rows.labelled, rows.weight) = as_rows(truth), lines.reshape(2, -1, 1)
-    xp.equal(labels, classes.T, out=rows.targets)
-    xp.greater_equal(labels, 0, out=rows.labelled)
+def _of_classes(
+    xp: Backend,
+    y: Array,
+    labels: Array,
+    planes: list[Array],
+    classes: Array,
+    lines: Array,
+    guesses: Array,
+    class_weights: Array = None,
+) -> _Rows:
+    *spares, truth, p, log_p = planes
+    labels, (weight, _, _, labelled) = labels.reshape(-1, 1), lines.reshape(4, -1, 1)
+    xp.copyto(log_p, y)
+    softmax(xp, log_p, p, weight[:, 0], log=log_p)
+    xp.equal(labels, classes, out=truth)
+    xp.greater_equal(labels, 0, out=labelled)
     if class_weights is None:
-        rows.weight = rows.labelled
+        xp.copyto(weight, labelled)
     else:
-        xp.matmul(rows.targets, class_weights[:, None], out=rows.weight)
-
-
-def _sum_losses(rows: _Rows, loss: Loss, exact: Array, totals: Array, batch: Array) -> None:
-    xp, total, share = rows.xp, totals[:1], totals[1:2]  # the weight's place is free as yet
-    for number, term in enumerate(loss.terms):
-        if term.batch_sums:
-            rows.call(term, "add_up", exact)
-            rows.weigh(exact, rows.labelled)
-            xp.sum(exact, axis=1, out=batch)
-            continue
-        rows.call(term, "forward", exact[0])
-        rows.weigh(exact[0], rows.weight)
-        _sum(xp, exact[0], out=share if number else total)
-        if number:
-            xp.add(total, share, out=total)
+        xp.matmul(truth, class_weights[:, None], out=weight)
+    return _Rows(xp, y, truth, spares, {"p": p, "log_p": log_p}, labelled, weight)
 
 
 def _count_classes(
-    rows: _Rows, classes: Array, guesses: Array, exact: Array, totals: Array, counts: Array
+    rows: _Rows, labels: Array, spare: Array, totals: Array, counts: Array, **arrays: Array
 ) -> None:
-    xp, guessed, (_, weight, right, labelled) = rows.xp, rows.spares[-1], totals.reshape(-1, 1)
-    xp.argmax(rows.y, out=guesses.reshape(-1))
-    xp.equal(guesses.reshape(-1, 1), classes.T, out=guessed)
-    rows.weigh(guessed, rows.labelled)
-    _count(xp, rows.targets, guessed, exact, counts)
-    for figure, total in ((rows.weight, weight), (guessed, right), (rows.labelled, labelled)):
-        xp.multiply(figure, rows.targets, out=exact)  # its value at the true class
-        _sum(xp, exact, out=total)
+    xp, guesses, lines = rows.xp, arrays["guesses"].reshape(-1, 1), arrays["lines"].reshape(4, -1)
+    _, right, judged, _ = lines[..., None]  # after the weight, in the order of `Totals`
+    xp.argmax(rows.y, out=guesses[:, 0])
+    xp.equal(guesses, labels, out=right)
+    xp.not_equal(labels, IGNORED, out=judged)
+    xp.sum(lines[:3], axis=1, out=totals[1:])
+    if counts is not None:
+        xp.equal(guesses, arrays["classes"], out=rows.spares[0])
+        rows.weigh(rows.spares[0], judged)
+        _count(xp, rows.targets, rows.spares[0], spare, counts)
 
 
-def _count_answers(rows: _Rows, exact: Array, totals: Array, counts: Array) -> None:
+def _count_answers(rows: _Rows, spare: Array, totals: Array, counts: Array) -> None:
     """An output above 0 is a guess of yes."""
     xp, true, guessed = rows.xp, rows.spares[0], rows.spares[-1]
     xp.greater(rows.targets, 0.5, out=true)
     xp.greater(rows.y, 0, out=guessed)
-    _count(xp, true, guessed, exact, counts)
-    totals[1:].fill(exact.size)
-    xp.equal(guessed, true, out=exact)
-    _sum(xp, exact, out=totals[2:3])
-
-
-def _count(xp: Backend, true: Array, guessed: Array, exact: Array, counts: Array) -> None:
-    """For each column: how many rows are true, guessed, and both."""
+    totals[1:].fill(spare.size)
+    xp.equal(guessed, true, out=spare)
+    _sum_all(xp, spare, out=totals[2:3])
     if counts is not None:
-        factors = (true, 1), (guessed, 1), (true, guessed)
-        for (one, other), out in zip(factors, counts, strict=True):
-            xp.multiply(one, other, out=exact)
-            xp.sum(exact, axis=0, out=out)
+        _count(xp, true, guessed, spare, counts)
 
 
-def _sum(xp: Backend, values: Array, out: Array) -> None:
-    xp.sum(values.reshape(1, -1), axis=1, out=out)
+def _count(xp: Backend, true: Array, guessed: Array, spare: Array, counts: Array) -> None:
+    """For each column: how many rows are true, guessed, and both. `guessed` is overwritten."""
+    _sum_columns(xp, true, spare[0], out=counts[0])
+    _sum_columns(xp, guessed, spare[0], out=counts[1])
+    xp.multiply(true, guessed, out=guessed)
+    _sum_columns(xp, guessed, spare[0], out=counts[2])
 
 
-def _working_arrays(term: Loss, method: str) -> int:
-    """How many a method takes after its own arguments."""
-    function: Any = getattr(term, method, None)
-    title = f"{type(term).__name__}.{method}"
-    if not callable(function):
-        raise UsageError(f"{title} is missing: a loss needs forward and backward")
-    own = ["xp", "y", "targets", OUTPUTS[method]]
-    if method == "backward" and term.batch_sums:
-        own.append("sums")
-    extra = len(inspect.signature(function).parameters) - len(own)
-    if extra < 0:
-        names = f"{', '.join(own[:-1])} and {own[-1]}"
-        raise UsageError(f"{title} must take {names}, then any working arrays")
-    return extra
+def _sum_columns(xp: Backend, plane: Array, row: Array, out: Array) -> None:
+    """By way of a spare row, since a sum into another type is several times as slow."""
+    xp.sum(plane, axis=0, out=row)
+    xp.copyto(out, row)
+
+
+def _sum_all(xp: Backend, plane: Array, out: Array) -> None:
+    xp.sum((plane if plane.flags.c_contiguous else plane.T).reshape(1, -1), axis=1, out=out)

@@ -8,7 +8,7 @@ out everything. The files here suit any backend; cpu/ and cuda/ hold the tables,
 from importlib import import_module
 
 from minnet.backend import Backend
-from minnet.nets.builder import Table
+from minnet.nets.forms import Table
 
 
 def table_for(xp: Backend) -> Table:

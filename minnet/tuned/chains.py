@@ -1,28 +1,18 @@
 """Ways to save sweeps through memory that suit any backend: views, and layers done together."""
 
-from abc import abstractmethod
 from functools import partial
 
-from minnet.backend import Array, Backend, Shape
-from minnet.engine import Tensor
-from minnet.layers import (
-    BatchNorm,
-    Conv2d,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    MaxPool,
-    ReLU,
-    Residual,
-    Unembedding,
-)
-from minnet.layers.base import Arrays, Typed
-from minnet.nets.blocks import Blocks
-from minnet.nets.builder import Builder, Choice, Form, Node, Rewrite
+from minnet.backend import Array, Backend
+from minnet.engine import Job
+from minnet.layers import BatchNorm, Conv2d, Dense, Layer, MaxPool, ReLU, Residual
+from minnet.nets.builder import Builder, Node
+from minnet.nets.forms import Choice, Form, Rewrite
 from minnet.nets.plain import Plain
-from minnet.shapes import carve
-from minnet.tuned import vocabulary
+
+
+def written_as(kind: type[Layer]) -> Choice:
+    """For a layer whose quicker form is just a subclass, with the same settings."""
+    return lambda graph, node: Plain(graph, node, kind(**vars(node.site.layer)))
 
 
 def absorbing(host: Node, guest: Node) -> Node:
@@ -30,17 +20,37 @@ def absorbing(host: Node, guest: Node) -> Node:
     return host
 
 
-def apply_in_place(graph: Builder, host: Node, following: Node) -> list[Node] | None:
-    """The host applies the layer that follows, while its output is still in the cache."""
-    if type(following.site.layer) in host.absorbed:
-        return None
-    host.output = following.output
-    return [absorbing(host, following)]
+def relu_in_place(graph: Builder, host: Node, relu: Node, dx: str = "dlinear") -> list[Node]:
+    """The host applies it while its output is still in the cache. Going back, it has its step."""
+    relu.applied = f"{host.name}.{dx}"
+    return [absorbing(host, relu), relu]
 
 
 def fold(graph: Builder, conv: Node, norm: Node) -> list[Node] | None:
-    """A batch norm with fixed statistics only scales the filters before it."""
-    return None if norm.needs_dy else apply_in_place(graph, conv, norm)
+    """A batch norm with fixed statistics only gives the filters before it a scale, and a bias."""
+    if norm.needs_dy or BatchNorm in conv.absorbed:
+        return None
+    each = conv.output_shape[-1:]
+    affine = graph.once(f"{norm.name}.affine", (2, *each))
+    reads = norm.weights | {"before": conv.weights.get("bias")}
+    kernel = partial(_scale_and_shift, eps=vars(norm.site.layer)["eps"])
+    graph.add(norm, kernel, "affine", reads=reads, writes={"affine": affine}, cheap=True)
+    conv.weights |= {"scale": affine.view(each), "bias": affine.view(each, start=each[0])}
+    conv.output = norm.output
+    return [absorbing(conv, norm)]
+
+
+def _scale_and_shift(
+    xp: Backend, job: Job, eps: float, affine: Array, before: Array = 0, **norm: Array
+) -> None:
+    """`before` is the bias of the layer before the norm."""
+    scale, shift = affine
+    xp.add(norm["running_var"], eps, out=scale)
+    xp.sqrt(scale, out=scale)
+    xp.divide(norm["weight"], scale, out=scale)
+    xp.subtract(before, norm["running_mean"], out=shift)
+    xp.multiply(shift, scale, out=shift)
+    xp.add(shift, norm["bias"], out=shift)
 
 
 def pool_first(graph: Builder, relu: Node, pool: Node) -> list[Node] | None:
@@ -57,69 +67,31 @@ def pool_first(graph: Builder, relu: Node, pool: Node) -> list[Node] | None:
     return [pool, relu]
 
 
-class WithReLU(Form):
+class Host(Form):
     """The form of a layer that may have absorbed a ReLU."""
 
-    def __init__(self, graph: Builder, node: Node) -> None:
-        super().__init__(graph, node)
-        self.relu = ReLU in node.absorbed
+    @property
+    def relu(self) -> bool:
+        return ReLU in self.node.absorbed
 
-    def backward(self) -> None:
-        graph, node = self.graph, self.node
+    def activate(self, xp: Backend, y: Array) -> None:
         if self.relu:
-            dlinear = graph.gradient_of(node.y, f"{node.name}.dlinear")
-            self.relu_backward(dlinear)
-            node.dy = dlinear
-        self.backward_linear()
-
-    def relu_backward(self, out: Tensor) -> None:
-        relu_backward(self.graph, self.node, out, "relu")
-
-    @abstractmethod
-    def backward_linear(self) -> None:
-        """The steps back through the layer itself."""
+            xp.relu(y, out=y)
 
 
-class MaskedReLU(Plain):
-    def backward(self) -> None:
-        assert self.node.dx
-        relu_backward(self.graph, self.node, self.node.dx)
-
-
-def relu_backward(graph: Builder, node: Node, out: Tensor, part: str = "") -> None:
-    def scratch(shape: Shape) -> Arrays:
-        return {"flags": Typed(shape, bool)}
-
-    reads = {"y": node.y, "dy": node.dy}
-    Blocks(graph, where_positive, node.y, reads, {"out": out}, scratch=scratch).add(node, part)
-
-
-def where_positive(xp: Backend, y: Array, dy: Array, flags: Array, out: Array) -> None:
-    """out = dy where y > 0, and 0 elsewhere. Comparing is far quicker into bools than floats."""
-    positive = carve(flags.reshape(-1), *y.shape)
-    xp.greater(y, 0, out=positive)
-    xp.copyto(out, positive)
-    xp.multiply(out, dy, out=out)
-
-
-class Sum(WithReLU):
+class Sum(Host):
     """A `Residual`. Each branch gets dy as it is, so there is no step back."""
 
     def forward(self) -> None:
-        node = self.node
-        assert node.other
-        reads = {"x": node.x, "other": node.other}
-        Blocks(self.graph, partial(_add, relu=self.relu), node.x, reads, {"y": node.y}).add(node)
+        self.add(self._y, "", ["y"])
 
-    def backward_linear(self) -> None:
+    def _y(self, xp: Backend, x: Array, other: Array, y: Array) -> None:
+        xp.add(x, other, out=y)
+        self.activate(xp, y)
+
+    def backward(self) -> None:
         node = self.node
         node.dx, node.dother = node.dx and node.dy, node.dother and node.dy
-
-
-def _add(xp: Backend, x: Array, other: Array, y: Array, relu: bool) -> None:
-    xp.add(x, other, out=y)
-    if relu:
-        xp.relu(y, out=y)
 
 
 class View(Plain):
@@ -140,12 +112,6 @@ class View(Plain):
 CHAINS: dict[tuple[type, type], Rewrite] = {
     (ReLU, MaxPool): pool_first,
     (Conv2d, BatchNorm): fold,
-    **{(host, ReLU): apply_in_place for host in (Conv2d, Dense, BatchNorm, Residual)},
-}
-LAYERS: dict[type, Choice] = {
-    Flatten: View,
-    Dropout: lambda graph, node: None if graph.training else View(graph, node),
-    Residual: Sum,
-    Embedding: vocabulary.Lookup,
-    Unembedding: vocabulary.Scores,
+    (BatchNorm, ReLU): partial(relu_in_place, dx="dnormal"),
+    **{(host, ReLU): relu_in_place for host in (Conv2d, Dense, Residual)},
 }

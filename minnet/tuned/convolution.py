@@ -1,163 +1,128 @@
-"""What every tuned convolution shares, and the simplest of them: the 1x1."""
+"""What the tuned convolutions share, and the simplest of them: the 1x1.
 
-from functools import partial
-from math import prod
+x is (n, H, W, C), the weight (k, k, C, K), and y (n, H', W', K). If a batch norm has been folded
+into the layer, its weights include a `scale` for the filters.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 from minnet.backend import Array, Backend
-from minnet.engine import Job, Scratch, Tensor
-from minnet.layers import BatchNorm, Conv2d
+from minnet.engine import Job, Tensor
+from minnet.layers import Conv2d
+from minnet.layers.dense import linear
+from minnet.layers.windows import Windows
 from minnet.nets.builder import ELEMENT_COST, Builder, Node
-from minnet.shapes import carve
-from minnet.tuned.batchnorm import scale_and_shift
-from minnet.tuned.blocks import RowBlocks, add_product
-from minnet.tuned.chains import WithReLU
+from minnet.shapes import as_rows, ceil_div
+from minnet.tuned.chains import Host
 
 
-class Convolution(WithReLU):
-    """It may have absorbed a batch norm with fixed statistics, which it folds into its filters."""
+def windows_of(node: Node) -> Windows:
+    assert isinstance(node.site.layer, Conv2d)
+    return node.site.layer.windows
+
+
+def keeps_size(windows: Windows) -> bool:
+    """They lie one pixel apart, each centred on a pixel, and their taps are side by side."""
+    return windows == Windows(windows.size, 1, windows.size // 2) and windows.size % 2 == 1
+
+
+class Convolution(Host):
+    cost: float  # of one of its products, for one sample
 
     def __init__(self, graph: Builder, node: Node) -> None:
         super().__init__(graph, node)
-        assert isinstance(node.site.layer, Conv2d)
-        self.layer = node.site.layer
+        self.windows = windows = windows_of(node)
+        self.channels, self.outputs = node.weights["weight"].shape[2:]
+        # Row j of y sees `span` rows of x, from j * stride - padding.
+        before, rest, stride = windows.padding, windows.span - windows.padding, windows.stride
+        self.x_halo = before, max(0, rest - stride)
+        self.dy_halo = max(0, rest - 1) // stride, ceil_div(before, stride)
 
-    def scale_and_bias(self) -> tuple[Tensor | None, Tensor | None]:
-        """What multiplies the filters, and what is then added to y."""
-        bias, channels = self.node.weights.get("bias"), self.node.y.shape[-1]
-        if norm := self.node.absorbed.get(BatchNorm):
-            both = scale_and_shift(self.graph, norm, channels, bias)
-            return both.view((channels,)), both.view((channels,), start=channels)
-        return None, bias
-
-    def filter_matrix(self) -> Tensor:
-        """The weights as `as_matrix` has them, with any batch norm folded in."""
-        node, (scale, bias) = self.node, self.scale_and_bias()
-        if scale is None:
-            return as_matrix(node.weights)
-        weight = node.weights["weight"]
-        folded = self.graph.once(
-            f"{node.name}.filters", (weight.size // scale.size + 1, scale.size)
-        )
-        reads = {"w": weight, "scale": scale, "shift": bias}
-        self.graph.add(node, _fold, "filters", reads=reads, writes={"filters": folded}, cheap=True)
-        return folded
+    def scaled_weights(self) -> dict[str, Tensor]:
+        """The weight and any bias, side by side as in the flat vector, with no scale left over."""
+        weights = self.node.weights
+        if "scale" not in weights:
+            return weights
+        weight, bias = weights["weight"], weights["bias"]
+        filters = self.once("filters", (weight.size // bias.size + 1, bias.size))
+        self.add(_scale, "filters", ["filters"], {"filters": filters}, cheap=True)
+        return {"weight": filters.view(weight.shape), "bias": filters.view(bias.shape, weight.size)}
 
     def add_bias_gradient(self) -> None:
-        graph, node = self.graph, self.node
-        if "bias" in node.gradients:
-            channels = node.y.shape[2]
-            rows = RowBlocks.of(node.y, channels, graph.block // channels)
-            graph.add(
-                node,
-                partial(_bias_backward, rows=rows),
-                "bias",
-                reads={"dy": node.dy, "ones": graph.ones(rows.most(graph.samples))},
-                sums={"db": node.gradients["bias"]},
-                scratch={"spare": Scratch(channels, graph.dtype)},
-                blocks=rows.count,
-                cost=ELEMENT_COST / 2 * node.y.size,
-            )
+        if "bias" in self.node.gradients:
+            self.add(_bias_gradient, "bias", ["dbias"])
 
 
-def as_matrix(parameters: dict[str, Tensor]) -> Tensor:
-    """The filters as (size * size * inputs, outputs), with any bias as one more row.
-
-    That is a view, since a bias follows its weight in the flat vector.
-    """
-    weight = parameters["weight"]
-    outputs = weight.shape[3]
-    return weight.view((weight.size // outputs + ("bias" in parameters), outputs))
+def _scale(xp: Backend, job: Job, weight: Array, scale: Array, bias: Array, filters: Array) -> None:
+    xp.multiply(as_rows(weight), scale, out=filters[:-1])
+    xp.copyto(filters[-1], bias)
 
 
-def _fold(xp: Backend, job: Job, w: Array, scale: Array, shift: Array, filters: Array) -> None:
-    """Fold the next batch norm into the filters: w * scale, with shift as the bias row."""
-    xp.multiply(w.reshape(-1, len(scale)), scale, out=filters[:-1])
-    xp.copyto(filters[-1], shift)
-
-
-def _bias_backward(
-    xp: Backend, job: Job, rows: RowBlocks, dy: Array, ones: Array, db: Array, spare: Array
-) -> None:
-    """db is the sum of dy over samples and pixels."""
-    for number, (block,) in enumerate(rows(job, dy)):
-        add_product(xp, carve(ones, 1, len(block)), block, db[None], spare, first=number == 0)
+def _bias_gradient(xp: Backend, dy: Array, ones: Array, dbias: Array) -> None:
+    xp.column_sums(as_rows(dy), ones, out=dbias)
 
 
 class Pointwise(Convolution):
-    """A 1x1 convolution is one matrix product over the pixels, at most `most_terms` at a time."""
-
-    def __init__(self, graph: Builder, node: Node, most_terms: int = 0) -> None:
-        super().__init__(graph, node)
-        channels, outputs = node.x.shape[2], node.y.shape[2]
-        self.shape = (channels, outputs)
-        rows, quickest = graph.block // max(channels, outputs), most_terms // (channels * outputs)
-        if quickest >= rows // 2:
-            rows = min(rows, quickest)
-        self.rows = RowBlocks.of(node.x, channels, rows)
-        self.cost = 2 * node.x.size * outputs + ELEMENT_COST * (node.x.size + node.y.size)
+    """A 1x1 convolution is a dense layer that sees every pixel."""
 
     def forward(self) -> None:
-        node, filters = self.node, self.filter_matrix()
-        has_bias = filters.shape != self.shape
-        b = filters.view(self.shape[1:], start=prod(self.shape)) if has_bias else None
-        self.graph.add(
-            node,
-            partial(_pointwise, rows=self.rows, relu=self.relu),
-            reads={"x": node.x, "w": filters.view(self.shape), "b": b},
-            writes={"y": node.y},
-            blocks=self.rows.count,
-            cost=self.cost,
-        )
+        x, y = self.node.x, self.node.y
+        self.cost = 2 * x.size * self.outputs + ELEMENT_COST * (x.size + y.size)
+        self.add(self._y, "", ["y"], self.scaled_weights(), cost=self.cost)
 
-    def backward_linear(self) -> None:
-        node, w, dw = self.node, self.node.weights["weight"], self.node.gradients.get("weight")
-        self.graph.add(
-            node,
-            partial(_pointwise_backward, rows=self.rows),
-            reads={"x": dw and node.x, "w": w.view(self.shape), "dy": node.dy},
-            writes={"dx": node.dx},
-            sums={"dw": dw and dw.view(self.shape)},
-            scratch={"spare": Scratch(w.size, self.graph.dtype)} if dw else {},
-            blocks=self.rows.count,
-            cost=self.cost * (bool(dw) + bool(node.dx)),
-        )
+    def _y(self, xp: Backend, x: Array, weight: Array, y: Array, bias: Array = None) -> None:
+        linear(xp, x, as_rows(weight).T, bias, y)
+        self.activate(xp, y)
+
+    def backward(self) -> None:
+        node = self.node
+        cost = self.cost * (bool(node.gradients) + bool(node.dx))
+        given = {"x": node.x if node.gradients else None}
+        self.add(self._gradients, "", ["dweight", "dx"], given, cost=cost)
         self.add_bias_gradient()
 
-
-def _pointwise(
-    xp: Backend,
-    job: Job,
-    rows: RowBlocks,
-    relu: bool,
-    x: Array,
-    w: Array,
-    y: Array,
-    b: Array = None,
-) -> None:
-    """x (n, H, W, C), w (C, K), y (n, H, W, K)."""
-    for inputs, outputs in rows(job, x, y):
-        xp.matmul(inputs, w, out=outputs)
-        if b is not None:
-            xp.add(outputs, b, out=outputs)
-        if relu:
-            xp.relu(outputs, out=outputs)
-
-
-def _pointwise_backward(
-    xp: Backend,
-    job: Job,
-    rows: RowBlocks,
-    w: Array,
-    dy: Array,
-    x: Array = None,
-    dw: Array = None,
-    spare: Array = None,
-    dx: Array = None,
-) -> None:
-    """dw = x.T @ dy and dx = dy @ w.T, with each pixel as a row."""
-    wanted = [array for array in (x, dx) if array is not None]
-    for number, (doutputs, *own) in enumerate(rows(job, dy, *wanted)):
-        if dw is not None:
-            add_product(xp, own[0].T, doutputs, dw, spare, first=number == 0)
+    def _gradients(
+        self,
+        xp: Backend,
+        weight: Array,
+        dy: Array,
+        x: Array = None,
+        dweight: Array = None,
+        dx: Array = None,
+    ) -> None:
+        if dweight is not None:
+            xp.matmul(as_rows(x).T, as_rows(dy), out=as_rows(dweight))
         if dx is not None:
-            xp.matmul(doutputs, w.T, out=own[-1])
+            xp.matmul(as_rows(dy), as_rows(weight).T, out=as_rows(dx))
+
+
+class Unfolding(Convolution):
+    """The steps of im2col, which copies each window out so that the layer is one product.
+
+    As a matrix, the `filters` are (k * k * C, K). A bias is one more row, which meets a 1 at the
+    end of each window. A backend gives the three kernels.
+    """
+
+    convolve: Callable[..., None]
+    filter_gradient: Callable[..., None]
+    input_gradient: Callable[..., None]
+    options: dict[str, Any]  # of the steps
+
+    def forward(self) -> None:
+        given = {"filters": _as_matrix(self.scaled_weights())}
+        self.add(self.convolve, "", ["y"], given, halo={"x": self.x_halo}, **self.options)
+
+    def backward(self) -> None:
+        if self.node.gradients:
+            given, halo = {"dfilters": _as_matrix(self.node.gradients)}, {"x": self.x_halo}
+            self.add(self.filter_gradient, "weight", given, given, halo=halo, **self.options)
+        if self.node.dx:  # neighbouring blocks add into the same pixels, so one job does them all
+            options = self.options | {"halo": {"dy": self.dy_halo}, "blocks": None}
+            self.add(self.input_gradient, "input", ["dx"], **options)
+
+
+def _as_matrix(parameters: dict[str, Tensor]) -> Tensor:
+    """A view, since a bias follows its weight."""
+    weight = parameters["weight"]
+    return weight.view((weight.size // weight.shape[3] + ("bias" in parameters), weight.shape[3]))

@@ -8,19 +8,22 @@ Wijmans and others, "Cut Your Losses in Large-Vocabulary Language Models" (arXiv
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from minnet.backend import Array, Backend, Shape
 from minnet.engine import Job, Scratch, Tensor
+from minnet.layers import Embedding
 from minnet.layers.base import Arrays, Typed
-from minnet.layers.embedding import SLICE, one_hot, positions_backward
-from minnet.nets.blocks import Block, Blocks
+from minnet.layers.embedding import one_hot, positions_backward
+from minnet.nets.blocks import Blocks
 from minnet.nets.builder import ELEMENT_COST, EXACT, Builder, Node
 from minnet.nets.plain import Plain
-from minnet.shapes import as_rows, carve, ceil_div, slices
+from minnet.shapes import as_rows, carve, slices
 
 MOST_TOKENS = 128  # whose scores are made together: enough to repay reading the whole table
+SLICE = 512  # tokens of the vocabulary whose gradient is made at a time
 
 
 class Scores(Plain):
@@ -97,91 +100,84 @@ def _loss(
         xp.add(total, top, out=log_sums.reshape(-1))
 
 
+class Taken(Embedding):
+    """It takes the table's rows by their numbers."""
+
+    def constants(self, shape: Shape) -> dict[str, Array]:
+        return {}
+
+    def forward(  # type: ignore[override]
+        self, xp: Backend, x: Array, weight: Array, positions: Array, y: Array, start: Any = None
+    ) -> None:
+        weight.take(x, axis=0, out=y, mode="clip")  # any other mode goes through a copy
+        xp.add(y, positions[start:][: x.shape[1]], out=y)
+
+
 class Lookup(Plain):
-    """An `Embedding`. `by_index` is for a backend that can index by an array, in a fixed order."""
+    """An `Embedding`. On the host, a large table's gradient is added up a row at a time."""
 
-    def __init__(self, graph: Builder, node: Node, by_index: bool = False) -> None:
-        super().__init__(graph, node)
-        self.by_index = by_index and node.weights["weight"].shape[0] > SLICE
-
-    def forward(self) -> None:
-        graph, node = self.graph, self.node
-        if not self.by_index:
-            super().forward()
-            return
-        reads, writes = {"x": node.x, **node.weights}, {"y": node.y}
-        Blocks(graph, _take, node.x, reads, writes, tell_block=True).add(node, replay=False)
+    def __init__(self, graph: Builder, node: Node) -> None:
+        super().__init__(graph, node, Taken(**vars(node.site.layer)))
+        self.parts = slices(node.weights["weight"].shape[0], SLICE)
+        self.by_index = graph.xp.host_arrays and len(self.parts) > 1
 
     def backward(self) -> None:
         graph, node, weight = self.graph, self.node, self.node.weights["weight"]
         (vocabulary, width), (length,) = weight.shape, node.x.shape
-        sums = {"dpositions": node.gradients["positions"]}
-        Blocks(graph, positions_backward, node.x, {"dy": node.dy}, {}, sums).add(node, "positions")
-        reads = {"x": node.x, "dy": node.dy, "weight": weight, "ids": _ids(graph, vocabulary)}
-        part = min(vocabulary, SLICE)
-        tile = Scratch(length * part, graph.dtype, graph.samples)
+        self.add(positions_backward, "positions", ["dpositions"])
+        tile = Scratch(length * self.parts[0].stop, graph.dtype, graph.samples)
+        self.scratch = {"room": tile, "share": Scratch(self.parts[0].stop * width, graph.dtype)}
+        self.scratch |= {"scores": tile} if node.saved else {}
         products = 2 * bool(node.saved) + (not self.by_index)
-        graph.add(
-            node,
-            partial(_table_backward, by_index=self.by_index),
+        self.add(
+            self._table_gradient,
             "weight",
-            reads=reads | node.saved,
-            sums={"dweight": node.gradients["weight"]},
-            scratch={"room": tile, "share": Scratch(part * width, graph.dtype)}
-            | ({"scores": tile} if node.saved else {}),
+            ["dweight"],
+            {"ids": _ids(graph, vocabulary), **node.saved},
             accumulates=True,
-            blocks=lambda _: ceil_div(vocabulary, SLICE),
+            blocks=lambda _: len(self.parts),
             cost=2 * products * length * weight.size + ELEMENT_COST * node.y.size,
             replay=not self.by_index,
         )
 
+    def _table_gradient(
+        self,
+        xp: Backend,
+        job: Job,
+        x: Array,
+        dy: Array,
+        weight: Array,
+        ids: Array,
+        dweight: Array,
+        room: Array,
+        share: Array,
+        scores: Array = None,
+        **loss: Array,
+    ) -> None:
+        """dweight += one_hot(x).T @ dy + (softmax - truth).T @ h, if an `Unembedding` took h."""
+        parts = [self.parts[number] for number in job.share(len(self.parts))]
+        own = slice(parts[0].start, parts[-1].stop)
+        if not job.start:
+            dweight[own].fill(0)
 
-def _take(xp: Backend, block: Block, x: Array, weight: Array, positions: Array, y: Array) -> None:
-    weight.take(x, axis=0, out=y, mode="clip")  # any other mode goes through a copy
-    xp.add(y, positions[block.job.batch.values.get("start") :][: x.shape[1]], out=y)
+        def add_product(part: slice, by_token: Array, vectors: Array) -> None:
+            product = carve(share, *weight[part].shape)
+            xp.matmul(by_token.T, as_rows(vectors), out=product)
+            xp.add(dweight[part], product, out=dweight[part])
 
-
-def _table_backward(
-    xp: Backend,
-    job: Job,
-    by_index: bool,
-    x: Array,
-    dy: Array,
-    weight: Array,
-    ids: Array,
-    dweight: Array,
-    room: Array,
-    share: Array,
-    h: Array = None,
-    targets: Array = None,
-    log_sums: Array = None,
-    scores: Array = None,
-) -> None:
-    """dweight += one_hot(x).T @ dy + (softmax - truth).T @ h, if an `Unembedding` took h."""
-    parts = slices(len(ids), SLICE)
-    parts = [parts[number] for number in job.share(len(parts))]
-    own = slice(parts[0].start, parts[-1].stop)
-    if not job.start:
-        dweight[own].fill(0)
-
-    def add_product(part: slice, by_token: Array, vectors: Array) -> None:
-        product = carve(share, *weight[part].shape)
-        xp.matmul(by_token.T, as_rows(vectors), out=product)
-        xp.add(dweight[part], product, out=dweight[part])
-
-    for part in parts:
-        if h is not None:
-            p = carve(scores, x.size, part.stop - part.start)
-            xp.matmul(as_rows(h), weight[part].T, out=p)
-            xp.subtract(p, log_sums.reshape(-1, 1), out=p)
-            xp.exp(p, out=p)
-            xp.subtract(p, one_hot(xp, targets, ids[part], room), out=p)
-            add_product(part, p, h)
-        if not by_index:
-            add_product(part, one_hot(xp, x, ids[part], room), dy)
-    for token, row in zip(x.reshape(-1), as_rows(dy), strict=True) if by_index else ():
-        if own.start <= token < own.stop:
-            dweight[token] += row
+        for part in parts:
+            if loss:
+                p = carve(scores, x.size, part.stop - part.start)
+                xp.matmul(as_rows(loss["h"]), weight[part].T, out=p)
+                xp.subtract(p, loss["log_sums"].reshape(-1, 1), out=p)
+                xp.exp(p, out=p)
+                xp.subtract(p, one_hot(xp, loss["targets"], ids[part], room), out=p)
+                add_product(part, p, loss["h"])
+            if not self.by_index:
+                add_product(part, one_hot(xp, x, ids[part], room), dy)
+        for token, row in zip(x.reshape(-1), as_rows(dy), strict=True) if self.by_index else ():
+            if own.start <= token < own.stop:
+                dweight[token] += row
 
 
 def _ids(graph: Builder, vocabulary: int) -> Tensor:

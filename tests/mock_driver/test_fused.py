@@ -32,8 +32,8 @@ from minnet.layers import (
     Unembedding,
     Upsample,
 )
-from minnet.layers.attention import TILE
 from minnet.testing.comparison import relative_errors
+from minnet.tuned.attention import TILE
 from minnet.tuned.cuda import TABLE
 
 RANDOM = np.random.default_rng(0)

@@ -17,9 +17,9 @@ from minnet.layers import (
     LayerNorm,
     Residual,
     Unembedding,
-    attention,
 )
 from minnet.testing import gradcheck
+from minnet.tuned import attention
 
 LARGE = 700  # a vocabulary of more than one slice
 

@@ -20,7 +20,7 @@ from minnet.layers import (
     Upsample,
 )
 from minnet.tuned import cpu
-from minnet.tuned.cpu.tiling import TILES, Staged, Strips, Tiled
+from minnet.tuned.cpu.convolution import TILES, Staged, Strips, Tiled
 from minnet.tuned.winograd import Transform
 
 TRANSFORMS = [Transform(tile, size) for size, tiles in TILES.items() for tile in tiles]

@@ -1,29 +1,32 @@
 """NumPy's table."""
 
-from functools import partial
-
-from minnet.layers import GELU, BatchNorm, Conv2d, Dense, Embedding, LayerNorm, ReLU, Skip, Upsample
-from minnet.nets.builder import Table
-from minnet.tuned import batchnorm, chains, softmax, vocabulary
-from minnet.tuned.cpu import dense, tiling, transformer
-
-MOST_ROWS = 4096  # in a block of the loss, however few the classes: each has a dozen values
+from minnet import layers
+from minnet.nets.forms import Table
+from minnet.tuned import attention, batchnorm, chains, side_by_side, vocabulary
+from minnet.tuned.chains import written_as
+from minnet.tuned.cpu import convolution, dense, elementwise, pooling
 
 TABLE = Table(
     chains={
-        (Skip, Conv2d): tiling.read_both_branches,
-        (Upsample, Conv2d): tiling.upsample_in_tiles,
+        (layers.Skip, layers.Conv2d): convolution.read_both_branches,
+        (layers.Upsample, layers.Conv2d): convolution.upsample_in_tiles,
         **chains.CHAINS,
     },
     layers={
-        **chains.LAYERS,
-        Embedding: partial(vocabulary.Lookup, by_index=True),
-        Conv2d: tiling.convolution,
-        Dense: dense.ByUnits,
-        BatchNorm: batchnorm.Affine,
-        LayerNorm: transformer.Normalised,
-        GELU: transformer.gelu,
-        ReLU: chains.MaskedReLU,
+        layers.Dense: dense.ByUnits,
+        layers.Conv2d: convolution.quickest,
+        layers.ConvTranspose2d: side_by_side.transposed,
+        layers.BatchNorm: batchnorm.Affine,
+        layers.LayerNorm: written_as(elementwise.Normalised),
+        layers.Attention: attention.InTiles.form,
+        layers.ReLU: written_as(elementwise.Masked),
+        layers.GELU: elementwise.gelu,
+        layers.Dropout: lambda graph, node: None if graph.training else chains.View(graph, node),
+        layers.Flatten: chains.View,
+        layers.Residual: chains.Sum,
+        layers.MaxPool: pooling.max_pool,
+        layers.MaxUnpool: written_as(pooling.Unpool),
+        layers.Embedding: vocabulary.Lookup,
+        layers.Unembedding: vocabulary.Scores,
     },
-    loss=partial(softmax.add_class_loss, most_rows=MOST_ROWS),
 )

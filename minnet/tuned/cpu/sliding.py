@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from minnet.backend import Array, Backend
+from minnet.nets.blocks import Block
 from minnet.shapes import carve
-from minnet.tuned.blocks import Region
 
 
 def spread(
-    xp: Backend, x: Array, block: Region, matrix: Array, step: int, spare: Array, out: Array
+    xp: Backend, x: Array, block: Block, matrix: Array, step: int, spare: Array, out: Array
 ) -> None:
     """out (P, tiles, C) = matrix @ patch @ matrix.T, for patches that lie `step` pixels apart."""
     (points, span), channels = matrix.shape, x.shape[3]
@@ -32,7 +32,7 @@ def spread(
 
 
 def collect(
-    xp: Backend, products: Array, block: Region, matrix: Array, spare: Array, y: Array
+    xp: Backend, products: Array, block: Block, matrix: Array, spare: Array, y: Array
 ) -> None:
     """The block's pixels of y = matrix @ tile @ matrix.T, for each of products (P, tiles, K)."""
     (step, points), channels = matrix.shape, y.shape[3]
@@ -43,7 +43,7 @@ def collect(
 
 
 def spread_down(
-    xp: Backend, x: Array, block: Region, matrix: Array, step: int, left: int, out: Array
+    xp: Backend, x: Array, block: Block, matrix: Array, step: int, left: int, out: Array
 ) -> None:
     """Fill `half` from the columns of x that start at `left`, with zeros beyond the edges."""
     span, width = matrix.shape[1], out.shape[3]
@@ -58,7 +58,7 @@ def spread_down(
 
 
 def collect_down(
-    xp: Backend, half: Array, block: Region, matrix: Array, left: int, y: Array
+    xp: Backend, half: Array, block: Block, matrix: Array, left: int, y: Array
 ) -> None:
     """Transform `half` back into the columns of y that start at `left`."""
     step, width = len(matrix), half.shape[3]
@@ -68,7 +68,7 @@ def collect_down(
 
 
 def _rows_of_tiles(
-    xp: Backend, images: Array, block: Region, top: int, left: int, step: int, span: int, width: int
+    xp: Backend, images: Array, block: Block, top: int, left: int, step: int, span: int, width: int
 ) -> Iterator[tuple[slice, slice, Array]]:
     """The block's rows of tiles, in groups that the image's top and bottom edges cut alike.
 
@@ -104,7 +104,7 @@ def _as_rows(half: Array) -> Array:
     return half.reshape(*half.shape[:3], -1)
 
 
-def _by_tile(tiles: Array, block: Region, points: int) -> Array:
+def _by_tile(tiles: Array, block: Block, points: int) -> Array:
     """(P, tiles, C) seen as (n, rows of tiles, points down, tiles across, points across, C)."""
     tiles = tiles.reshape(points, points, block.samples, block.rows, block.columns, -1)
     return tiles.transpose(2, 3, 0, 4, 1, 5)

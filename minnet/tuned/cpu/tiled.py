@@ -16,217 +16,262 @@ joined in memory. `other` may be an image of half the size, which stands for its
 repeating pixels is linear, so it is folded into that image's own matrices.
 """
 
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
 from minnet.backend import Array, Backend
-from minnet.engine import Job
-from minnet.shapes import carve, ceil_div
-from minnet.tuned.blocks import GridBlocks, Region, add_product
+from minnet.engine import Job, Scratch, Tensor
+from minnet.layers import Upsample
+from minnet.nets.blocks import Block, Grid
+from minnet.nets.builder import ELEMENT_COST, Builder, Node, Tensors, present
+from minnet.shapes import carve, ceil_div, even_step, slices
+from minnet.tuned.convolution import Convolution
 from minnet.tuned.cpu import sliding
+from minnet.tuned.cpu.columns import add_product
+from minnet.tuned.winograd import Transform
+
+BLOCKS_OF_TILES = 2.5  # products keep their speed beyond the cache, and long calls suit threads
+FEWEST_CELLS = 16  # tiles in a block: with fewer rows than this, a product is mostly overhead
+LARGE_FILTERS = 2**14  # input times output channels: transformed, they no longer stay in the cache
+CELLS_FOR_LARGE = 256  # tiles in a block, to repay fetching such filters, or fewer if their
+LARGEST_BLOCK = 32  # transformed values would fill more than this many of the backend's blocks
+USUAL_BATCH = 4  # the real one must not sway the choice of tiles, which changes the rounding
+MATRICES = ("inward", "outward", "outward_t")
 
 
-def transform_filters(
+class Branch(NamedTuple):
+    """x or `other`, with its gradient if that is wanted, and its matrices."""
+
+    images: Array
+    dimages: Array
+    inward: Array
+    outward: Array
+    outward_t: Array
+    channels: slice  # its place among the layer's inputs
+    scale: int  # how many times smaller than x it is
+
+
+def branches(given: dict[str, Array]) -> list[Branch]:
+    """From the arrays of `Tiled.inputs`."""
+    found: list[Branch] = []
+    for name in (name for name in ("x", "other") if name in given):
+        images, first = given[name], found[0].channels.stop if found else 0
+        matrices = (given[f"{name} {matrix}"] for matrix in MATRICES)
+        place = slice(first, first + images.shape[3]), given["x"].shape[2] // images.shape[2]
+        found.append(Branch._make((images, given.get(f"d{name}"), *matrices, *place)))
+    return found
+
+
+class Tiled(Convolution):
+    """One step each way. It does all three phases on a block of tiles, which stays in the cache."""
+
+    def __init__(self, graph: Builder, node: Node, transform: Transform) -> None:
+        super().__init__(graph, node)
+        self.transform, self.tile, self.upsamples = (
+            transform,
+            transform.tile,
+            Upsample in node.absorbed,
+        )
+        height, width, _ = node.x.shape
+        rows = node.x.band_rows or height  # each band has tiles of its own
+        tile_width, values_across, taps, filter_across = self.across_a_tile()
+        self.down, self.across = ceil_div(rows, self.tile), ceil_div(width, tile_width)
+        self.tiles = self.down * self.across * height // rows
+        # A step counts a band's rows in its smallest image, which may be one that it upsamples.
+        self.band_tile = self.tile // 2 if self.upsamples else self.tile
+        self.to_places = partial(np.kron, transform.matrices().filter, filter_across)
+        self.places, values = (transform.points * n for n in (len(filter_across), values_across))
+        self.filter_size = self.places * self.channels * self.outputs
+        self.tile_size = values * max(self.channels, self.outputs)
+        self.product_cost = 2 * self.tiles * values * taps * self.channels * self.outputs
+        self.channel_cost = ELEMENT_COST * self.tiles * values  # to spread or collect one
+        self.cost = self.product_cost + self.channel_cost * (self.channels + self.outputs)
+
+    def across_a_tile(self) -> tuple[int, int, int, Array]:
+        """Its pixels, their values once transformed, the taps at each, and the filters' matrix."""
+        return self.tile, self.transform.points, 1, self.transform.matrices().filter
+
+    @property
+    def estimate(self) -> float:
+        """The cost for one sample, with its share of transforming the filters for a usual batch.
+
+        Each band fetches them anew. So the choice, and its memory, do not depend on the height.
+        """
+        x = self.node.x
+        bands = x.shape[0] / x.band_rows if x.band_rows else 1
+        return self.cost + bands * 2 * ELEMENT_COST * self.filter_size / USUAL_BATCH
+
+    @cached_property
+    def grid(self) -> Grid:
+        in_cache = int(BLOCKS_OF_TILES * self.graph.block) // self.tile_size
+        return Grid.of(self.down, self.across, self.cells(in_cache), self.band_tile)
+
+    def cells(self, in_cache: int) -> int:
+        """The tiles in a block: more than fit, if the filters must be fetched for each block."""
+        least = FEWEST_CELLS
+        if self.channels * self.outputs >= LARGE_FILTERS:
+            least = min(CELLS_FOR_LARGE, LARGEST_BLOCK * self.graph.block // self.tile_size)
+        if self.node.x.band_rows:  # two blocks for threads to share
+            return min(max(least, in_cache), ceil_div(self.down * self.across, 2))
+        small = in_cache >= 2 * self.tiles  # such images have many edges, and each takes calls
+        return max(least, 2 * in_cache if small else in_cache)
+
+    @property
+    def block_size(self) -> int:
+        """The elements that one sample has in a block, once transformed."""
+        return self.grid.cells * self.tile_size
+
+    # The steps
+
+    def forward(self) -> None:
+        graph, size, samples = self.graph, self.block_size, self.grid.samples
+        self.scratch = dict.fromkeys(("one", "two"), Scratch(size, graph.dtype, samples))
+        most = max(size * min(samples, graph.samples), self.filter_size)
+        self.scratch["three"] = Scratch(most, graph.dtype)
+        self.add_forward(self.filters(turned=False))
+
+    def add_forward(self, u: Tensor) -> None:
+        halo, given = dict.fromkeys(("x", "other"), self.x_halo), self.inputs() | {"u": u}
+        self.add(self.convolve, "", ["y"], given, halo=halo, blocks=self.grid.count, cost=self.cost)
+
+    def backward(self) -> None:
+        node, shape = self.node, (self.places, self.channels, self.outputs)
+        du = self.once("dfilters", shape) if node.gradients else None
+        self.add_backward(self.filters(turned=True) if node.dx or node.dother else None, du)
+        if du:  # the matrix's rows are reversed, as convolving dy with x gives the filters turned
+            matrix = self.table("filter back", self.to_places().T[::-1])
+            given = {"du": du, "matrix": matrix}
+            self._add_by_channels(_filter_gradient, "weight", "dweight", given, du, linear=True)
+            self.add_bias_gradient()
+
+    def add_backward(self, u: Tensor | None, du: Tensor | None) -> None:
+        given = {**self.inputs(), "u": u, "du": du, "dx": self.node.dx, "dother": self.node.dother}
+        options = {"blocks": self.grid.count, "cost": self.cost * (bool(u) + bool(du))}
+        self.add(
+            self.gradients, "", ["dx", "dother", "du"], given, halo={"dy": self.x_halo}, **options
+        )
+
+    def inputs(self) -> dict[str, Tensor]:
+        """x and any `other`, each with its matrices."""
+        given = present({"x": self.node.x, "other": self.node.other})
+        for name in list(given):
+            upsampling, m = self.upsamples and name == "other", self.transform.matrices()
+            m = m.after_upsampling() if upsampling else m
+            for title, matrix in zip(MATRICES, (m.input, m.output, m.output.T), strict=True):
+                given[f"{name} {title}"] = self.table(title + ", upsampling" * upsampling, matrix)
+        return given
+
+    def table(self, name: str, matrix: Array) -> Tensor:
+        return self.graph.table(f"{self.transform.name} {name} {matrix.shape}", matrix.copy)
+
+    def filters(self, turned: bool) -> Tensor:
+        rows, columns = (self.outputs, self.channels) if turned else (self.channels, self.outputs)
+        name = "turned filters" if turned else "filters"
+        u = self.once(name, (self.places, rows, columns))
+        given = {"u": u, "matrix": self.table("filter", self.to_places())}
+        self._add_by_channels(partial(_transform, turned=turned), name, "u", given, u, cheap=True)
+        return u
+
+    def _add_by_channels(
+        self,
+        kernel: Callable[..., None],
+        part: str,
+        makes: str,
+        given: Tensors,
+        u: Tensor,
+        **options: bool,
+    ) -> None:
+        """A step on the filters, which takes a few of the rows of u at a time."""
+        (_, rows, columns), taps = u.shape, self.transform.kernel**2
+        step = even_step(rows, self.graph.block // (taps * columns))
+        self.scratch["spare"], parts = Scratch(taps * step * columns, u.dtype), slices(rows, step)
+        work = {"blocks": lambda _: len(parts), "cost": ELEMENT_COST * u.size}
+        self.add(partial(kernel, parts=parts), part, [makes], given, **work, **options)
+
+    # The kernels
+
+    def convolve(
+        self,
+        xp: Backend,
+        job: Job,
+        u: Array,
+        y: Array,
+        one: Array,
+        two: Array,
+        bias: Array = None,
+        **given: Array,
+    ) -> None:
+        inputs = branches(given)
+        for block in self.grid(job, len(y)):
+            tiles = carve(one, self.places, block.cells, self.channels)
+            products = carve(two, self.places, block.cells, self.outputs)
+            self.spread(xp, inputs, "inward", block, two, out=tiles)
+            xp.matmul(tiles, u, out=products)
+            if bias is not None:  # the first place reaches every pixel of a tile with weight 1
+                xp.add(products[0], bias, out=products[0])
+            sliding.collect(xp, products, block, inputs[0].outward, one, y)
+            self.activate(xp, block.of(y, self.tile))
+
+    def gradients(
+        self, xp: Backend, job: Job, dy: Array, one: Array, two: Array, three: Array, **given: Array
+    ) -> None:
+        """du is the gradient of the transformed filters. For dx, u holds the turned ones."""
+        inputs, u, du = branches(given), given.get("u"), given.get("du")
+        for number, block in enumerate(self.grid(job, len(dy))):
+            dtiles = carve(one, self.places, block.cells, self.outputs)
+            tiles = carve(two, self.places, block.cells, self.channels)
+            sliding.spread(xp, dy, block, inputs[0].inward, self.tile, two, out=dtiles)
+            if u is not None:
+                xp.matmul(dtiles, u, out=tiles)
+            for own in (own for own in inputs if own.dimages is not None):
+                sliding.collect(
+                    xp, tiles[:, :, own.channels], block, own.outward, three, own.dimages
+                )
+            if du is not None:
+                self.spread(xp, inputs, "outward_t", block, three, out=tiles)
+                add_product(xp, tiles.swapaxes(1, 2), dtiles, du, three, first=number == 0)
+
+    def spread(
+        self, xp: Backend, inputs: list[Branch], matrix: str, block: Block, spare: Array, out: Array
+    ) -> None:
+        """A block's patches, each transformed by its branch's `matrix`, as (P, tiles, C)."""
+        for own in inputs:
+            step, tiles = self.tile // own.scale, out[:, :, own.channels]
+            sliding.spread(xp, own.images, block, getattr(own, matrix), step, spare, out=tiles)
+
+
+def _transform(
     xp: Backend,
     job: Job,
-    step: int,
     turned: bool,
-    w: Array,
+    parts: list[slice],
+    weight: Array,
     matrix: Array,
     u: Array,
     spare: Array,
     scale: Array = None,
 ) -> None:
-    """w (k, k, C, K) to u (P, C, K), or turned, to (P, K, C); `step` channels at a time."""
-    source = w[::-1, ::-1].swapaxes(2, 3) if turned else w
-    for number in job.share(ceil_div(u.shape[1], step)):
-        channels = slice(number * step, (number + 1) * step)
-        taps = source[:, :, channels]
+    """The weight (k, k, C, K) to u (P, C, K), or turned, to (P, K, C)."""
+    source = weight[::-1, ::-1].swapaxes(2, 3) if turned else weight
+    for rows in (parts[number] for number in job.share(len(parts))):
+        taps = source[:, :, rows]
         if turned or scale is not None:
-            copy = carve(spare, *taps.shape)
-            xp.copyto(copy, taps)
-            if scale is not None:
-                xp.multiply(copy, scale, out=copy)
-            taps = copy
-        out = u[:, channels].reshape(1, len(u), -1)
-        xp.transform(matrix, taps.reshape(1, matrix.shape[1], -1), out=out)
+            taps = carve(spare, *taps.shape)
+            xp.copyto(taps, source[:, :, rows])
+        if scale is not None:
+            xp.multiply(taps, scale, out=taps)
+        xp.transform(
+            matrix, taps.reshape(1, matrix.shape[1], -1), u[:, rows].reshape(1, len(u), -1)
+        )
 
 
-def filter_gradient(xp: Backend, job: Job, step: int, du: Array, matrix: Array, dw: Array) -> None:
-    """du (P, C, K) to dw (k, k, C, K), once the whole batch is in du."""
-    for number in job.share(ceil_div(du.shape[1], step)):
-        channels = slice(number * step, (number + 1) * step)
-        out = dw[:, :, channels].reshape(1, len(matrix), -1)
-        xp.transform(matrix, du[:, channels].reshape(1, len(du), -1), out=out)
-
-
-def forward(
-    xp: Backend,
-    job: Job,
-    grid: GridBlocks,
-    relu: bool,
-    x: Array,
-    u: Array,
-    inward: Array,
-    outward: Array,
-    y: Array,
-    one: Array,
-    two: Array,
-    b: Array = None,
-    other: Array = None,
-    other_inward: Array = None,
+def _filter_gradient(
+    xp: Backend, job: Job, parts: list[slice], du: Array, matrix: Array, dweight: Array
 ) -> None:
-    """All three phases for one block at a time, so that its tiles stay in the cache."""
-    for block in grid(job, len(x)):
-        tiles = carve(one, len(u), block.cells, u.shape[1])
-        _spread(xp, x, block, inward, len(outward), two, tiles, other, other_inward)
-        products = carve(two, len(u), block.cells, u.shape[2])
-        xp.matmul(tiles, u, out=products)
-        _collect(xp, products, block, outward, y, one, b, relu)
-
-
-def backward(
-    xp: Backend,
-    job: Job,
-    grid: GridBlocks,
-    x: Array,
-    dy: Array,
-    inward: Array,
-    outward_t: Array,
-    one: Array,
-    two: Array,
-    three: Array,
-    du: Array = None,
-    u: Array = None,
-    outward: Array = None,
-    dx: Array = None,
-    other: Array = None,
-    other_outward_t: Array = None,
-    other_outward: Array = None,
-    dother: Array = None,
-) -> None:
-    """du (P, C, K) is the gradient of the transformed filters. For dx, u holds the turned ones."""
-    places, channels, outputs = u.swapaxes(1, 2).shape if du is None else du.shape
-    tile = outward_t.shape[1]
-    for number, block in enumerate(grid(job, len(x))):
-        dtiles = carve(one, places, block.cells, outputs)
-        _spread(xp, dy, block, inward, tile, two, out=dtiles)
-        tiles = carve(two, places, block.cells, channels)
-        if u is not None:
-            xp.matmul(dtiles, u, out=tiles)
-        if dx is not None:
-            _collect(xp, tiles[:, :, : x.shape[3]], block, outward, dx, three)
-        if dother is not None:
-            _collect(xp, tiles[:, :, x.shape[3] :], block, other_outward, dother, three)
-        if du is not None:
-            _spread(xp, x, block, outward_t, tile, three, tiles, other, other_outward_t)
-            add_product(xp, tiles.swapaxes(1, 2), dtiles, du, three, first=number == 0)
-
-
-# Where the filters are larger than the images, each phase is a step over the whole grain. The
-# filters are then read once, and threads share out the places instead of the tiles.
-
-
-def spread(
-    xp: Backend,
-    job: Job,
-    grid: GridBlocks,
-    tile: int,
-    x: Array,
-    matrix: Array,
-    tiles: Array,
-    two: Array,
-    other: Array = None,
-    other_matrix: Array = None,
-) -> None:
-    """The first phase alone: x to tiles."""
-    for block in grid(job, len(x)):
-        out = _of_block(tiles, grid, block)
-        _spread(xp, x, block, matrix, tile, two, out, other, other_matrix)
-
-
-def multiply(xp: Backend, job: Job, group: int, tiles: Array, u: Array, products: Array) -> None:
-    """The second phase alone. Jobs take `group` places at a time."""
-    tiles, products = _by_place(tiles), _by_place(products)
-    for number in job.share(len(u) // group):
-        places = slice(number * group, (number + 1) * group)
-        xp.matmul(tiles[places], u[places], out=products[places])
-
-
-def multiply_backward(
-    xp: Backend, job: Job, group: int, tiles: Array, dtiles: Array, du: Array
-) -> None:
-    """du = tiles.T @ dtiles at this job's places. It holds only those, and is flat."""
-    tiles, dtiles = _by_place(tiles), _by_place(dtiles)
-    share = job.share(len(tiles) // group)
-    places = slice(share.start * group, share.stop * group)
-    out = du.reshape(-1, tiles.shape[2], dtiles.shape[2])
-    xp.matmul(tiles[places].swapaxes(1, 2), dtiles[places], out=out)
-
-
-def collect(
-    xp: Backend,
-    job: Job,
-    grid: GridBlocks,
-    relu: bool,
-    first: int,
-    products: Array,
-    outward: Array,
-    y: Array,
-    one: Array,
-    two: Array,
-    b: Array = None,
-) -> None:
-    """The third phase alone: products to y, from their channel `first` on."""
-    for block in grid(job, len(y)):
-        found = _of_block(products, grid, block)[:, :, first : first + y.shape[3]]
-        if b is not None:  # a step must not add the bias into what it reads
-            copy = carve(two, *found.shape)
-            xp.copyto(copy, found)
-            found = copy
-        _collect(xp, found, block, outward, y, one, b, relu)
-
-
-def _spread(
-    xp: Backend,
-    x: Array,
-    block: Region,
-    matrix: Array,
-    tile: int,
-    spare: Array,
-    out: Array,
-    other: Array = None,
-    other_matrix: Array = None,
-) -> None:
-    """A block's patches, transformed, as (P, tiles, C)."""
-    sliding.spread(xp, x, block, matrix, tile, spare, out[:, :, : x.shape[3]])
-    if other is not None:
-        step = tile * other.shape[2] // x.shape[2]
-        sliding.spread(xp, other, block, other_matrix, step, spare, out[:, :, x.shape[3] :])
-
-
-def _collect(
-    xp: Backend,
-    products: Array,
-    block: Region,
-    outward: Array,
-    y: Array,
-    spare: Array,
-    b: Array = None,
-    relu: bool = False,
-) -> None:
-    """Transform (P, tiles, K) back into a block's pixels."""
-    if b is not None:
-        everywhere = products[0]  # the place that reaches every pixel of a tile with weight 1
-        xp.add(everywhere, b, out=everywhere)
-    sliding.collect(xp, products, block, outward, spare, y)
-    if relu:
-        pixels = block.of(y, len(outward))
-        xp.relu(pixels, out=pixels)
-
-
-def _by_place(tiles: Array) -> Array:
-    """The engine sees a grain as (n, P, tiles, C); its bytes are laid out as (P, n * tiles, C)."""
-    return tiles.reshape(tiles.shape[1], -1, tiles.shape[3])
-
-
-def _of_block(tiles: Array, grid: GridBlocks, block: Region) -> Array:
-    start = (block.first * grid.height + block.top) * grid.width + block.left
-    return _by_place(tiles)[:, start : start + block.cells]
+    """du (P, C, K) to (k, k, C, K), once the whole batch is in du."""
+    for rows in (parts[number] for number in job.share(len(parts))):
+        out = dweight[:, :, rows].reshape(1, len(matrix), -1)
+        xp.transform(matrix, du[:, rows].reshape(1, len(du), -1), out=out)

@@ -1,18 +1,17 @@
-"""Activations, dropout and joins: each a single launch, in either direction."""
+"""Activations, dropout, joins and embedding: each a single launch, in either direction."""
 
 from functools import partial
 from math import prod
 
-import numpy as np
-
 from minnet.backend import Array
 from minnet.backend.cuda.backend import CupyBackend
-from minnet.backend.cuda.kernel import Kernel, kernel
-from minnet.engine import Job, Tensor
+from minnet.backend.cuda.kernel import Kernel
+from minnet.engine import Job
 from minnet.layers import GELU, Dropout
-from minnet.nets.builder import Builder, Choice, Form, Node
-from minnet.tuned import chains
-from minnet.tuned.cuda.steps import Fused, add_kernel, for_each
+from minnet.nets.builder import Builder, Node
+from minnet.nets.forms import Choice, Form
+from minnet.tuned import chains, vocabulary
+from minnet.tuned.cuda.steps import Fused, for_each, stand_in
 
 
 def activation(name: str, value: str, slope: str, *settings: str) -> Choice:
@@ -109,27 +108,36 @@ def skip(graph: Builder, node: Node) -> Form:
     return Fused(graph, node, for_each("y", JOIN, **widths), for_each("dy", PART, **widths))
 
 
-@kernel("const T* y, const T* dy, T* out", "out[at] = dy[at] * (y[at] > 0);")
-def where_positive(y: Array, dy: Array, out: Array, **unused: int) -> None:
-    out[...] = dy * (y > 0)
-
-
-class WithReLU(chains.WithReLU):
-    def relu_backward(self, out: Tensor) -> None:
-        node = self.node
-        add_kernel(self.graph, node, where_positive, "relu", y=node.y, dy=node.dy, out=out)
-
-
-@kernel(
+ADD = Kernel(
+    "add_branches",
     "const T* x, const T* other, T* y, int relu",
     "const T sum = x[at] + other[at]; y[at] = relu && sum < 0 ? 0 : sum;",
 )
-def add_branches(x: Array, other: Array, y: Array, relu: bool, **unused: int) -> None:
-    y[...] = np.maximum(x + other, 0) if relu else x + other
 
 
-class Sum(WithReLU, chains.Sum):
+class Sum(chains.Sum):
     def forward(self) -> None:
-        node = self.node
-        tensors = {"x": node.x, "other": node.other, "y": node.y}
-        add_kernel(self.graph, node, add_branches, "", False, relu=self.relu, **tensors)
+        super().forward()
+        stand_in(self.graph, for_each("y", ADD, relu=self.relu))
+
+
+TAKE = Kernel(
+    "take",
+    "const L* x, const T* weight, const T* positions, T* y, int length, int width, int start",
+    """
+    const int token = at / width, c = at % width;
+    y[at] = weight[x[token] * width + c] + positions[(start + token % length) * width + c];
+    """,
+)
+
+
+class Lookup(vocabulary.Lookup):
+    def forward(self) -> None:
+        length, width = self.node.y.shape
+
+        def launch(xp: CupyBackend, job: Job, /, **arrays: Array) -> None:
+            start = job.batch.values["start"] if self.graph.context else 0
+            TAKE(xp, arrays["y"].size, length=length, width=width, start=start, **arrays)
+
+        super().forward()
+        stand_in(self.graph, launch)

@@ -9,7 +9,7 @@ from typing import Any
 from minnet.backend import Array
 from minnet.backend.cuda.backend import CupyBackend
 from minnet.backend.cuda.kernel import Kernel
-from minnet.engine import Job, Scratch, Tensor
+from minnet.engine import Job, Scratch
 from minnet.losses import (
     AbsoluteError,
     Binary,
@@ -22,7 +22,6 @@ from minnet.losses import (
 )
 from minnet.losses.classes import LEAST_SIZE
 from minnet.nets.builder import EVERY_SAMPLE, Builder
-from minnet.nets.scoring import add_plain_loss
 from minnet.tuned.cuda.steps import Partials, add_pieces, in_a_call, stand_in
 
 THREADS = 2**15  # each leaves ten sums, so they are fewer than elsewhere
@@ -98,12 +97,13 @@ ROWS = Kernel(
 CLASSES = Kernel(
     "class_loss",
     "const T* y, const L* targets, const T* rows, const T* class_weights, const double* batch, "
-    f"const double* batch_weight, T* dy, {SUMS}, int entropy, int focal",
+    f"const T* batch_weight, T* dy, {SUMS}, int entropy, int focal",
     DICE
     + BEGIN
     + """
         const int row = k / width, label = targets[row], guess = rows[3 * row];
         T slope = 0;
+        if (label != -1) total[3] += c == 0, count[1] += c == guess;
         if (label >= 0) {
             const T* scores = y + row * width;
             auto log_p = [&](int c) { return scores[c] - scores[guess] - rows[3 * row + 1]; };
@@ -111,13 +111,13 @@ CLASSES = Kernel(
             const T weight = class_weights ? class_weights[label] : 1;
             const T pull = entropy + (focal ? rest * (rest - 2 * right * log_p(label)) : 0);
             slope = weight * pull * (p - (c == label));
-            if (batch) slope += T(*batch_weight) * p * (dice_slope(c, label) - rows[3 * row + 2]);
+            if (batch) slope += *batch_weight * p * (dice_slope(c, label) - rows[3 * row + 2]);
             if (c == label) {
                 total[0] -= double(log_p(c)) * weight * (entropy + focal * rest * rest);
-                total[1] += weight, total[2] += c == guess, total[3] += 1;
+                total[1] += weight, total[2] += c == guess;
                 count[0] += 1, count[2] += c == guess, overlap[0] += 1, overlap[2] += p;
             }
-            count[1] += c == guess, overlap[1] += p;
+            overlap[1] += p;
         }
         if (dy) dy[k] = slope;
     """
@@ -125,22 +125,17 @@ CLASSES = Kernel(
 )
 
 
-def add_loss(
-    graph: Builder,
-    name: str,
-    loss: Loss,
-    reads: dict[str, Tensor],
-    sums: dict[str, Tensor],
-    dy: Tensor | None,
-) -> bool:
+def replace_loss(graph: Builder, loss: Loss) -> None:
+    """Stand in for the latest step, if the loss is built in."""
+    reads, sums = graph.steps[-1].reads, graph.steps[-1].sums
     kinds, y = {type(term) for term in loss.terms}, reads["y"]
     known: dict[Any, str] = OF_CLASSES if "classes" in reads else OF_VALUES
     if not kinds <= known.keys() or len(kinds) < len(loss.terms):
-        return False
+        return
     width, partials = y.shape[-1], Partials(graph, y, TOTALS + 2 * BY_CLASS, threads=THREADS)
     flags = {flag: kind in kinds for kind, flag in known.items()}
 
-    def launch(xp: CupyBackend, job: Job, room: Array, ones: Array, **arrays: Array) -> None:
+    def launch(xp: CupyBackend, job: Job, room: Array, adder: Array, **arrays: Array) -> None:
         outs = {part: arrays.pop(part) for part in sums}
         pieces = partials.pieces(arrays["y"].size)
         threads, length, found = pieces * width, arrays["y"].size, {}
@@ -153,11 +148,9 @@ def add_loss(
         kernel = CLASSES if known is OF_CLASSES else VALUES
         kernel(xp, threads, width=width, length=length, **arrays, **given, **flags)
         for part, out in outs.items():
-            add_pieces(xp, found[part], ones, out)
+            add_pieces(xp, found[part], adder, out)
 
     scratch = {"room": partials.scratch}
     if known is OF_CLASSES:
         scratch["rows"] = Scratch(3 * in_a_call(y) // width, graph.dtype, EVERY_SAMPLE)
-    add_plain_loss(graph, name, loss, reads, sums, dy)
-    stand_in(graph, launch, scratch, {"ones": partials.ones(per_piece=width)})
-    return True
+    stand_in(graph, launch, scratch, partials.adder(per_piece=width))

@@ -112,8 +112,8 @@ class Norm(Plain):
 
     def backward(self) -> None:
         super().backward()
-        scratch, ones = {"room": self.partials.scratch}, {"ones": self.partials.ones()}
-        stand_in(self.graph, self._launch, self.scratch | scratch, ones)
+        scratch = self.scratch | {"room": self.partials.scratch}
+        stand_in(self.graph, self._launch, scratch, self.partials.adder())
 
     def _launch(self, xp: CupyBackend, job: Job, /, **arrays: Array) -> None:
         x, given = arrays["x"], arrays | self.sizes
@@ -126,4 +126,4 @@ class Norm(Plain):
             pieces = self.partials.carve(arrays["room"], x).reshape(2, -1, x.shape[-1])
             GRADIENTS(xp, pieces[0].size, pieces=pieces, length=x.size, **given)
             for name, own in zip(("dweight", "dbias"), pieces, strict=True):
-                add_pieces(xp, own, arrays["ones"], arrays[name])
+                add_pieces(xp, own, arrays["adder"], arrays[name])

@@ -8,9 +8,10 @@ from minnet.backend.cuda.kernel import Kernel
 from minnet.engine import Job
 from minnet.layers import AvgPool, MaxPool
 from minnet.layers.windows import SQUARES, Windows
-from minnet.nets.builder import Builder, Form, Node
+from minnet.nets.builder import Builder, Node
+from minnet.nets.forms import Form
 from minnet.tuned.cuda.steps import Fused
-from minnet.tuned.cuda.windows import FOR_A_PIXEL, FOR_A_WINDOW, GEOMETRY, geometry, rows_above
+from minnet.tuned.cuda.windows import FOR_A_PIXEL, FOR_A_WINDOW, GEOMETRY, geometry
 
 LARGEST = Kernel(
     "largest",
@@ -94,7 +95,7 @@ def _launch(
 ) -> None:
     """`large` and `small` name the two images. In a band, the one that is read has the halo."""
     given = {"large": arrays[large], "small": arrays[small], "indices": arrays.get("indices")}
-    out, top = small, rows_above(job)
+    out, top = small, job.band.above if job.band else 0
     if kernel is SPREAD:
         out, top = large, -top * windows.stride
     _, down, across, _ = arrays[small].shape

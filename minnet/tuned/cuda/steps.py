@@ -1,10 +1,11 @@
 """The ways in which kernels become steps.
 
-Most layers keep the steps that `Plain` writes for them, and a kernel *stands in* for the method.
-Where the steps themselves differ, as batch norm's do, `add_kernel` and `Partials` write them.
+A layer keeps the steps that it would have on any backend, and a kernel *stands in* for each. Only
+the convolutions write steps of their own.
 """
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from minnet.backend.cpu import NUMPY
 from minnet.backend.cuda.backend import CupyBackend
 from minnet.backend.cuda.kernel import Kernel
 from minnet.engine import Job, Scratch, Step, Tensor
-from minnet.nets.builder import ELEMENT_COST, EXACT, Builder, Node
+from minnet.nets.builder import EXACT, Builder, Node
 from minnet.nets.plain import Plain
 from minnet.shapes import carve, ceil_div
 
@@ -31,6 +32,7 @@ def stand_in(
     launch: Launch,
     scratch: Mapping[str, Scratch] | None = None,
     tables: Mapping[str, Tensor] | None = None,
+    accumulates: bool = False,
 ) -> None:
     """Let `launch` do the graph's latest step, with any scratch and tables of its own.
 
@@ -40,18 +42,25 @@ def stand_in(
     names = [*plain.reads, *plain.writes, *plain.sums]
 
     def kernel(xp: CupyBackend, job: Job, /, **arrays: Array) -> None:
+        before: dict[str, Array] = {}  # the sums so far, as the simulator has them
+        if accumulates and adds(job):
+            sums = {name: arrays[name] for name in plain.sums}
+            xp.simulate(lambda **sums: before.update(deepcopy(sums)), **sums)
         launch(xp, job, **arrays)
-        xp.simulate(partial(_on_the_host, plain, job), **{name: arrays[name] for name in names})
+        xp.simulate(partial(_on_the_host, plain, job, before), **{n: arrays[n] for n in names})
 
-    reads, any_grain = {**plain.reads, **(tables or {})}, not (scratch or plain.sums)
-    graph.steps[-1] = replace(
-        plain, kernel=kernel, reads=reads, scratch=scratch or {}, any_grain=any_grain
+    step = replace(
+        plain, kernel=kernel, reads={**plain.reads, **(tables or {})}, scratch=scratch or {}
     )
+    step.accumulates, step.any_grain = accumulates, step.looped and not (scratch or plain.sums)
+    graph.steps[-1] = step
 
 
-def _on_the_host(step: Step, job: Job, /, **arrays: Array) -> None:
+def _on_the_host(step: Step, job: Job, before: dict[str, Array], /, **arrays: Array) -> None:
     room = {name: np.empty(one.size * one.samples, one.dtype) for name, one in step.scratch.items()}
     step.kernel(NUMPY, job, **arrays, **room)
+    for name, earlier in before.items():
+        arrays[name] += earlier
 
 
 class Fused(Plain):
@@ -74,29 +83,9 @@ def for_each(name: str, kernel: Kernel, **numbers: Any) -> Launch:
     """Launches a kernel with one thread for each element of the array of that name."""
 
     def launch(xp: CupyBackend, job: Job, /, **arrays: Array) -> None:
-        kernel(xp, arrays[name].size, samples=job.total, **numbers, **arrays)
+        kernel(xp, arrays[name].size, **numbers, **arrays)
 
     return launch
-
-
-def add_kernel(
-    graph: Builder, node: Node, kernel: Kernel, part: str = "", cheap: bool = False, **given: Any
-) -> None:
-    """A step with a thread for each element of its first output. It only reads what is `const`."""
-    kinds = {name: kind for kind, name in kernel.declared()}
-    tensors = {name: given.pop(name) for name in kinds if isinstance(given.get(name), Tensor)}
-    reads = {name: t for name, t in tensors.items() if kinds[name].startswith("const ")}
-    writes = {name: t for name, t in tensors.items() if name not in reads}
-    graph.add(
-        node,
-        for_each(next(iter(writes)), kernel, **given),
-        part,
-        reads=reads,
-        writes=writes,
-        cost=ELEMENT_COST / 2 * sum(t.size for t in tensors.values() if t.per_sample),
-        cheap=cheap,
-        any_grain=any(tensor.per_sample for tensor in writes.values()),
-    )
 
 
 @dataclass
@@ -126,8 +115,9 @@ class Partials:
         wanted = ceil_div(elements // self.width, FEWEST_TERMS)
         return max(1, min(wanted, self.most if most is None else most))
 
-    def ones(self, per_piece: int = 1) -> Tensor:
-        return self.graph.ones(self.most * per_piece, self.dtype)
+    def adder(self, per_piece: int = 1) -> dict[str, Tensor]:
+        """The table of ones for `add_pieces`."""
+        return {"adder": self.graph.ones(self.most * per_piece, self.dtype)}
 
     def carve(self, scratch: Array, x: Array) -> Array:
         """(pieces, terms, columns), for this much of x."""

@@ -6,7 +6,7 @@ registers, so each transform reads its input once and writes its output once. Th
 transform the filters and their gradient, as if a filter were an image of one tile.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from typing import Any
@@ -15,22 +15,17 @@ import numpy as np
 
 from minnet.backend import Array
 from minnet.backend.cuda.backend import CupyBackend
-from minnet.backend.cuda.kernel import kernel
+from minnet.backend.cuda.kernel import Kernel, kernel
 from minnet.engine import Job, Scratch, Tensor
-from minnet.layers import Conv2d
 from minnet.layers.windows import Windows
-from minnet.nets.builder import Builder, Form, Node
+from minnet.nets.blocks import Grid
+from minnet.nets.builder import Builder, Node
 from minnet.shapes import carve, ceil_div
-from minnet.tuned.cuda.convolution import MOVE_COST, ROOM, Pointwise, Sliding, Unfolded, around
+from minnet.tuned.convolution import Convolution, Pointwise, keeps_size, windows_of
+from minnet.tuned.cuda import windows
+from minnet.tuned.cuda.convolution import MOVE_COST, ROOM, Unfolded, around
 from minnet.tuned.cuda.steps import add_pieces, adds
-from minnet.tuned.cuda.windows import (
-    FOR_A_WINDOW,
-    GEOMETRY,
-    geometry,
-    rows_above,
-    sum_of_windows,
-    windows_of,
-)
+from minnet.tuned.cuda.windows import FOR_A_WINDOW, GEOMETRY, geometry
 from minnet.tuned.winograd import Transform
 
 TILES = {3: (4, 6), 5: (4,), 7: (8,)}  # by the filter's size. Larger ones outgrow the registers
@@ -66,8 +61,8 @@ EACH = """
 )
 def to_tiles(images: Array, tiles: Array, matrix: Matrix, **place: int) -> None:
     """tiles (points², tiles, channels) is matrix @ window @ matrix.T, for each window."""
-    m, windows = np.array(matrix, images.dtype), windows_of(images, **place)
-    found = np.einsum("pa,qb,nijabc->pqnijc", m, m, windows, optimize=True)
+    m, patches = np.array(matrix, images.dtype), windows.windows_of(images, **place)
+    found = np.einsum("pa,qb,nijabc->pqnijc", m, m, patches, optimize=True)
     tiles[...] = found.reshape(tiles.shape)
 
 
@@ -99,25 +94,23 @@ def from_tiles(
     """Each window becomes matrix.T @ tile @ matrix. They lie side by side."""
     m = np.array(matrix, images.dtype)
     tiles = tiles.reshape(len(m), len(m), len(images), place["down"], place["across"], -1)
-    found = sum_of_windows(np.einsum("pa,qb,pqnijc->nijabc", m, m, tiles, optimize=True), **place)
-    found += 0 if bias is None else bias
+    patches = np.einsum("pa,qb,pqnijc->nijabc", m, m, tiles, optimize=True)
+    found = windows.sum_of_windows(patches, **place) + (0 if bias is None else bias)
     images[...] = np.maximum(found, 0) if relu else found
 
 
-def convolution(graph: Builder, node: Node) -> Form:
+def quickest(graph: Builder, node: Node) -> Convolution:
     """The form that costs least, by a count of arithmetic and traffic."""
-    assert isinstance(node.site.layer, Conv2d)
-    windows = node.site.layer.windows
-    if windows == Windows(1, 1):
-        return Pointwise(graph, node)
-    forms: list[Sliding] = [Unfolded(graph, node)]
-    if windows == Windows(windows.size, 1, windows.size // 2):
-        tiles = (TF32_TILES if graph.tf32 else TILES).get(windows.size, ())
-        forms += [Tiled(graph, node, Transform(tile, windows.size)) for tile in tiles]
+    size, forms = windows_of(node).size, list[Convolution]([Unfolded(graph, node)])
+    if keeps_size(windows_of(node)):
+        if size == 1:
+            return Pointwise(graph, node)
+        tiles = (TF32_TILES if graph.tf32 else TILES).get(size, ())
+        forms += [Tiled(graph, node, Transform(tile, size)) for tile in tiles]
     return min(forms, key=lambda form: form.cost)
 
 
-class Tiled(Sliding):
+class Tiled(Convolution):
     """For a convolution that keeps the image's size. dx is one too: of dy, with flipped filters."""
 
     def __init__(self, graph: Builder, node: Node, transform: Transform) -> None:
@@ -128,84 +121,65 @@ class Tiled(Sliding):
         self.patches = Windows(transform.span, self.tile, self.windows.padding)
         self.squares = Windows(self.tile, self.tile)
 
-        (height, width, inputs), outputs = node.x.shape, node.y.shape[2]
+        (height, width, inputs), outputs = node.x.shape, self.outputs
         self.shape = (self.planes, inputs, outputs)  # of the transformed filters
         down, across = ceil_div(node.y.band_rows or height, self.tile), ceil_div(width, self.tile)
-        row = self.planes * across
         # A layer that narrows sharply is usually the last, which runs when memory is fullest.
-        self.cut(down, row * (inputs + outputs), ROOM / 2 if inputs > 4 * outputs else ROOM)
-        self.most_tiles = self.rows * across * min(self.samples, graph.samples)
-        self.scratch = {
-            name: Scratch(self.rows * row * channels, graph.dtype, self.samples)
-            for name, channels in (("like_x", inputs), ("like_y", outputs))
-        }
-        points = row * down * height / (node.y.band_rows or height)
+        room = ROOM * graph.block // (2 if inputs > 4 * outputs else 1)
+        self.grid = Grid.of(down, across, max(across, room // self.planes // (inputs + outputs)))
+        for name, channels in (("like_x", inputs), ("like_y", outputs)):
+            size = self.planes * self.grid.cells * channels
+            self.scratch[name] = Scratch(size, graph.dtype, self.grid.samples)
+        points = self.planes * across * down * height / (node.y.band_rows or height)
         moved = (2 * points + height * width) * (inputs + outputs) + prod(self.shape) / USUAL_GRAIN
         self.cost = 2 * points * inputs * outputs + MOVE_COST * moved
 
     def forward(self) -> None:
-        node, matrix, weight = self.node, self.filter_matrix(), self.node.weights["weight"]
-        bias = matrix.view(weight.shape[3:], weight.size) if matrix.size > weight.size else None
-        filters = self._transformed(matrix.view(weight.shape), "tiled filters", self.filter)
-        reads = {"x": node.x, "filters": filters, "bias": bias}
-        self._add(self._y, "", "x", reads=reads, writes={"y": node.y})
+        weights = self.scaled_weights()
+        filters = self._transformed(weights["weight"], "tiled filters", self.filter)
+        self._add(self._y, "", "x", ["y"], filters=filters, bias=weights.get("bias"))
 
-    def backward_linear(self) -> None:
-        graph, node = self.graph, self.node
+    def backward(self) -> None:
+        graph, node, grid = self.graph, self.node, self.grid
         if node.gradients:
-            dbias = node.gradients.get("bias")
-            dfilters = graph.once(f"{node.name}.dfilters", self.shape)
-            reads = {"x": node.x, "dy": node.dy, "ones": dbias and graph.ones(self.most_tiles)}
-            sums = {"dfilters": dfilters, "dbias": dbias}
-            self._add(self._dfilters, "weight", "x", reads=reads, sums=sums)
-            launch = partial(self._whole_filters, from_tiles, self.filter)
-            reads, writes = {"tiles": dfilters}, {"w": node.gradients["weight"]}
-            graph.add(node, launch, "filters", reads=reads, writes=writes, linear=True)
+            dfilters, most = self.once("dfilters", self.shape), min(grid.samples, graph.samples)
+            ones = graph.ones(grid.cells * most) if "bias" in node.gradients else None
+            self._add(
+                self._dfilters, "weight", "x", ["dfilters", "dbias"], dfilters=dfilters, ones=ones
+            )
+            launch = partial(_whole_filters, way=from_tiles, matrix=self.filter)
+            given = {"tiles": dfilters, "weight": node.gradients["weight"]}
+            self.add(launch, "filters", ["weight"], given, linear=True)
         if node.dx:
             filters = self._transformed(node.weights["weight"], "flipped filters", self.flipped)
-            reads = {"dy": node.dy, "filters": filters}
-            self._add(self._dx, "input", "dy", reads=reads, writes={"dx": node.dx})
+            self._add(self._dx, "input", "dy", ["dx"], filters=filters)
 
-    def _add(self, launch: Any, part: str, with_halo: str, **tensors: Any) -> None:
-        self.add(launch, part, halo={with_halo: self.x_halo}, scratch=self.scratch, **tensors)
+    def _add(
+        self, launch: Any, part: str, with_halo: str, makes: list[str], **given: Tensor | None
+    ) -> None:
+        halo = {with_halo: self.x_halo}
+        self.add(launch, part, makes, given, halo=halo, cost=self.cost, accumulates=True)
 
     def _transformed(self, weight: Tensor, name: str, matrix: Matrix) -> Tensor:
-        tiles = self.graph.once(f"{self.node.name}.{name}", self.shape)
-        launch, writes = partial(self._whole_filters, to_tiles, matrix), {"tiles": tiles}
-        self.graph.add(self.node, launch, name, reads={"w": weight}, writes=writes, cheap=True)
+        tiles = self.once(name, self.shape)
+        launch = partial(_whole_filters, way=to_tiles, matrix=matrix)
+        self.add(launch, name, ["tiles"], {"weight": weight, "tiles": tiles}, cheap=True)
         return tiles
 
     # The launches
 
-    def _whole_filters(
-        self, transform: Any, matrix: Matrix, xp: CupyBackend, job: Job, w: Array, tiles: Array
-    ) -> None:
-        images = w.reshape(1, len(w), len(w), -1)
-        given = {"images": images, "tiles": tiles, "matrix": matrix, "points": len(matrix)}
-        place = geometry(Windows(len(w), len(w)), images, 1, 1, 0)
-        transform(xp, images.shape[3], relu=False, **given, **place)
-
-    def _transform(
-        self, transform: Any, xp: CupyBackend, images: Array, tiles: Array, **options: Any
-    ) -> None:
-        """Between a block of y, or its like, and its tiles."""
-        down, across = (ceil_div(side, self.tile) for side in images.shape[1:3])
-        given = {"images": images, "tiles": tiles, "matrix": self.output} | options
-        place = geometry(self.squares, images, down, across, 0)
-        transform(xp, tiles[0].size, points=len(self.output), **given, **place)
-
     def _tiled(
         self, xp: CupyBackend, job: Job, x: Array, y: Array, room: Array, other_room: Array
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """For each block: x transformed, the block of y, and room for the tiles of that."""
-        for samples, top, own in self.blocks(y, self.tile):
-            down, across = (ceil_div(side, self.tile) for side in own.shape[1:3])
-            seen, top = around(x[samples], rows_above(job) + top, own.shape[1], self.x_halo)
-            tiles = carve(room, self.planes, len(own) * down * across, x.shape[3])
-            given = {"images": seen, "tiles": tiles, "matrix": self.input}
-            place = geometry(self.patches, seen, down, across, top)
-            to_tiles(xp, tiles[0].size, points=len(self.input), **given, **place)
-            yield tiles, own, carve(other_room, *tiles.shape[:2], y.shape[3])
+    ) -> Iterator[tuple[Array, Array, Callable[..., None]]]:
+        """For each block: x transformed, room for the tiles of y, and a way between those and y."""
+        for block in self.grid(job, len(y), ceil_div(y.shape[1], self.tile)):
+            (seen, top), own = around(x, block, self.tile, self.x_halo), block.of(y, self.tile)
+            tiles = carve(room, self.planes, block.cells, x.shape[3])
+            others = carve(other_room, self.planes, block.cells, y.shape[3])
+            place = geometry(self.patches, seen, block.rows, block.columns, top)
+            _launch(xp, seen, tiles, self.input, place, to_tiles)
+            place = geometry(self.squares, own, block.rows, block.columns, 0)
+            yield tiles, others, partial(_launch, xp, own, others, self.output, place)
 
     def _y(
         self,
@@ -218,9 +192,9 @@ class Tiled(Sliding):
         like_y: Array,
         bias: Array = None,
     ) -> None:
-        for tiles, own, products in self._tiled(xp, job, x, y, like_x, like_y):
+        for tiles, products, transform in self._tiled(xp, job, x, y, like_x, like_y):
             xp.matmul(tiles, filters, products)
-            self._transform(from_tiles, xp, own, products, bias=bias, relu=self.relu)
+            transform(from_tiles, bias=bias, relu=self.relu)
 
     def _dx(
         self,
@@ -232,9 +206,9 @@ class Tiled(Sliding):
         like_x: Array,
         like_y: Array,
     ) -> None:
-        for tiles, own, products in self._tiled(xp, job, dy, dx, like_y, like_x):
+        for tiles, products, transform in self._tiled(xp, job, dy, dx, like_y, like_x):
             xp.matmul(tiles, filters.swapaxes(1, 2), products)
-            self._transform(from_tiles, xp, own, products, relu=False)
+            transform(from_tiles)
 
     def _dfilters(
         self,
@@ -248,12 +222,35 @@ class Tiled(Sliding):
         dbias: Array = None,
         ones: Array = None,
     ) -> None:
-        for number, (tiles, own, dtiles) in enumerate(self._tiled(xp, job, x, dy, like_x, like_y)):
+        blocks = self._tiled(xp, job, x, dy, like_x, like_y)
+        for number, (tiles, dtiles, transform) in enumerate(blocks):
             add = adds(job) or number > 0
-            self._transform(to_tiles, xp, own, dtiles)
+            transform(to_tiles)
             xp.matmul(tiles.swapaxes(1, 2), dtiles, dfilters, add)
             if dbias is not None:  # a tile's first point is the sum of its pixels
                 add_pieces(xp, dtiles[0], ones, dbias, add)
+
+
+def _launch(
+    xp: CupyBackend,
+    images: Array,
+    tiles: Array,
+    matrix: Matrix,
+    place: Any,
+    way: Kernel,
+    **more: Any,
+) -> None:
+    """`way` is `to_tiles` or `from_tiles`."""
+    given = {"images": images, "tiles": tiles, "matrix": matrix, "relu": False} | place | more
+    way(xp, tiles[0].size, points=len(matrix), **given)
+
+
+def _whole_filters(
+    xp: CupyBackend, job: Job, way: Kernel, matrix: Matrix, weight: Array, tiles: Array
+) -> None:
+    size = len(weight)
+    images = weight.reshape(1, size, size, -1)
+    _launch(xp, images, tiles, matrix, geometry(Windows(size, size), images, 1, 1, 0), way)
 
 
 def _constant(matrix: Array) -> Matrix:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from minnet.backend import Array
-from minnet.engine import Job
 from minnet.layers.windows import Windows
 
 GEOMETRY = """constant size, constant stride, constant dilation, int height, int width,
@@ -50,11 +49,6 @@ def geometry(windows: Windows, images: Array, down: int, across: int, top: int) 
         | {"height": height, "width": width, "channels": channels, "down": down, "across": across}
         | {"top": top - windows.padding, "left": -windows.padding}
     )
-
-
-def rows_above(job: Job) -> int:
-    """The rows of halo before a band's own."""
-    return job.band.above if job.band else 0
 
 
 def windows_of(images: Array, **place: int) -> Array:
