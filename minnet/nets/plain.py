@@ -134,7 +134,7 @@ class Plain(Form):
         new = {f"new_{name}": t for name, t in node.gradients.items() if not self._trained(name)}
         known = {name: tensor for name, tensor in self.known.items() if not tensor.per_sample}
         reads = method.offer(known, values | new, ("samples", "shape"), {})
-        how = {"cheap": cheap, "replay": not self.layer.written_by_user}
+        how: dict[str, Any] = {"cheap": cheap, "replay": not self.layer.written_by_user}
         self.graph.add(node, method, "statistics", reads=reads, writes=values | new, **how)
 
     def _add_up_gradients(self, reads: Named, gradients: Named) -> Named:

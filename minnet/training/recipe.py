@@ -15,7 +15,7 @@ from minnet.data import Dataset, Schema, as_dataset, fit_schema, split
 from minnet.data.images.options import OWN
 from minnet.data.screening import having_seen
 from minnet.errors import DataError, UsageError
-from minnet.layers import BatchNorm, Conv2d, ConvTranspose2d, MaxPool, ReLU, Sigmoid, Tanh
+from minnet.layers import Layer
 from minnet.losses import Loss
 from minnet.model import Model
 from minnet.model.criteria import check_monitor, check_targets, choose_loss, read_for, suit_schema
@@ -29,7 +29,6 @@ from minnet.training.checkpoint import stored_run
 from minnet.training.request import Training
 
 Options = dict[str, Any]
-FOR_BATCHES = (Conv2d, ConvTranspose2d, MaxPool, BatchNorm)
 
 
 def request_training(subject: Sequential | Model, data: Any, options: Options) -> Training:
@@ -155,7 +154,7 @@ def _resolved(net: Sequential, data: Dataset, given: Options, begun: Options) ->
 def _optimizer(net: Sequential, given: Options, begun: Options) -> Optimizer:
     """SCG for dense nets where nothing stands in its way, and otherwise Adam."""
     objection = _objection_to_whole_set(net, given)
-    plain = not any(isinstance(layer, FOR_BATCHES) for layer in net.every_layer())
+    plain = not any(layer.wants_batches for layer in net.every_layer())
     usual = SCG() if plain and not objection else Adam()
     optimizer: Optimizer = (begun | given).get("optimizer", usual)
     if not (optimizer.whole_set and objection):
@@ -197,13 +196,13 @@ def _at_own_size_if_read_so(schema: Schema, data: Dataset) -> Schema:
 def _check_last_layer(net: Sequential, schema: Schema, loss: Loss) -> None:
     standardised = schema.scale != "minmax" and schema.targets.shift.any()
     *_, last = net.every_layer()
-    if loss.yes_no and isinstance(last, ReLU | Sigmoid):
+    if loss.yes_no and last.bounds[0] >= 0:
         raise UsageError(
             advice("loss", loss.name)
             + f" applies its own sigmoid, and an output below 0 means no. The last {last!r} gives "
             "none, so leave it out."
         )
-    if standardised and isinstance(last, ReLU | Sigmoid | Tanh):
+    if standardised and last.bounds != Layer.bounds:
         warn(
             f"the targets are scaled to mean 0 and deviation 1, so the last {last!r} cannot "
             "reach them all. Leave it out, or pass " + advice("scale", "minmax") + "."

@@ -119,7 +119,7 @@ class Unfolding(Convolution):
             self.add(self.filter_gradient, "weight", given, given, halo=halo, **self.options)
         if self.node.dx:  # neighbouring blocks add into the same pixels, so one job does them all
             options = self.options | {"halo": {"dy": self.dy_halo}, "blocks": None}
-            self.add(self.input_gradient, "input", ["dx"], **options)
+            self.add(self.input_gradient, "input", ["dx"], {}, **options)
 
 
 def _as_matrix(parameters: dict[str, Tensor]) -> Tensor:

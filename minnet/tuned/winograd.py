@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from minnet.backend import Array
 
@@ -90,9 +89,9 @@ def _winograd(tile: int, kernel: int) -> Matrices:
     inputs, filters = np.zeros((span, span)), powers(kernel)
     for row, point in enumerate(points):  # Lagrange's polynomials; the filters take the divisors
         others = np.delete(points, row)
-        inputs[row, :-1] = polynomial.polyfromroots(others)
+        inputs[row, :-1] = np.poly(others)[::-1]
         filters[row] /= np.prod(point - others)
-    inputs[-1] = polynomial.polyfromroots(points)
+    inputs[-1] = np.poly(points)[::-1]
     return Matrices(inputs, filters, powers(tile).T)
 
 

@@ -125,6 +125,13 @@ def test_bands_give_the_gradients_of_whole_images():
     check_plain(case, backend=small_card(), band_rows=16)
 
 
+def test_generation_goes_on_from_the_caches_as_on_the_cpu():
+    data = minnet.sequences(RANDOM.integers(0, 7, 25), 8, 7)
+    model = minnet.build(minnet.transformer(8, 1, 2), data, dtype="float64", backend="numpy")
+    found, wanted = (one.generate([3, 1, 4], 12, 0.05) for one in (model.on("cupy"), model))
+    assert found.tolist() == wanted.tolist()
+
+
 def test_they_do_so_in_float32_too():
     check_optimizers("float32", 1e-4)
 

@@ -182,7 +182,7 @@ def test_the_cache_is_in_the_plan():
     plan = model.plan([1, 2, 3], generate=30)
     caches = [one for one in plan.buffers if one.name.endswith("cache")]
     assert sum(one.size for one in caches) == 2 * 3 * 32 * 16 * 4
-    assert {one.kind for one in caches} == {"activations"}
+    assert {one.kind for one in caches} == {"caches"}
     assert "generation" in str(plan)
     with pytest.raises(minnet.OutOfMemoryError):
         model.generate([1, 2, 3], 30, budget=plan.minimum - 1)
