@@ -10,6 +10,7 @@ calling it on each of them.
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from math import gcd, prod
 from typing import Any
 
@@ -113,8 +114,9 @@ class Blocks:
     x_rows: int = 1
     y_rows: int = 1
     like_y: Collection[str] = ()
-    tell_block: bool = False  # the function also takes the job and the block, after xp
+    tell_place: bool = False  # after xp, the function also takes the job, and `place` to call
     room: int = 0  # the bytes of a block's largest array, if not the backend's usual
+    margin: int = 0  # see `OverlappingBlocks`
 
     def __post_init__(self) -> None:
         tensors = {**self.reads, **self.writes}
@@ -139,7 +141,11 @@ class Blocks:
         height = max((ceil_div(t.shape[0], scale) for t, scale in own.items()), default=1)
         band, tile = gcd(*(self.per_sample[n].band_rows for n in self.cut)), gcd(*self.cut.values())
         samples = 1 if band else power_of_two(room // max(self.sizes))
-        rows = height if self.pooled else max(room * height // max(self.sizes), self.fewest_rows)
+        rows = (
+            height
+            if self.pooled
+            else max(room * height // max(self.sizes), ROWS_PER_MARGIN * self.margin)
+        )
         height = ceil_div(band, tile) if band else height
         return Grid(height, 1, samples, even_step(height, rows), 1, tile or 1)
 
@@ -148,23 +154,21 @@ class Blocks:
         return {}
 
     @property
-    def fewest_rows(self) -> int:
-        return 1
-
-    @property
     def most_rows(self) -> int:
         """Of x, in one call."""
-        return min(self.x.shape[0], self.grid.rows * self.x_rows) if self.cut else self.x.shape[0]
+        rows = (self.grid.rows + 2 * self.margin) * self.x_rows
+        return min(self.x.shape[0], rows) if self.cut else self.x.shape[0]
 
     @property
     def largest(self) -> Shape:
         """The shape of x in the largest call, samples included."""
         return (min(self.grid.samples, self.graph.samples), self.most_rows, *self.x.shape[1:])
 
-    def top_of_x(self, job: Job, block: Block) -> int:
-        """The first row of the whole image that a call gets."""
+    def place(self, job: Job, block: Block) -> tuple[int, int]:
+        """Where a call's x begins: its sample in the batch, and its element in that sample."""
         band = job.band.top * self.x_rows // self.grid.tile if job.band else 0
-        return band + block.top * self.x_rows
+        top = max(0, band + (block.top - self.margin) * self.x_rows)
+        return job.position + block.first, top * prod(self.x.shape[1:])
 
     def add(self, owner: Node | str, part: str = "", products: float = 0, **options: Any) -> None:
         """Append the step. `products` counts the operations in its matrix products, if any."""
@@ -207,7 +211,8 @@ class Blocks:
     ) -> None:
         for name, one in self._scratch_for(rows).items():
             arrays[name] = carve(arrays[name], block.samples, *one.shape)
-        self.function(xp, *((job, block) if self.tell_block else ()), **arrays)
+        told = (job, partial(self.place, job, block)) if self.tell_place else ()
+        self.function(xp, *told, **arrays)
 
     def _scratch_for(self, rows: int) -> dict[str, Typed]:
         """For so many rows of x."""
@@ -226,7 +231,6 @@ class OverlappingBlocks(Blocks):
     `counted` are given as zeros outside the block.
     """
 
-    margin: int
     layer: Layer
     counted: Collection[str]
 
@@ -236,17 +240,6 @@ class OverlappingBlocks(Blocks):
         read = (name for name in self.cut if name in self.reads and name not in self.counted)
         rows = {name: self.margin * self.cut[name] for name in read}
         return {name: (n, n + (name in self.like_y)) for name, n in rows.items()}
-
-    @property
-    def fewest_rows(self) -> int:
-        return ROWS_PER_MARGIN * self.margin
-
-    @property
-    def most_rows(self) -> int:
-        return min(self.x.shape[0], (self.grid.rows + 2 * self.margin) * self.x_rows)
-
-    def top_of_x(self, job: Job, block: Block) -> int:
-        return max(0, super().top_of_x(job, block) - self.margin * self.x_rows)
 
     def _room(self) -> dict[str, Scratch]:
         room = super()._room()

@@ -21,6 +21,8 @@ from minnet.nets.builder import Builder, Node, Tensors, present
 
 
 class Form(ABC):
+    """One way to write the steps of one layer, forward and backward."""
+
     def __init__(self, graph: Builder, node: Node) -> None:
         self.graph, self.node = graph, node
         self.known: dict[str, Tensor] = {}  # tensors of its own, beside the node's

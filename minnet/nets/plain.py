@@ -14,7 +14,7 @@ from minnet.engine import Job, Tensor
 from minnet.errors import UsageError
 from minnet.layers.base import Arrays, Layer, Typed
 from minnet.nets import draws
-from minnet.nets.blocks import Block, Blocks, OverlappingBlocks, typed
+from minnet.nets.blocks import Blocks, OverlappingBlocks, typed
 from minnet.nets.builder import EXACT, Builder, Node, present
 from minnet.nets.forms import Form
 from minnet.shapes import ceil_div
@@ -164,10 +164,9 @@ class Plain(Form):
             arrays = {n: one for n, one in layer.scratch(shape).items() if n in method.arguments}
             return arrays | draws.scratch(shape) if random else arrays
 
-        def on_block(xp: Backend, job: Job, block: Block, /, **arrays: Array) -> None:
+        def on_block(xp: Backend, job: Job, place: Any, /, **arrays: Array) -> None:
             if random:
-                element = blocks.top_of_x(job, block) * prod(node.x.shape[1:])
-                draws.fill(xp, arrays, job.position + block.first, element)
+                draws.fill(xp, arrays, *place())
             method(xp, job, **arrays)
 
         y_rows, x_rows = node.site.row_scale.as_integer_ratio() if self.by_rows else (0, 1)
@@ -176,7 +175,7 @@ class Plain(Form):
         if margin := self._margin(method):
             counted = ["dy"] if part else []
             kind = partial(OverlappingBlocks, margin=margin, layer=layer, counted=counted)
-        blocks = kind(graph, on_block, node.x, reads, writes, sums, scratch, *rows, tell_block=True)
+        blocks = kind(graph, on_block, node.x, reads, writes, sums, scratch, *rows, tell_place=True)
         if random:
             samples, *shape = blocks.largest
             blocks.reads = reads | draws.tables(graph, node, max(samples, prod(shape)))

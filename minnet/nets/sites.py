@@ -35,7 +35,7 @@ class Slot:
 
 @dataclass(eq=False)
 class Site:
-    """A layer at its place in a net. A `Residual` or `Skip` comes after the layers inside it."""
+    """A layer at its place in a net, with its shapes. A join comes after the layers inside it."""
 
     index: int  # counts the layers in the order that they run
     position: Position
