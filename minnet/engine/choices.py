@@ -12,7 +12,7 @@ one step for each layer. Their results are only proposals, which the planner sch
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, count, groupby
+from itertools import accumulate, chain, count, groupby
 from math import inf, isqrt, sqrt
 from typing import Any, NamedTuple
 
@@ -78,28 +78,22 @@ class Sketch:
             t.name: _rough(program, stored, [program.writer[t]])._replace(outputs=(t.name,))
             for t in stored
         }
-        self.passes: list[list[RoughStep]] = []
-        self.first_backward: RoughStep | None = None
-        self.turning: list[str] = []
+        layers = [_by_layer(steps, len(program.passes) > 1) for steps in program.passes]
+        self.passes = [[_rough(program, stored, layer) for layer in one] for one in layers]
         self.pass_of: list[range] = []  # for each step: the numbers of all those in its pass
-        self.grains = 1  # about how many times more room a tensor takes if it outlives its pass
-        for steps in program.passes:
-            looped = [step for step in steps if step.looped]
-            layers = [list(run) for _, run in groupby(looped, lambda s: (s.layer, s.backward))]
-            if len(layers) <= SHORT_PASS and len(program.passes) > 1:
-                layers = [looped]
-            elif len(program.passes) > 1:
-                in_flight = program.grain[looped[0]] * looped[0].band_share
-                self.grains = max(self.grains, power_of_two(program.batch / in_flight))
-            self.passes.append([_rough(program, stored, layer) for layer in layers])
-            self.pass_of += [range(len(self.pass_of), len(self.pass_of) + len(layers))] * len(
-                layers
-            )
-            for layer, rough in zip(layers, self.passes[-1], strict=True):
-                if layer and layer[0].backward and not self.first_backward:
-                    self.first_backward = rough
-                    if layer[0] is program.first_backward:
-                        self.turning = [t.name for t in program.turning if t in stored]
+        for one in layers:
+            start = len(self.pass_of)
+            self.pass_of += [range(start, start + len(one))] * len(one)
+        # Where backward begins within a short pass, it is taken to begin with the next.
+        pairs = zip(chain(*layers), chain(*self.passes), strict=True)
+        back = ((layer[0], rough) for layer, rough in pairs if layer and layer[0].backward)
+        first, self.first_backward = next(back, (None, None))
+        turning = program.turning if first is program.first_backward else []
+        self.turning = [tensor.name for tensor in turning if tensor in stored]
+        # About how many times more room a tensor takes if it outlives its pass
+        heads = [one[0][0] for one in layers if len(one) > 1 and len(layers) > 1]
+        in_flight = min((program.grain[step] * step.band_share for step in heads), default=inf)
+        self.grains = power_of_two(program.batch / in_flight)
         self.has_long_pass = any(len(steps) > 1 for steps in self.passes)
         self.base = program.cost  # the arithmetic if nothing is repeated
         self.spill_cost = BAND_SPILL_COST if program.banded else SPILL_COST
@@ -171,6 +165,13 @@ class Sketch:
         fullest = loads.index(max(loads))
         crowded = [name for name, first, last in spans if first <= fullest <= last]
         return loads, list(accumulate(crossing)), crowded
+
+
+def _by_layer(steps: list[Step], one_of_several: bool) -> list[list[Step]]:
+    """A pass's loop, cut into each layer's forward or backward steps unless it is short."""
+    looped = [step for step in steps if step.looped]
+    layers = [list(run) for _, run in groupby(looped, lambda step: (step.layer, step.backward))]
+    return [looped] if one_of_several and len(layers) <= SHORT_PASS else layers
 
 
 def _rough(program: Program, stored: Mapping[Tensor, None], steps: list[Step]) -> RoughStep:
