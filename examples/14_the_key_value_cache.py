@@ -38,7 +38,8 @@ assert cached.tolist() == tokens[len(prompt) :]
 
 
 # %% [markdown]
-# The price is memory that lasts for the whole call.
+# The price is memory that lasts for the whole call. In the map, the prompt fills the caches all at
+# once, and then each new token takes the few small buffers on the right.
 
 
 # %%
@@ -51,6 +52,7 @@ for buffer in plan.buffers:
     if buffer.name.endswith("cache"):
         print(buffer.name, buffer.shape)
 assert cache_of(plan) == 2 * LAYERS * rows * WIDTH * 4
+show(plan.plot(), "14-arena")
 
 # %% [markdown]
 # ## Predict

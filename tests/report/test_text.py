@@ -117,10 +117,11 @@ def test_a_transformers_like_blocks_are_shown_once():
     assert re.findall("\nblock.*", uneven) == ["\nblock 1:", "\nblock 2, and likewise 3:"]
 
 
-def test_generation_is_planned_in_the_order_that_it_runs():
+def test_generation_is_planned_in_the_order_that_it_runs_with_its_caches_apart():
     model = minnet.build(minnet.transformer(8, 2, 2), minnet.sequences(np.arange(33) % 5, 8))
     plan = model.plan([1, 2, 3], generate=4)
     assert (plan.steps[0].phase, plan.steps[-1].phase) == ("filling the cache", "generation")
+    assert {buffer.kind for buffer in plan.buffers if "cache" in buffer.name} == {"caches"}
     assert re.search(r"Unembedding +1x5 +4.unembedding.out", str(plan))
 
 
