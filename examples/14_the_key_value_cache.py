@@ -39,7 +39,7 @@ assert cached.tolist() == tokens[len(prompt) :]
 
 # %% [markdown]
 # The price is memory that lasts for the whole call. In the map, the prompt fills the caches all at
-# once, and then each new token takes the few small buffers on the right.
+# once, and each new token then needs next to nothing more.
 
 
 # %%
