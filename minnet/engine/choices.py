@@ -87,7 +87,8 @@ class Sketch:
         # Where backward begins within a short pass, it is taken to begin with the next.
         pairs = zip(chain(*layers), chain(*self.passes), strict=True)
         back = ((layer[0], rough) for layer, rough in pairs if layer and layer[0].backward)
-        first, self.first_backward = next(back, (None, None))
+        first, rough = next(back, (None, None))
+        self.first_backward: RoughStep | None = rough
         turning = program.turning if first is program.first_backward else []
         self.turning = [tensor.name for tensor in turning if tensor in stored]
         # About how many times more room a tensor takes if it outlives its pass
@@ -109,7 +110,8 @@ class Sketch:
 
     def propose(self, choices: Choices) -> Proposal:
         """Count the bytes and the work. Choices with no effect are left out; the user's hold."""
-        choices, held, missed = {**choices, **self.forced}, dict[str, list[Any]](), set()
+        choices, missed = {**choices, **self.forced}, set[str]()
+        held: dict[str, list[Any]] = {}  # the latest span of each tensor in the arena
         spans: list[list[Any]] = []  # [tensor, first step, last step]
         now, arithmetic, traffic = 0, self.base, 0
         for _, role, what in walk(self, choices, self.turning, held):
