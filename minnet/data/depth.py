@@ -73,7 +73,7 @@ def on_trained_scale(schema: Schema, data: Dataset) -> Schema:
         inputs = Scaling(inputs.shift / ratio, inputs.scale * ratio)
         return replace(schema, inputs=inputs, input_fill=schema.input_fill / ratio)
     if not (trained and given):
-        _check_brightness(schema, data)
+        _check_brightness(schema.details, trained, data)
     if trained == 16:
         _check_not_deeper(schema.details.get("pixel_peak", DIM), data)
     if "peak_bits" in schema.details and (given or dtype.kind == "i"):
@@ -146,13 +146,13 @@ def _check_not_deeper(trained: float, data: Dataset) -> None:
         )
 
 
-def _check_brightness(schema: Schema, data: Dataset) -> None:
+def _check_brightness(details: Mapping[str, Any], bits: int, data: Dataset) -> None:
     """Refuse pixels from 0 to 1 where training had 0 to 255, and the reverse."""
-    trained = schema.details.get("pixel_peak", 255.0 if schema.input_dtype == "uint8" else None)
-    if not isinstance(trained, float) or not trained > 0 or data.measured:
+    trained = details.get("pixel_peak", 255.0 if bits == 8 else None)
+    if not isinstance(trained, float) or not trained > 0 or (data.measured and not bits):
         return
     given = max(_peaks(data, FEW))
-    too_bright = given > (2 * 255 if schema.input_dtype == "uint8" else BRIGHTER * max(trained, 1))
+    too_bright = given > (2 * 255 if bits == 8 else BRIGHTER * max(trained, 1))
     too_dark = trained > BRIGHTER and 0 < given <= 1 and data.input_dtype.kind == "f"
     if too_bright or (too_dark and max(_peaks(data, len(data))) <= 1):
         raise DataError(

@@ -9,7 +9,7 @@ from support import extra
 import minnet
 from minnet.advice import advice_in
 from minnet.data.images import read_images, read_like, read_segmentation
-from minnet.data.images.colors import read_names
+from minnet.data.images.colors import read_colors, read_names
 from minnet.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -100,6 +100,13 @@ SHAPES = {
         }
     },
     "a.geojson": [{"geometry": {"type": "Polygon", "coordinates": [RING]}, "properties": QUPATH}],
+    "a_ash.geojson": [
+        {
+            "geometry": {"type": "MultiPolygon", "coordinates": [[RING]]},
+            "properties": QUPATH | {"classification": {"names": ["ash"]}},
+        }
+    ],
+    "pairs.json": coco(RING) | {"categories": [{"id": 2, "name": "ash"}]},
     "annotations.xml": '<annotations><image name="a.jpg" width="50" height="40">'
     '<polygon label="ash" points="2,1;10,1;10,5;2,5"/></image></annotations>',
 }
@@ -162,6 +169,11 @@ def test_several_kinds_of_mask_are_named_with_the_cure(keys, masks, save, noise,
         ("config.json", '{"depth": 3, "id2label": {"0": "sky", "7": "road side"}}'),
         ("a.json", '[{"id": 0, "name": "sky"}, {"id": 7, "name": "road side"}]'),
         ("data.yaml", "path: ..\nnames:\n  0: sky\n  7: road side"),
+        ("arcgis.csv", "OID,Value,Share,Class_name\n1,0,0.5,sky\n2,7,0.5,road side"),
+        ("pandas.csv", ",id,color,name\n0,7,#ff0000,road side\n1,0,#000000,sky"),
+        ("qgis.txt", "# QGIS\nINTERPOLATION:EXACT\n0,0,0,0,255,sky\n7,9,9,9,255,road side"),
+        ("itksnap.label", '  0  0 0 0  0 0 0  "sky"\n  7  255 0 0  1 1 1  "road side"'),
+        ("slicer.ctbl", "0 sky 0 0 0 0\n7 road side 128 174 128 255"),
     ],
 )
 def test_the_spellings_of_a_table_of_names_agree(name, text, tmp_path):
@@ -172,6 +184,35 @@ def test_the_spellings_of_a_table_of_names_agree(name, text, tmp_path):
 def test_names_that_hold_numbers_are_names():
     for names in (["sky", "type 1", "type 2"], ["background", "1 lane", "2 lanes"], ["0", "5"]):
         assert read_names(names) == dict(enumerate(names))
+    assert read_names(["3 type 1", "7 2 lanes"]) == {3: "type 1", 7: "2 lanes"}
+    assert list(read_colors(["type 1 9 9 9", "type 2,8,8,8"]).items()) == [
+        (9, "type 1"),
+        (8, "type 2"),
+    ]
+
+
+def test_a_table_of_colours_names_values_in_its_order():
+    for lines in (["sky:0,2,0::", "road:0,1,0::"], ["name,r,g,b", "sky,1,0,0", "road,0,0,0"]):
+        assert read_names(lines) == {0: "sky", 1: "road"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("name,id,trainId\nsky,23,10", "several columns"), ("<!DOCTYPE qgis>\n<qgis/>", "is XML")],
+)
+def test_a_file_of_names_that_is_in_doubt_is_refused(text, cause, tmp_path):
+    (tmp_path / "names").write_text(text)
+    with pytest.raises(DataError, match=cause):
+        read_names(tmp_path / "names")
+
+
+def test_yolos_classes_take_the_names_given_and_its_key_points_are_refused(labelled, tmp_path):
+    line = "0 " + " ".join(map(str, np.ravel(np.divide(RING, BOX.shape[::-1]))))
+    (tmp_path / "data.yaml").write_text("names: [tree]")
+    assert labelled("a.txt", line, names=["ash"]).classes == ["background", "ash"]
+    (tmp_path / "data.yaml").write_text("names: [tree]\nkpt_shape: [2, 2]")
+    with pytest.raises(DataError, match="key points"):
+        labelled("a.txt", line)
 
 
 def test_columns_of_0_and_1_are_classes_or_yes_no_labels(save, tmp_path):

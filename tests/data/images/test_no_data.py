@@ -39,6 +39,7 @@ def read(tmp_path):
         ("u1", 0, 0),
         ("f4", np.finfo("f4").min, "-3.40282e+38"),
         ("f4", -1, "-1,0"),
+        ("f4", -np.inf, "-1.#INF"),
     ],
 )
 def test_a_collar_is_left_out_of_scaling_classes_and_loss(dtype, stored, declared, read, caplog):
@@ -128,6 +129,36 @@ def test_gdals_mask_after_a_jpeg_marks_no_data(tmp_path):
         file.write_mask(valid)
     x, _ = read_photos(tmp_path / "a.jpg", {"input_shape": [6, 7, 1]})[0]
     np.testing.assert_array_equal(np.isnan(x[:, :, 0]), ~valid)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "collar", "options"),
+    [
+        ("float32", [np.nan], {"compress": "lerc"}),
+        ("uint8", [255, 0, 255], {}),
+        ("uint16", [9, 9, 9, 0], {"photometric": "rgb", "alpha": "yes"}),
+        ("float32", [9, 9, 9, 0], {"photometric": "rgb", "alpha": "yes"}),
+    ],
+)
+def test_gdals_other_marks_of_no_data(dtype, collar, options, tmp_path):
+    rasterio, inside = extra("rasterio"), [255, 7, 255, 255][: len(collar)]
+    pixels = np.where(COLLAR[:, :, None], collar, inside).astype(dtype)
+    options = options | {"transform": rasterio.Affine.scale(2, -2), "crs": "EPSG:32633"}
+    with rasterio.open(
+        tmp_path / "a.tif", "w", "GTiff", 8, 6, len(collar), dtype=dtype, **options
+    ) as file:
+        file.write(np.moveaxis(pixels, 2, 0))
+        file.update_tags(**{"NODATA_VALUES": "255 0 255"} if dtype == "uint8" else {})
+    tifffile.imwrite(tmp_path / "mask.tif", HALVES)
+    x, _ = read_segmentation(tmp_path / "a.tif", tmp_path / "mask.tif")[0]
+    np.testing.assert_array_equal(x, np.where(COLLAR[:, :, None], np.nan, inside[:3]))
+
+
+def test_a_warped_masks_transparent_collar_is_void(pairs):
+    images, masks = pairs(np.dstack([HALVES, ~COLLAR * np.uint8(255)]))
+    (masks / "0.pgw").write_text("2\n0\n0\n-2\n1\n1\n")
+    expected = np.where(COLLAR, -1, HALVES.astype(int))
+    np.testing.assert_array_equal(read_segmentation(images, masks)[0][1], expected)
 
 
 def test_a_png_map_declares_no_data_by_its_transparent_value(pairs):

@@ -4,6 +4,7 @@ In format1/runs, `stacks` are TIFFs of two pages and four bands, the masks in `s
 pixel each, and `drawn` is transparent in places. Each checkpoint is from after one epoch.
 """
 
+import pickle
 import shutil
 
 import numpy as np
@@ -43,6 +44,14 @@ def test_the_same_command_resumes():
     assert not main(f"train {data} --net segnet:2 --epochs 3 --out masks".split())
     losses = np.loadtxt("masks/history.csv", delimiter=",", skiprows=1)[:, 1]
     np.testing.assert_allclose(losses, LOSSES["masks"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("version", ["0.1", "0.2"])
+def test_a_pickled_data_set_gives_the_samples_that_it_gave(version):
+    """Each was pickled by that version, with its folder made relative, beside its fingerprint."""
+    for data, fingerprint in pickle.loads((STORED.parent / f"{version}.pickle").read_bytes()):
+        assert pickle.loads(pickle.dumps(data)).fingerprint() == fingerprint
+        assert data.outside()["image decoder"] > 0
 
 
 def test_an_option_that_is_given_is_not_overruled():
