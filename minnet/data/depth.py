@@ -74,7 +74,7 @@ def on_trained_scale(schema: Schema, data: Dataset) -> Schema:
         return replace(schema, inputs=inputs, input_fill=schema.input_fill / ratio)
     if not (trained and given):
         _check_brightness(schema.details, trained, data)
-    if trained == 16:
+    if trained == 16 and white != 65_535:
         _check_not_deeper(schema.details.get("pixel_peak", DIM), data)
     if "peak_bits" in schema.details and (given or dtype.kind == "i"):
         _check_not_shallower(schema.details["peak_bits"], data, DIM >> (16 - trained))

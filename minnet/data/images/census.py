@@ -15,14 +15,14 @@ from minnet.data.images.colors import COLOR, VOID, color_code, color_name
 from minnet.data.images.converting import resized_rows
 from minnet.data.images.files import scanning
 from minnet.data.images.maskfiles import Masks, codes_of, scan
-from minnet.data.images.options import MID_GREY, ImageOptions
+from minnet.data.images.options import MID_GREY
+from minnet.data.images.position import has_grid_files
 from minnet.data.images.raster import Raster
 from minnet.errors import DataError
 from minnet.notices import announce, counted, long_work, some, warn
 
 MAX_MASK_CLASSES = 4096  # different values or colours, over all the masks of a set
 MISPLACED = 0.75  # pixels, which is more than half of one along both axes
-PLACES_SOUGHT = 16  # if so many masks have no position, no file of one is sought beside the rest
 SPECK = 16  # pixels of one code in one mask, up to which they may be slips of the brush
 SPECKS_SHARE = 0.001  # of all pixels, up to which they are
 BLURRED_CODES = 8  # so many codes that are found only along edges are not classes
@@ -45,7 +45,7 @@ class Census:
         self.busiest, self.busiest_codes = 0, 0  # the mask with the most codes, and how many
         # A sparse table of pixels, once resized: mask i owns entries starts[i] to starts[i + 1].
         self.codes, self.pixels, self.starts = array("i"), array("q"), array("q", [0])
-        files = scanning(masks.catalog.paths)
+        self._grid_files, files = has_grid_files(masks.catalog.paths), scanning(masks.catalog.paths)
         for index, (file, mask) in enumerate(zip(files, masks.each(), strict=True)):
             self._check(index, mask)
             self._note(mask, self._count(index, mask, file) - {IGNORED}, file)
@@ -69,7 +69,7 @@ class Census:
                 f"the mask {mask.path} is a JPEG, whose compression turns each label into dozens. "
                 "Export the masks again as PNG; or, " + self._threshold_advice()
             )
-        sought = index < PLACES_SOUGHT or "placed" in self.first or mask.place_tags
+        sought = self._grid_files or mask.place_tags
         if self.masks.drawings or not sought or (grid := mask.position.grid()) is None:
             return
         self.first.setdefault("placed", str(mask.path))
@@ -167,7 +167,8 @@ class Census:
             return self
         others, catalog = self.totals.keys() - {0}, self.masks.catalog
         if others and "placed" in self.first:  # a map that has 0 is transparent for want of data
-            return self.again(catalog=replace(catalog, options=ImageOptions()))
+            options = replace(catalog.options, background="white")  # see `clear_is_gap`
+            return self.again(catalog=replace(catalog, options=options))
         if others and not (may_guess and min(others) >= COLOR):
             announce(f"{file} has both black and transparent pixels: both are 0.")
             return self

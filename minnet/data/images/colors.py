@@ -30,7 +30,8 @@ _GAP, _NUMBER = r"""[\s,;:=()\[\]"']""", r"(?:[\d.]+|#[0-9a-fA-F]{6})"
 LINE = re.compile(
     rf"{_GAP}*(?P<before>(?:{_NUMBER}{_GAP}+)+)?(?P<name>.+?)(?P<after>"
     rf"(?:{_GAP}*[,;:=\t(\[]|\s(?=#))(?:{_GAP}*{_NUMBER}\b)+"
-    rf"|(?(before)(?:\s+\d+){{3,4}}|(?:\s+\d+){{3}}))?{_GAP}*"
+    rf"|(?(before)(?:\s+\d+){{3,4}}|(?:\s+\d+){{3}}))?{_GAP}*",
+    re.DOTALL,
 )
 HEADING = re.compile(r"(id|index|value|pixel|code)\b\D*|\D*[,;:\t]\D*", re.IGNORECASE)
 VALUE_TITLES = ("value", r"id$|idx|index|code|number|^label$")  # the first that any column has
@@ -141,6 +142,7 @@ def read_names(names: PathLike | Mapping[Any, str] | Sequence[str]) -> dict[int,
 
 def _titled_rows(lines: list[str], path: object) -> list[tuple[str, str]]:
     """The values and names of a table whose heading says which column has the values."""
+    lines = [line[:1000].replace("\n", " ") for line in lines]  # which `csv` would not take
     for mark in ",;\t":
         rows = list(csv.reader(lines, delimiter=mark, skipinitialspace=True))
         if len(rows) < 2 or len(set(map(len, rows))) > 1:
@@ -163,7 +165,7 @@ def _numbered_rows(lines: list[str]) -> list[tuple[str, str]]:
     rows = list(map(_parse_line, lines))
     if (counts := {len(numbers) for numbers, _ in rows}) == {3}:
         return [(str(value), name) for value, (_, name) in enumerate(rows)]
-    if len(counts) == 1 and counts != {0}:
+    if len(counts) == 1 and all(numbers and numbers[0].isdecimal() for numbers, _ in rows):
         return [(numbers[0], name) for numbers, name in rows]
     matches = [re.fullmatch(r"(\d+)[\s,;:=]+(.+)", line) for line in lines]  # as in "7 2 lanes"
     return [(match[1], match[2]) for match in matches if match] if all(matches) else []

@@ -53,7 +53,8 @@ class Photos(Dataset):
         self.input_shape = (*(options.resize_to or self.catalog.largest), options.channels)
         self.input_dtype = options.dtype
         deep_bands = bool(options.bands) and options.bits == 16
-        self.measured = options.dtype.kind == "f" or deep_bands or 0 < options.peak < DIM
+        dim = 0 < options.peak < DIM and options.white != 65_535
+        self.measured = options.dtype.kind == "f" or deep_bands or dim
         if options.scale_known and options.bits <= 16:
             self.white = 255 if options.bits == 8 else options.white or 65_535
         self._lengths = found.lengths

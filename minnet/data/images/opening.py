@@ -38,7 +38,9 @@ def open_images(
             if file.read(4) in TIFF_STARTS:  # whatever its name
                 rasters = open_pages(path, file, options, wanted, labels)
             else:
-                rasters = [Picture(path, file, labels, 0, eager)]
+                rasters = [picture := Picture(path, file, labels, 0, eager)]
+                if not (wanted or picture.ends_properly):
+                    picture.decoded()  # cameras append data to good files, so let the decoder judge
         for raster in rasters:
             _settle_gaps(raster, options)
         return rasters

@@ -44,10 +44,12 @@ class Picture(Raster):
         self.path, self._labels, self._page = path, labels, page
         image = self._open(file)
         self._describe(image, file)
+        self.ends_properly = self.tiff or _ends_properly(
+            image.format, file
+        )  # tifffile checks those
+        if self.lossy and not self.ends_properly:
+            self.coverage = _appended_mask(path, file, self.stored_size)
         self._decoded = self._decode(image) if eager else None
-        if not (self.tiff or _ends_properly(image.format, file)):  # tifffile checks those
-            self.coverage = _appended_mask(path, file, self.stored_size) if self.lossy else None
-            self.decoded()  # cameras append data to good files, so let the decoder judge
 
     def _describe(self, image: Any, file: BinaryIO) -> None:
         from PIL.Image import Image

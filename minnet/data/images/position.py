@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from minnet.data.dataset import Array
-from minnet.data.images.files import PathLike
+from minnet.data.images.files import PathLike, Paths
 from minnet.errors import DataError
 
 Tag = tuple[int, int, int, Any]  # of a TIFF: code, type, count, value
@@ -81,6 +81,13 @@ def find_position(path: PathLike, tags: tuple[Tag, ...]) -> Position:
     if len(auxiliary):
         sidecars[AUXILIARY] = ElementTree.tostring(auxiliary, "utf-8")
     return Position(Path(path), tags, sidecars)
+
+
+def has_grid_files(paths: Paths) -> bool:
+    """Whether the images' folders hold any file that may give a `grid`."""
+    folders = {paths.name(index).rpartition("/")[0] for index in range(len(paths))}
+    names = (name for folder in folders for name in os.listdir(os.path.join(paths.root, folder)))
+    return any(name.lower().endswith(("w", ".wld", AUXILIARY)) for name in names)
 
 
 def declared_no_data(path: PathLike) -> list[str]:

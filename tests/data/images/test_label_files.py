@@ -184,6 +184,7 @@ def test_the_spellings_of_a_table_of_names_agree(name, text, tmp_path):
 def test_names_that_hold_numbers_are_names():
     for names in (["sky", "type 1", "type 2"], ["background", "1 lane", "2 lanes"], ["0", "5"]):
         assert read_names(names) == dict(enumerate(names))
+    assert read_names(["0.5 mm", "1.0 mm"]) == {0: "0.5 mm", 1: "1.0 mm"}
     assert read_names(["3 type 1", "7 2 lanes"]) == {3: "type 1", 7: "2 lanes"}
     assert list(read_colors(["type 1 9 9 9", "type 2,8,8,8"]).items()) == [
         (9, "type 1"),

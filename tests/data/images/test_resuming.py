@@ -49,7 +49,8 @@ def test_the_same_command_resumes():
 @pytest.mark.parametrize("version", ["0.1", "0.2"])
 def test_a_pickled_data_set_gives_the_samples_that_it_gave(version):
     """Each was pickled by that version, with its folder made relative, beside its fingerprint."""
-    for data, fingerprint in pickle.loads((STORED.parent / f"{version}.pickle").read_bytes()):
+    stored = STORED.parent / "pickles" / f"{version}.pickle"
+    for data, fingerprint in pickle.loads(stored.read_bytes()):
         assert pickle.loads(pickle.dumps(data)).fingerprint() == fingerprint
         assert data.outside()["image decoder"] > 0
 
