@@ -1,4 +1,10 @@
-"""Images and masks: reading them from folders, varying them, and writing predictions."""
+"""Images and masks: reading them from folders, varying them, and writing predictions.
+
+`readers` takes three steps. It finds the files (`files`, `pairing`, `labels`). It detects how to
+read them (`detecting`; for masks `census` and `legend`), which settles the `options`. The
+`datasets` then obey those: `opening` gives each file as a `raster`, and `converting` and
+`maskfiles` make a sample of that.
+"""
 
 from minnet.data.images.augment import Augment
 from minnet.data.images.census import MAX_MASK_CLASSES
