@@ -1,7 +1,7 @@
 """Writes docs/api.md and docs/flags.md from the code: python docs/site/reference.py
 
 Each page keeps its own prose, down to the line MARK. The files hold each docstring's first
-paragraph, and the site holds all of it, and the members of the classes that a guide explains.
+paragraph, less what a guide explains or few will need. The site holds everything.
 """
 
 import ast
@@ -22,7 +22,7 @@ MODULES = ["minnet.layers", "minnet.memory", "minnet.data", "minnet.data.images"
 MODULES = ["minnet", *MODULES, "minnet.sklearn", "minnet.testing", "minnet.report"]
 # Classes whose members are for users. The first are given to users, who never construct them.
 RECEIVED = {"Model", "Run", "Epoch", "Update", "Plan", "Comparison"}
-IN_A_GUIDE = {"Layer", "Loss"}
+IN_A_GUIDE = {"Layer", "Loss", "Comparison"}
 WITH_MEMBERS = RECEIVED | IN_A_GUIDE | {"Arena", "Sequential"}
 OF_DATASETS = ("classes", "task", "input_names", "target_names", "class_counts", "details")
 LONE_MEMBERS = {"SCG.minimize", *(f"Dataset.{name}" for name in OF_DATASETS)}
@@ -38,6 +38,13 @@ NOT_CONSTRUCTED = RECEIVED | {
 # Members that only minnet's other packages call
 INTERNAL = {"Model.to_json", "Layer.built_in_base", "Loss.is_weighted", "Loss.totals"}
 PANELS = {"json": "Output", "quiet": "Output", "overwrite": "Files that exist"}  # to be listed once
+# The file only names these: functions behind methods such as `plot()`, and the engine's own parts.
+ONLY_NAMED = """
+    arena_html explain plan_html plot_arena plot_plan plot_run run_html write_report
+    align check_spill_folder height trip Block Fault QUICK SpillFile THOROUGH
+    fit_schema ClassCounts Schema Source Subset find_photos photo_size Photos Segmentation
+    default_backend Array Backend Shape Slab Difference
+"""
 ARGUMENTS = re.compile(r"^([a-z_]\w*(?:, \w+)*): ", re.MULTILINE)
 
 
@@ -111,11 +118,15 @@ def api(whole: bool) -> Iterator[str]:
     seen = set()
     for module in map(importlib.import_module, MODULES):
         yield f"\n## `{module.__name__}`\n\n{inspect.getdoc(module).splitlines()[0]}\n"
+        named = []
         for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name.lower())):
             value = getattr(module, name)
             if inspect.ismodule(value) or (name, id(value)) in seen:
                 continue
             seen.add((name, id(value)))
+            if not whole and name in ONLY_NAMED.split():
+                named.append(f"`{name}`")
+                continue
             for entry in entries(module, name):
                 code, is_member = entry.name + entry.parameters, "." in entry.name
                 if whole:
@@ -125,6 +136,8 @@ def api(whole: bool) -> Iterator[str]:
                 elif not (is_member and name in IN_A_GUIDE):
                     first = " ".join(entry.text.split("\n\n")[0].split())
                     yield f"{'    ' * is_member}- `{code}`{': ' * bool(first)}{first}"
+        if named:
+            yield f"- On the site: {', '.join(named)}."
 
 
 def as_list(paragraph: str) -> str:
