@@ -35,7 +35,7 @@ def compared(own: dict[str, Any], baselines: Scores, data: Dataset) -> list[str]
         lines.append(f"Always guessing the {answer} gives {_figures(guess, data)}.")
     if linear := baselines.get("linear"):
         lines.append(
-            f"A linear model gives {_figures(linear, data)} on the same folds, "
+            f"A linear model gives {_figures(linear, data)} on the same rows, "
             f"and a loss of {linear['loss']:.4g}."
         )
     if guess and not _is_better(own, guess, data):

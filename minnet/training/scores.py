@@ -103,7 +103,7 @@ def scoring_resources(plan: Plan) -> dict[str, Any]:
     in_flight = min(plan.grain, request.share)
     if request.in_folds:
         in_flight = min(in_flight, MEAN_CHUNK)
-    return kept | {"budget": plan.budget, "threads": given.most_threads, "chunk_size": in_flight}
+    return kept | {"budget": plan.peak, "threads": given.most_threads, "chunk_size": in_flight}
 
 
 def parts_of(plan: Plan) -> dict[str, Source]:
