@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from minnet.data.decoding import Chunk, read_chunks
+from minnet.data.decoding import CHUNK, Chunk, read_chunks
 from minnet.data.tables.body import Body
 from minnet.data.tables.cells import MISSING_NUMBERS, MISSING_WORDS, parse_number
 from minnet.data.tables.grid import Block, Cells, Coded, Needs
@@ -41,7 +41,9 @@ def _in_chunks(body: Body, dialect: Dialect, needs: Needs) -> Iterator[Block]:
     with ThreadPoolExecutor(_PARSERS) as pool:
         for chunk, after in itertools.pairwise(itertools.chain(chunks, [Chunk(0, "")])):
             # The end may hold a footer, and an open quote may run on into the next chunk.
-            if len(after.text) < size or ('"' in chunk.text and chunk.text.count('"') % 2):
+            if len(after.text) < min(size, CHUNK) or (
+                '"' in chunk.text and chunk.text.count('"') % 2
+            ):
                 break
             numbers = range(chunk.number, after.number)
             ahead.append((chunk, pool.submit(_tidy, body, dialect, chunk.text, numbers, needs)))

@@ -50,9 +50,8 @@ class Body:
         columns = list(zip(*(line.cells[: min(50, width)] for line in plain[:20]), strict=False))
         self.valued = {at for at, c in enumerate(columns) if 2 * sum(map(is_value, c)) > len(c)}
         self.worded = {at for at, c in enumerate(columns) if all(c)} - self.valued
-        firsts = [line.cells[0] for line in plain]
-        self.counted = all(map(str.isdecimal, firsts))
-        self.grouped = bool(above) and not self.as_written and _name_groups(firsts)
+        self.counted = all(line.cells[0].isdecimal() for line in plain)
+        self.grouped = _group_columns(plain) if above and not self.as_written else 0
         # The labels of rows that are seen to add up others.
         self.totals = {_label(full[at])[1] for at in self._sums(full, marked) if at in marked}
         self.totals -= set(known)
@@ -76,10 +75,11 @@ class Body:
             del part  # before the next is made
 
     def _filled_down(self, rows: Iterator[Line]) -> Iterator[Line]:
-        self._note("An empty cell in the first column is read as the name above it.")
-        name = ""
+        where = "first column" if self.grouped == 1 else f"first {self.grouped} columns"
+        self._note(f"An empty cell in the {where} is read as the one above it.")
+        names = [""] * self.grouped
         for line in rows:
-            name = line.cells[0] = line.cell(0) or name
+            names = line.cells[: self.grouped] = [line.cell(at) or n for at, n in enumerate(names)]
             yield line
 
     def _rows(self, lines: Iterator[Line], to_end: bool) -> Iterator[Line]:
@@ -235,11 +235,17 @@ def _numbers(rows: list[Line], column: int) -> Array:
     return np.array([(parse_number(text, mark) or [np.nan])[0] for text in texts])
 
 
-def _name_groups(cells: list[str]) -> bool:
-    """Whether each name or year stands once, above empty cells, as merged cells are exported."""
-    names = list(filter(None, cells))
-    measured = any(any_number(name) and not re.fullmatch(r"(19|20)\d\d", name) for name in names)
-    return 1 < len(set(names)) == len(names) <= len(cells) / 2 and bool(cells[0]) and not measured
+def _group_columns(rows: list[Line]) -> int:
+    """How many columns on the left name each group once, as merged cells are exported."""
+    count, starts = 0, {0}
+    while True:
+        names = {at: name for at, row in enumerate(rows) if (name := row.cell(count))}
+        numbers = [number.value for number in map(any_number, names.values()) if number]
+        measured = (np.diff(numbers) != 1).any()  # years and trials count up
+        once = count or len(set(names.values())) == len(names)  # inner names recur in each group
+        if measured or not (once and starts <= names.keys() and 1 < len(names) <= len(rows) / 2):
+            return count
+        count, starts = count + 1, set(names)
 
 
 def _label(line: Line) -> tuple[int, str]:

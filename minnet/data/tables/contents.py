@@ -15,12 +15,17 @@ from minnet.data.dataset import MAX_CLASSES, Array, Label
 from minnet.data.layout import Column, Layout
 from minnet.data.rows import ArrayRows, Rows
 from minnet.data.tables.cells import loosely
-from minnet.data.tables.choice import choose_columns, choose_like
+from minnet.data.tables.choice import (
+    choose_columns,
+    choose_like,
+    find_clock,
+    find_groups,
+    find_identifiers,
+)
 from minnet.data.tables.columns import MAX_CATEGORIES, USUAL_CATEGORIES, ColumnReader
 from minnet.data.tables.grid import Block, Grid, check_width
 from minnet.data.tables.notation import Detection
 from minnet.data.tables.options import Request, advising, refusal
-from minnet.data.tables.roles import find_clock, find_groups, find_identifiers
 from minnet.data.tables.store import SampleRows, Span, Store
 from minnet.errors import DataError
 from minnet.notices import counted, listing

@@ -44,8 +44,8 @@ _MOMENT = re.compile(  # a day with a time, which C's ctime puts before the year
     rf" ?(?P<zone>{'|'.join(_ZONES)}) ?(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?)?(?: \(.*\))?"
     r"(?P<year> \d{4})?"
 )
-_PART = rf"(\d{{1,4}}(?!\d)|{_WORD})(?:st|nd|rd|th)?(?:[-./年月년월]? *|, | of | de )"
-_DAY = re.compile(rf"{_PART}{_PART}(\d{{1,4}})[.日일]?")
+_PART = rf"(\d{{1,4}}(?!\d)|{_WORD})(?:st|nd|rd|th)?(?:[-./年月년월]? *| of | de )"
+_DAY = re.compile(rf"{_PART}{_PART}(?:, )?(\d{{1,4}})[.日일]?")
 _PERIODS = [  # months and quarters, which stand for their first day
     re.compile(pattern)
     for pattern in (

@@ -94,10 +94,13 @@ class Detection:
         if expected and expected.kind in ("category", "flag"):
             found.left = [expected]
             return found.left
-        if isinstance(cells, np.ndarray) and not _DATE_NAME.search(name):
+        bare = type(cells) is tuple and not self.options.missing and _are_bare(cells)
+        points = bare and not found.left and self.marks == {"."} and self.separator != ";"
+        numeric = (not expected or expected.kind == "number") and not _DATE_NAME.search(name)
+        if numeric and (points or isinstance(cells, np.ndarray)):  # the quick way, for wide tables
             found.left = [replace(expected, decimal=".") if expected else Column(name)]
             return found.left
-        counts = self._count(cells)
+        counts = Counter(cells[:_SAMPLE]) if bare else self._count(cells)
         if not found.left and (counts or expected or isinstance(cells, np.ndarray)):
             found.left = self._spellings(expected or self._kind(position, counts), counts)
         if len(found.left) < 2:
@@ -113,9 +116,6 @@ class Detection:
 
     def _count(self, cells: Cells) -> Counter[str]:
         """How often each of the first different cells occurs, without the gaps."""
-        tidy = type(cells) is tuple and re.fullmatch(r"[-.\de]+", "".join(cells))
-        if tidy and not self.options.missing and plain_numbers(cells, ".") is not None:
-            return Counter(cells[:_SAMPLE])  # bare numbers need no cleaning
         (texts, codes), counts = coded(cells), Counter[str]()
         for text, times in zip(texts[:_SAMPLE], np.bincount(codes).tolist(), strict=False):
             if not (is_missing(text) or text in self.options.missing):
@@ -226,6 +226,11 @@ class Detection:
 
 
 # Numbers
+
+
+def _are_bare(cells: tuple[str, ...]) -> bool:
+    """Such cells need no cleaning, and have no gaps."""
+    return bool(re.fullmatch(r"[-.\de]+", "".join(cells))) and plain_numbers(cells, ".") is not None
 
 
 def _with_marks(texts: Iterable[str]) -> Iterable[str]:

@@ -99,7 +99,7 @@ def _rank(cells: Iterator[list[str]]) -> int:
 
 
 def _filled(rows: Iterable[list[str]], merges: list[Merge]) -> Iterator[list[str]]:
-    """A merged cell's text in all that it covers. One alone in its row is a title, and stays so."""
+    """A merged cell's text in all that it covers. A wide one alone in its row is a title."""
     starting = defaultdict(list)
     for (top, left), (bottom, right) in merges:
         starting[top].append((bottom, left, right + 1))
@@ -107,7 +107,8 @@ def _filled(rows: Iterable[list[str]], merges: list[Merge]) -> Iterator[list[str
     for number, row in enumerate(rows):
         covering = [merge for merge in covering if merge[0] >= number]
         for bottom, left, stop in starting.get(number, ()):
-            if left < len(row) and row[left] and sum(map(bool, row)) + len(covering) > 1:
+            is_title = stop - left > 1 and sum(map(bool, row)) + len(covering) <= 1
+            if left < len(row) and row[left] and not is_title:
                 covering.append((bottom, left, stop, row[left]))
         for _, left, stop, text in covering if any(row) else ():
             row += [""] * (stop - len(row))
@@ -180,7 +181,7 @@ def _shown(cell: Any, units: dict[int, str]) -> str:
             return Exact(f"{Decimal(repr(value)).scaleb(2):f}%")
         if unit and unit != units.setdefault(cell.column, unit):
             return f"{value} {unit}, below {units[cell.column]}"  # so that it passes for no number
-    elif isinstance(value, datetime) and not re.search("[dy]|mmm", _format(cell.number_format)[0]):
+    elif isinstance(value, datetime) and not re.search("y|mmm", _format(cell.number_format)[0]):
         from openpyxl.utils.datetime import to_excel
 
         days = to_excel(value, cell.parent.parent.epoch)
@@ -192,6 +193,6 @@ def _shown(cell: Any, units: dict[int, str]) -> str:
 @lru_cache(256)
 def _format(number_format: str) -> tuple[str, str]:
     """Its codes, without what is only printed, such as a quoted %; and the unit that it prints."""
-    printed = r'"([^"]*)"|\[\$([^]-]*)[^]]*]|\\(.)|[_*].|\[[^]]{3,}]'
+    printed = r'"([^"]*)"|([$€£¥])|\[\$([^]-]*)[^]]*]|\\(.)|[_*].|\[[^]]{3,}]'
     unit = "".join(map("".join, re.findall(printed, number_format.split(";")[0]))).strip()
     return re.sub(printed, "", number_format).lower(), unit if UNIT.fullmatch(unit) else ""

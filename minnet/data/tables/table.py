@@ -14,12 +14,12 @@ from minnet.advice import advice, joined, phrase
 from minnet.data.arrays import ArrayDataset, check_axes, input_rows, target_rows
 from minnet.data.dataset import Array, Task
 from minnet.data.rows import Rows
+from minnet.data.tables.choice import goes_one_way
 from minnet.data.tables.contents import Contents
 from minnet.data.tables.files import open_table
 from minnet.data.tables.grid import Grid, texts_of
 from minnet.data.tables.matrices import Matrices
 from minnet.data.tables.options import Request
-from minnet.data.tables.roles import goes_one_way
 from minnet.data.targets import Coding, choose_coding
 from minnet.data.windows import Size
 from minnet.errors import DataError

@@ -131,6 +131,7 @@ def test_mixed_or_doubtful_notations_are_refused(cells, cause, column):
     [
         ["1st", "2nd", "3rd"],
         ["2-door", "4-door"],
+        ["1, 2, 10", "3, 4, 11"],
         ["12A", "14B", "12B"],
         ["2010-11", "2011-12", "2012-13"],
         ["Jan-29", "Jan-30", "Jan-31"],
@@ -188,7 +189,7 @@ def test_what_was_detected_is_printed_and_stored(write, capsys):
     assert fit_schema(table).details["table"]["options"]["separator"] == ";"
 
 
-@pytest.mark.parametrize("number_format", ["[h]:mm", "h:mm", "mm:ss"])
+@pytest.mark.parametrize("number_format", ["[h]:mm", "h:mm", "mm:ss", "d hh:mm"])
 def test_lengths_of_time_are_hours_in_a_sheet_and_in_a_frame(number_format, tmp_path):
     book, hours = extra("openpyxl").Workbook(), [0, 1.5, 24, 26, 230]
     book.active.append(["took", "y"])

@@ -146,8 +146,9 @@ def test_rows_that_add_up_by_chance_or_by_design_stay(write):
     [
         ("N,,,S,,", [[1, 0]] * 3 + [[0, 1]] * 3),
         ("2020,,,2021,,", [[2020]] * 3 + [[2021]] * 3),
+        ("1,,,2,,", [[1]] * 3 + [[2]] * 3),
         ("N,,N,S,,S", [[1, 0], [np.nan] * 2, [1, 0], [0, 1], [np.nan] * 2, [0, 1]]),
-        ("1.5,,,2.5,,", [[1.5], [np.nan], [np.nan], [2.5], [np.nan], [np.nan]]),
+        ("1.5,,,4,,", [[1.5], [np.nan], [np.nan], [4], [np.nan], [np.nan]]),
     ],
 )
 def test_a_name_that_is_written_once_holds_for_its_group(firsts, read, write):
@@ -155,6 +156,23 @@ def test_a_name_that_is_written_once_holds_for_its_group(firsts, read, write):
         write("g,y", *(f"{g},{n * n % 5}.5" for n, g in enumerate(firsts.split(","))))
     )
     np.testing.assert_array_equal([x for x, _ in table], read)
+
+
+def test_groups_within_groups_are_filled_too(write):
+    rows = ["N,a,1.5", ",,2.5", ",b,0.5", ",,7.5", "S,a,3.5", ",,1.5", ",b,9.5", ",,2"]
+    table = read_table(write("g,season,y", *rows))
+    assert [x.tolist() for x, _ in table][1::2] == [
+        [n, 1 - n, s, 1 - s] for n in (1, 0) for s in (1, 0)
+    ]
+
+
+def test_a_merged_label_holds_though_its_first_row_is_otherwise_empty(tmp_path):
+    book = extra("openpyxl").Workbook()
+    for row in [["x", "y"], [1.5, "ash"], [2.5], [None, "elm"], [3.5]]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3"), book.active.merge_cells("B4:B5")
+    book.save(tmp_path / "a.xlsx")
+    assert read_table(tmp_path / "a.xlsx").labels().tolist() == [0, 0, 1, 1]
 
 
 def test_tables_side_by_side_or_lying_down_are_refused(write):
