@@ -126,6 +126,6 @@ def _score(dialect: Dialect, text: str) -> float:
     above = list(itertools.takewhile(lambda line: not any(map(is_value, line.cells[:50])), head))
     if len(above) < len(head) and any(len(line.cells) == length for line in above[-3:]):
         score += 0.5
-    if dialect.aligned:  # it has fewer cells of words in any case
-        score -= 0.25
+    if dialect.aligned and len({str([c.count(" ") for c in r.cells]) for r in regular}) == 1:
+        score -= 0.25  # single blanks that every line has in the same cells are separators too
     return score - 0.1 if dialect.separator == " " else score  # words and dates hold blanks too

@@ -40,7 +40,7 @@ _DATE_NAME = re.compile(
 _K_OR_M_IS_A_UNIT = re.compile(
     r"(?i)temperat|kelvin|concentr|molar|(?<![a-z])(temp|conc|t)(?![a-z])"
 )
-_AMOUNT = re.compile(r"[<>≤≥~≈]=? ?-?[\d.,]+|-?[\d.,]+ ?(\*+|±.*|[-–/] ?[\d.,]+)|\d+ \d/\d+")
+_AMOUNT = re.compile(r"[<>≤≥~≈]=? ?-?[\d.,]+|-?[\d.,]+ ?(\*+|[±(].*|[-–/] ?[\d.,]+)|\d+ \d/\d+")
 _LIST = re.compile(
     r"[\[({] *N([,; ]+N)+,? *[\])}]|N([,;|]? +N|[,;|]N){3,}".replace("N", r"[-+.\de]+")
 )

@@ -180,7 +180,7 @@ def _shown(cell: Any, units: dict[int, str]) -> str:
         if "%" in codes:
             return Exact(f"{Decimal(repr(value)).scaleb(2):f}%")
         if unit and unit != units.setdefault(cell.column, unit):
-            return f"{value} {unit}, below {units[cell.column]}"  # so that it passes for no number
+            return f"{value} ({unit}, below {units[cell.column]})"  # which passes for no number
     elif isinstance(value, datetime) and not re.search("y|mmm", _format(cell.number_format)[0]):
         from openpyxl.utils.datetime import to_excel
 

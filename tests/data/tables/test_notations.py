@@ -160,6 +160,7 @@ def test_a_cell_of_many_numbers_is_refused_by_name(write):
             ["air temp  place     y", "     1.5  New York  0", "     2.5  New York  1"],
             ("air temp", "place=New York"),
         ),
+        (["g h  y", "a b  0", "a b  1"], ("g=a", "h=b")),
         (["2019 Sales,2020 Sales", "1.5,2.5", "2.5,3.5"], ("2019 Sales",)),
         (["a b y", "1,5 2,5 0", "2,5 3,5 1"], ("a", "b")),
         (["who,y", "Al B C,1", "Al B C,0"], ("who=Al B C",)),
@@ -210,7 +211,7 @@ def test_units_that_only_a_number_format_shows_must_agree(tmp_path):
         book.active.cell(row, 1).number_format = "[$€-407] 0.00"
         book.active.cell(row, 2).number_format = f'0.0" {unit}"'
     book.save(tmp_path / "a.xlsx")
-    with pytest.raises(DataError, match=r"row 4, column 'mass': '0\.5 g, below kg'"):
+    with pytest.raises(DataError, match=r"row 4, column 'mass': '0\.5 \(g, below kg\)'"):
         read_table(tmp_path / "a.xlsx")
     assert first_column(read_table(tmp_path / "a.xlsx", drop="mass")) == [0.5, 0.75, 1, 1.25]
 
