@@ -101,7 +101,7 @@ class Contents:
             self.readers[-1].most = sys.maxsize
         if not more:
             return sample
-        return grid.blocks({r.position: r.bare_mark(first) for r in self.readers + self.targets})
+        return grid.blocks({r.position: r.bare_mark(first) for r in self.targets + self.readers})
 
     def _store(self, blocks: Iterable[Block]) -> tuple[Rows, Rows | None]:
         grid = self.grid
