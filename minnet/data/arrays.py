@@ -48,11 +48,8 @@ class ArrayDataset(Dataset):
         self.target_form = coding.form
         self.codes = None
         if coding.shape == ():
-            self.codes = np.empty(len(self.y), np.int16)
-            start = 0
-            for piece in self.y.pieces():
-                self.codes[start : start + len(piece)] = coding.encode(piece)
-                start += len(piece)
+            pieces = [coding.encode(piece).astype(np.int16) for piece in self.y.pieces()]
+            self.codes = np.concatenate(pieces)
             self.codes.flags.writeable = False
 
     def _find_missing(self) -> bool:

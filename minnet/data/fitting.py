@@ -113,12 +113,11 @@ def _fit_targets(
     if train.classes is not None:
         return Scaling.uniform(0)
     whole, _ = whole_of(train)
-    in_arrays = isinstance(whole, ArrayDataset)
+    given = whole.y if isinstance(whole, ArrayDataset) else None
     if len(shape) == 3 and scale == "auto":  # images, scaled as input images are
-        given = whole.y if isinstance(whole, ArrayDataset) else None
         given_dtype = given.dtype if given else getattr(whole, "given_dtype", np.dtype(float))
         return Scaling.uniform(shape[-1], _pixel_scale(given_dtype))
-    if scale is None and not in_arrays:
+    if scale is None and not given:
         return Scaling.uniform(shape[-1])
     statistics = Statistics(pieces(train, targets=True), shape[-1])
     if scale is None:

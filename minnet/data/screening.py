@@ -8,6 +8,7 @@ import numpy as np
 from minnet.advice import phrase
 from minnet.data.arrays import ArrayDataset
 from minnet.data.dataset import Array, Dataset, Indices
+from minnet.data.fitting import pieces
 from minnet.data.scaling import Seen, Statistics
 from minnet.data.schema import Schema
 from minnet.data.subset import whole_of
@@ -84,10 +85,8 @@ def having_seen(schema: Schema, data: Dataset) -> Schema:
 
 def _values(schema: Schema, data: Dataset) -> Iterator[Array]:
     """The rows a piece at a time, with NaN wherever a cell is missing."""
-    whole, indices = whole_of(data)
-    assert isinstance(whole, ArrayDataset)
-    markers = schema.markers_as(whole.input_dtype)
-    for piece in whole.x.pieces(indices):
+    markers = schema.markers_as(data.input_dtype)
+    for piece in pieces(data, targets=False):
         if markers is not None:
             piece = np.where((piece == markers[:, None]).any(axis=0), np.nan, piece)
         yield piece

@@ -9,19 +9,13 @@ from minnet.data.dataset import Array, ClassCounts, Dataset, Indices, Task, dige
 from minnet.data.windows import OpenImage, Size
 from minnet.errors import UsageError
 
-_TRAITS = (
-    *("name", "classes", "input_shape", "input_dtype", "target_shape", "target_form", "slow"),
-    *("input_names", "target_names", "indicators", "parallel", "own_sizes", "measured"),
-    "of_tokens",
-)
-
 
 class View(Dataset):
     """Another data set, seen differently. It begins with all the fields of that `whole`."""
 
     def __init__(self, whole: Dataset) -> None:
         self.whole = whole
-        vars(self).update({name: getattr(whole, name) for name in _TRAITS})
+        vars(self).update({name: getattr(whole, name) for name in Dataset.__annotations__})
 
     def __len__(self) -> int:
         return len(self.whole)

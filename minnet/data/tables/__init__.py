@@ -1,7 +1,7 @@
 """Tables as people have them.
 
 First the file's form is detected, from a sample: its `dialect`, its `heading`, each column's
-`notation`, and the `roles` of columns that are no inputs. Then it is read in that form, with no
+`notation`, and the `choice` of inputs and targets. Then it is read in that form, with no
 more guessing: `body` gives a Grid of raw cells, `columns` turns them into numbers or refuses one,
 and `contents` gathers those in the `store` on which the `table` stands.
 """

@@ -89,7 +89,8 @@ class Contents:
         self.targets = [ColumnReader(grid, at, columns[at], request, True) for at in choice.targets]
         self._require_inputs(self.inputs)
 
-        self.readers, self.clock, self.keys = self.inputs.copy(), None, None  # where each is stored
+        self.readers = self.inputs.copy()  # one for each stored column
+        self.clock = self.keys = None  # which of those hold the dates, and the groups
         if clock := find_clock(grid, choice, columns, options, first):
             if clock[0] not in inputs:
                 self.readers.append(ColumnReader(grid, *clock, request))
