@@ -3,5 +3,5 @@
 tracing, from_torch, modules   a PyTorch module's operations, as layers, and as a `Model`
 to_torch                       a model as a PyTorch module
 onnx_layers, onnx_file         a model as ONNX
-weights, pretrained, gpt2      `weights=`: state dicts, and files as they are published
+weights, pretrained            `weights=`: state dicts, and files as they are published
 """

@@ -115,9 +115,8 @@ class Translation:
                 return self._pool(node, given)
             case "max_unpool2d":
                 pool = self.open_pools.pop() if self.open_pools else None
-                undoes = given["indices"].args[0] is pool and shape_of(pool.args[0]) == shape_of(
-                    node
-                )
+                is_its = given["indices"].args[0] is pool
+                undoes = is_its and shape_of(pool.args[0]) == shape_of(node)
                 _insist(undoes, "it must undo the innermost open pool, back to the same size")
                 return layers.MaxUnpool()
             case "adaptive_avg_pool2d" | "mean" | "adaptive_max_pool2d" | "amax":
@@ -157,11 +156,9 @@ class Translation:
         corners, before, size = given.get("align_corners", False), _size(node.args[0]), _size(node)
         if given["scale_factors"]:
             factor = _square(given, "scale_factors")
-            return (
-                layers.Upsample(mode, corners, False)
-                if factor == 2
-                else Resize(factor, mode, corners)
-            )
+            if factor == 2:
+                return layers.Upsample(mode, corners, crop=False)
+            return Resize(factor, mode, corners)
         like_input = self.guessing and size == _size(self.input)
         like = self._partner(node) or (self.values[self.input] if like_input else None)
         if like:
@@ -179,9 +176,8 @@ class Translation:
         kept = [range(side) for side in before]
         for cut in (arguments(one) for one in cuts if operation(one) == "slice"):
             kept[cut["dim"]] = kept[cut["dim"]][cut["start"] : cut["end"] : cut["step"]]
-        for axis, (first, last) in enumerate(
-            zip(*[iter(given.get("pad", ()))] * 2, strict=True), 1
-        ):
+        pads = given.get("pad", ())  # before and after, from the last axis back
+        for axis, (first, last) in enumerate(zip(pads[::2], pads[1::2], strict=True), 1):
             kept[-axis] = range(-first, before[-axis] + last)
         zeros = given.get("mode", "constant") == "constant" and not given.get("value")
         _insist(zeros, f"it pads with {given.get('value') or given.get('mode')!r}, and not zeros")
@@ -205,7 +201,7 @@ class Translation:
         _insist(after[:1] == (SAMPLES,), f"it makes {before} into {after}, which mixes samples")
         if x.is_image and len(after) <= 2:
             x = self._add(layers.Flatten(), x)
-            return replace(x, is_reordered=1 < before[1] < after[-1] and len(before) == 4)
+            return replace(x, is_reordered=1 < before[1] < after[-1])
         same = [side for side in before if side > 1] == [side for side in after if side > 1]
         same &= not x.is_image or len(after) < 4 or after == before
         _insist(same, f"it makes {before} into {after}, and only flattening is possible")

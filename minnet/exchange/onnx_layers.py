@@ -74,37 +74,22 @@ class Layers:
         match None if layer.written_by_user or len(shape) == 2 else layer:
             case layers.Dense():
                 return op("Gemm", self._flat(x, shape), *weights, transB=1)
-            case layers.Conv2d(windows=windows, dilation=apart):
-                filters = weights[0].transpose(3, 2, 0, 1)
-                return op(
-                    "Conv", x, filters, *weights[1:], dilations=[apart] * 2, **_sliding(windows)
-                )
+            case layers.Conv2d(windows=windows):
+                return op("Conv", x, *_filters(*weights), **_sliding(windows))
             case layers.ConvTranspose2d(windows=windows, output_padding=extra):
-                filters, settings = weights[0].transpose(3, 2, 0, 1), _sliding(windows)
-                return op(
-                    "ConvTranspose",
-                    x,
-                    filters,
-                    *weights[1:],
-                    output_padding=[extra] * 2,
-                    **settings,
-                )
+                settings = _sliding(windows) | {"output_padding": [extra] * 2}
+                return op("ConvTranspose", x, *_filters(*weights), **settings)
             case layers.BatchNorm(eps):
                 neutral = [np.ones(shape[-1]), np.zeros(shape[-1])]  # where it has no weights
                 return op("BatchNormalization", x, *(neutral + weights)[-4:], epsilon=eps)
             case layers.LayerNorm(eps):
-                y = op(
-                    "LayerNormalization",
-                    self._moved(x, shape, CHANNELS_LAST),
-                    *weights,
-                    epsilon=eps,
-                )
+                y = self._moved(x, shape, CHANNELS_LAST)
+                y = op("LayerNormalization", y, *weights, epsilon=eps)
                 return self._moved(y, shape, CHANNELS_FIRST)
             case layers.GroupNorm(groups, eps):
                 y, neutral = op("Reshape", x, [0, groups, -1]), [np.ones(groups), np.zeros(groups)]
-                y = op(
-                    "Reshape", op("InstanceNormalization", y, *neutral, epsilon=eps), op("Shape", x)
-                )
+                y = op("InstanceNormalization", y, *neutral, epsilon=eps)
+                y = op("Reshape", y, op("Shape", x))
                 for kind, vector in zip(("Mul", "Add"), weights, strict=False):
                     y = op(kind, y, vector.reshape(-1, *[1] * (len(shape) - 1)))
                 return y
@@ -183,7 +168,12 @@ class Layers:
 
 def _sliding(windows: Windows, overhang: int = 0) -> dict[str, Any]:
     pads = [windows.padding] * 2 + [windows.padding + overhang] * 2  # above, left, below, right
-    return {"kernel_shape": [windows.size] * 2, "strides": [windows.stride] * 2, "pads": pads}
+    settings = {"kernel_shape": [windows.size] * 2, "strides": [windows.stride] * 2, "pads": pads}
+    return settings | ({"dilations": [windows.dilation] * 2} if windows.dilation > 1 else {})
+
+
+def _filters(weight: Array, *bias: Array) -> list[Array]:
+    return [weight.transpose(3, 2, 0, 1), *bias]
 
 
 def _refuse(site: Site) -> str:

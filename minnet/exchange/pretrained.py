@@ -1,4 +1,7 @@
-"""Weights trained on ImageNet: VGG16's and ResNet-18's, named as torchvision and timm name them."""
+"""Published weights, named as torchvision, timm and Hugging Face's transformers name them.
+
+VGG16's and ResNet-18's, trained on ImageNet, fill a net's first layers. GPT-2's fill all of them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,9 +13,9 @@ from minnet.advice import advice, phrase
 from minnet.backend import Array
 from minnet.data.scaling import Scaling
 from minnet.errors import DataError, UsageError
-from minnet.layers import Conv2d, Dense, Layer
+from minnet.layers import Attention, Conv2d, Dense, Layer
 from minnet.model.model import Model
-from minnet.nets import resnet18, segnet
+from minnet.nets import resnet18, segnet, transformer
 from minnet.nets.network import as_numbers
 from minnet.notices import announce, counted
 
@@ -20,6 +23,11 @@ from minnet.notices import announce, counted
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 NORM_PARAMETERS = ("weight", "bias", "running_mean", "running_var")
+
+GPT2_KEYS = ["wte.weight", "wpe.weight"]  # the first two, by which its weights are known
+GPT2_BLOCK = ("ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj")
+# By the width and layers of each published size: its heads, which the weights do not show.
+GPT2_HEADS = {(768, 6): 12, (768, 12): 12, (1024, 24): 16, (1280, 36): 20, (1600, 48): 25}
 
 
 @dataclass(frozen=True)
@@ -168,3 +176,42 @@ def _tensor(encoder: Encoder, state: Mapping[str, Any], key: str, shape: tuple[i
             f"torchvision's {encoder.name}."
         )
     return array.astype(np.float64)
+
+
+def set_gpt2(model: Model, state: Mapping[str, Any], head: Any) -> None:
+    """One tensor at a time. A shorter model takes the first positions. `head` is any last layer."""
+
+    def tensor(name: str) -> Array:
+        if name not in state:
+            raise DataError(f"the weights have no {name}, so they are not all of a GPT-2")
+        return as_numbers(name, state[name])
+
+    layers = sum(str(key).endswith(".ln_1.weight") for key in state)
+    length, width = tensor("wpe.weight").shape
+    _check_gpt2(model, width, layers)
+    if head is not None and not np.array_equal(as_numbers("lm_head", head), tensor("wte.weight")):
+        raise DataError("the weights' lm_head differs from their wte, and this net ties the two")
+    parts = [f"h.{number}.{part}" for number in range(layers) for part in GPT2_BLOCK] + ["ln_f"]
+    names = GPT2_KEYS + [f"{part}.{name}" for part in parts for name in ("weight", "bias")]
+    for slot, name in zip(model.network.slots, names, strict=True):
+        array, wanted = tensor(name), slot.parameter.shape[0]
+        if name == "wte.weight" and len(array) != wanted:
+            raise DataError(
+                f"these weights are for a vocabulary of {len(array):,} tokens, and the data's has "
+                f"{wanted:,}. Read a text with the weights' own "
+                + advice("tokenizer")
+                + phrase(f", or give sequences vocabulary={len(array)}.", ".")
+            )
+        if name == "wpe.weight" and length < wanted:
+            raise DataError(f"these weights are for a length of at most {length:,}, not {wanted:,}")
+        array = array.T if name.startswith("h.") else array[:wanted]  # theirs are (inputs, outputs)
+        model.network.load_state_dict(model.vector, {slot.key: array})
+
+
+def _check_gpt2(model: Model, width: int, layers: int) -> None:
+    own = next((one for one in model.net.every_layer() if isinstance(one, Attention)), Attention(1))
+    heads = GPT2_HEADS.get((width, layers), 1 if width % own.heads else own.heads)
+    if model.net != transformer(width, layers, heads, blockwise=own.blockwise):
+        sizes = f"{width}, {layers}, {heads}"
+        net = phrase(f"transformer({sizes})", f"transformer:{sizes.replace(' ', '')}")
+        raise UsageError("these weights are named as GPT-2's, and the net must be " + net)

@@ -21,8 +21,7 @@ from minnet.data.scaling import Scaling, Seen
 from minnet.data.targets import class_positions
 from minnet.data.text import Vocabulary
 from minnet.errors import DataError, MinnetError, UsageError
-from minnet.exchange.gpt2 import gpt2_prefix, set_gpt2
-from minnet.exchange.pretrained import ENCODERS, for_bands, set_encoder
+from minnet.exchange.pretrained import ENCODERS, GPT2_KEYS, for_bands, set_encoder, set_gpt2
 from minnet.layers import Conv2d, ConvTranspose2d, Dense, GroupNorm, Pad
 from minnet.model.container import BadFileError, reading
 from minnet.model.description import read_schema
@@ -40,8 +39,9 @@ def set_weights(model: Model, weights: Any) -> None:
             if (own := _under_prefix(state, encoder.keys)) is not None:
                 set_encoder(model, encoder, own)
                 return
-        if (prefix := gpt2_prefix(state)) is not None:
-            set_gpt2(model, state, prefix)
+        if (own := _under_prefix(state, GPT2_KEYS)) is not None:
+            heads = (state[key] for key in state if str(key).endswith("lm_head.weight"))
+            set_gpt2(model, own, next(heads, None))
             return
         if origin and len({Vocabulary.of(s.details) for s in (model.schema, origin)} - {None}) > 1:
             raise DataError(

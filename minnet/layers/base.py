@@ -93,7 +93,7 @@ class Layer:
     each_gradient: Callable[..., None] | None = None
     """For Levenberg-Marquardt: from x and dy, each sample's own term of the parameters' gradients.
 
-    It is called as `(xp, x, dy, dweight, ...)`, with the samples along the last axis of each array.
+    It is called as `(xp, x, dy, dweight, ...)`. x and dy are flat, and all have their samples last.
     """
 
     undoes: tuple[str, ...] | None = None

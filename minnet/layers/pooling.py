@@ -43,10 +43,11 @@ class MaxPool(Sliding):
         return {"indices": Typed(self.output_shape(shape), "uint8")}
 
     def scratch(self, shape: Shape) -> Arrays:
-        return _scratch(self.windows, self.output_shape(shape))
+        pooled = self.output_shape(shape)
+        return {"taps": self.windows.scratch(pooled), "lost": Typed(pooled, "uint8")}
 
     def forward(
-        self, xp: Backend, x: Array, y: Array, taps: Array, flags: Array, indices: Array = None
+        self, xp: Backend, x: Array, y: Array, taps: Array, lost: Array, indices: Array = None
     ) -> None:
         taps = self.windows.unfold(xp, x, taps, border=float("-inf"))
         xp.max(taps, axis=0, out=y)
@@ -54,14 +55,12 @@ class MaxPool(Sliding):
             # Count the taps that lose before the first winner: lost₀ (1 + lost₁ (1 + ...)).
             indices.fill(0)
             for tap in taps[:-1][::-1]:
-                xp.not_equal(tap, y, out=flags)
+                xp.not_equal(tap, y, out=lost)
                 xp.add(indices, 1, out=indices)
-                xp.multiply(indices, flags.view("uint8"), out=indices)
+                xp.multiply(indices, lost, out=indices)
 
-    def backward(
-        self, xp: Backend, dy: Array, indices: Array, dx: Array, taps: Array, flags: Array
-    ) -> None:
-        _to_winners(xp, self.windows, dy, indices, taps, flags, out=dx)
+    def backward(self, xp: Backend, dy: Array, indices: Array, dx: Array, taps: Array) -> None:
+        self.windows.fold(xp, _at_winners(xp, dy, indices, by_tap(taps)), out=dx)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,19 +132,15 @@ class MaxUnpool(Layer):
         return (2 * shape[0], 2 * shape[1], shape[2])
 
     def scratch(self, shape: Shape) -> Arrays:
-        return _scratch(SQUARES, shape)
+        return {"taps": SQUARES.scratch(shape)}
 
-    def forward(
-        self, xp: Backend, x: Array, indices: Array, y: Array, taps: Array, flags: Array
-    ) -> None:
-        _to_winners(xp, SQUARES, x, indices, taps, flags, out=y)
+    def forward(self, xp: Backend, x: Array, indices: Array, y: Array, taps: Array) -> None:
+        SQUARES.fold(xp, _at_winners(xp, x, indices, by_tap(taps)), out=y)
 
-    def backward(
-        self, xp: Backend, dy: Array, indices: Array, dx: Array, taps: Array, flags: Array
-    ) -> None:
+    def backward(self, xp: Backend, dy: Array, indices: Array, dx: Array, taps: Array) -> None:
         taps = SQUARES.unfold(xp, dy, taps)
         for number, tap in enumerate(taps):
-            _where_won(xp, indices, number, flags, out=dx)
+            xp.equal(indices, number, out=dx)
             xp.multiply(tap, dx, out=tap)
         xp.sum(taps, axis=0, out=dx)
 
@@ -192,27 +187,9 @@ class GlobalMaxPool(Layer):
         xp.multiply(dx, share[:, None, None], out=dx)
 
 
-def _scratch(windows: Windows, pooled: Shape) -> Arrays:
-    return {"taps": windows.scratch(pooled), "flags": Typed(pooled, bool)}
-
-
-def _to_winners(
-    xp: Backend,
-    windows: Windows,
-    values: Array,
-    indices: Array,
-    scratch: Array,
-    flags: Array,
-    out: Array,
-) -> None:
-    """Put each window's value at the pixel that won there, among zeros."""
-    taps = by_tap(scratch)
+def _at_winners(xp: Backend, values: Array, indices: Array, taps: Array) -> Array:
+    """Returns the taps, with each window's value at the one that won there, among zeros."""
     for number, tap in enumerate(taps):
-        _where_won(xp, indices, number, flags, out=tap)
+        xp.equal(indices, number, out=tap)
     xp.multiply(taps, values, out=taps)
-    windows.fold(xp, taps, out=out)
-
-
-def _where_won(xp: Backend, indices: Array, tap: int, flags: Array, out: Array) -> None:
-    xp.equal(indices, tap, out=flags)
-    xp.copyto(out, flags)
+    return taps

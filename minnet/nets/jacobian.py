@@ -40,7 +40,7 @@ def normal_equations(
         dy = graph.gradient_of(y, f"output {target}")
         graph.add(f"choose output {target}", partial(_one_hot, target=target), writes={"dy": dy})
         graph.backward(dy)
-        reads |= {f"{node.name} dy {target}": node.dy for node in learning}
+        reads |= {f"{node.name} dy {target}": node.dy.view((node.dy.size,)) for node in learning}
     j = Tensor("jacobian", (y.size, gradient.size), hessian.dtype, "gradients", per_sample=True)
     fill, cost = partial(_fill, learning=learning), ELEMENT_COST * j.size
     graph.add("fill the jacobian", fill, reads=reads, writes={"j": j}, cost=cost)

@@ -236,6 +236,7 @@ REFUSED = {
     "mixes samples": lambda net, x: net.last(x).reshape(-1, 3),
     "only flattening": lambda net, x: net.last(x).reshape(len(x), 3, 11, 8),
     "broadcasts": lambda net, x: net.last(x) + x.mean((2, 3), keepdim=True),
+    "a flattened image": lambda net, x: net.last(x)[:, :, :1].squeeze(2).flatten(1),
     "not square": lambda net, x: F.max_pool2d(net.last(x), (1, 2)),
     "one tensor, not 2": lambda net, x: (x, net.last(x)),
     "another view": through_a_view,

@@ -43,6 +43,8 @@ MISTAKES = {
     "units must be a whole number": lambda: Dense(0),
     "kernel_size must be a whole number": lambda: Conv2d(4, (3, 3)),
     "p must be at least 0 and below 1": lambda: Dropout(1),
+    "momentum must be at least 0 and at most 1": lambda: BatchNorm(momentum="high"),
+    "size must be above 0": lambda: minnet.layers.Resize((4, 0)),
     r"Write ReLU\(\)": lambda: Sequential(Dense(3), ReLU),
     r"Write Sequential\(\*layers\)": lambda: Sequential([Dense()]),
     "activation must be one of": lambda: minnet.feedforward(3, "gelu"),

@@ -222,6 +222,50 @@ def test_an_own_loss_may_need_sums_over_the_batch():
     assert_close(gradients, wanted, 1e-12)
 
 
+class Brier(minnet.Loss):
+    """The squared error of the probabilities."""
+
+    def forward(self, xp, y, targets, loss, *, p):
+        xp.subtract(p, targets, out=loss)
+        xp.square(loss, out=loss)
+
+    def backward(self, xp, y, targets, dy, terms, *, p):
+        xp.subtract(p, targets, out=dy)
+        dy *= p
+        xp.sum(dy, axis=1, out=terms[:, 0])
+        xp.subtract(p, targets, out=dy)
+        dy -= terms[:, :1]
+        dy *= p
+        dy *= 2
+
+
+def test_an_own_loss_may_read_the_softmax():
+    x, labels = np.random.default_rng(0).normal(size=(9, 3)), np.arange(9) % 4
+    model = minnet.build(minnet.Sequential(Dense()), (x, labels), loss=Brier(), dtype="float64")
+    wanted = np.sum((model.predict_proba(x) - np.eye(4)[labels]) ** 2) / 9
+    assert minnet.gradients(model, (x, labels))[0] == pytest.approx(wanted, rel=1e-12)
+    minnet.testing.gradcheck(model, (x, labels))
+
+
+class Insistent(Conv2d):
+    """Its `backward` has no defaults, so it writes every gradient whether or not that is needed."""
+
+    reach = 1
+
+    def backward(self, xp, x, weight, dy, taps, dx, dweight, dbias):
+        super().backward(xp, x, weight, dy, taps, dx, dweight, dbias)
+
+
+@pytest.mark.parametrize("freeze", [None, 1])
+def test_an_own_layer_may_write_gradients_that_none_needs(freeze):
+    own, built_in = (
+        random_case([kind(2), kind(2), Conv2d(2)], (12, 5, 2), first=True)
+        for kind in (Insistent, Conv2d)
+    )
+    found = own.gradients(freeze=freeze, band_rows=4, debug=True)[1]
+    assert_close(found, built_in.gradients(freeze=freeze)[1], 1e-12)
+
+
 class Mean(Layer):
     """Over the image, which it may be given some rows at a time."""
 

@@ -8,6 +8,7 @@ from oracle import assert_close, assert_same_bits
 from support import extra
 
 import minnet
+from minnet.exchange.pretrained import GPT2_HEADS
 from minnet.layers import (
     GELU,
     Attention,
@@ -200,6 +201,17 @@ def test_published_names_load_and_a_shorter_model_takes_the_first_positions():
     ):
         with pytest.raises(minnet.MinnetError, match=words):
             minnet.build(other, its_data, weights=weights)
+
+
+def test_published_weights_that_would_compute_something_else_are_refused(monkeypatch):
+    source = built(net := minnet.transformer(8, 2, 2), data := made_up())
+    weights = torch_gpt.published(source.state_dict())
+    minnet.build(net, data, weights=weights | {"lm_head.weight": weights["wte.weight"]})
+    with pytest.raises(minnet.DataError, match="lm_head differs"):
+        minnet.build(net, data, weights=weights | {"lm_head.weight": 2 * weights["wte.weight"]})
+    monkeypatch.setitem(GPT2_HEADS, (8, 2), 4)  # as if that size had been published
+    with pytest.raises(minnet.UsageError, match=r"must be transformer\(8, 2, 4\)"):
+        minnet.build(net, data, weights=weights)
 
 
 @pytest.mark.parametrize(

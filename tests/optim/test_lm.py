@@ -21,7 +21,7 @@ NET = minnet.feedforward(4)
 EXACTLY = {"dtype": "float64", "scale": None}
 MIXED = minnet.Sequential(
     *(layers.Dense(5), layers.ReLU(), layers.Dense(4), layers.Sigmoid()),
-    *(layers.Dense(3), layers.Tanh(), layers.Flatten(), layers.Dense()),
+    *(layers.Projection(3), layers.Tanh(), layers.Flatten(), layers.Dense()),
 )
 
 

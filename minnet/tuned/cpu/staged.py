@@ -4,8 +4,8 @@ The filters are then read from memory once for a grain, not once for each block 
 threads share out the places in place of the tiles. The names are those of tiled.py.
 """
 
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from minnet.backend import Array, Backend
 from minnet.engine import Job, Tensor
@@ -39,7 +39,7 @@ class Staged(Tiled):
         if du:
             tiles = self._add_spread("input tiles", "outward_t", inputs, self.channels)
             given = {"tiles": tiles, "dtiles": dtiles, "du": du}
-            self._add_by_places(self._multiply_back, "dfilters", "du", given)
+            self.add(self._multiply_back, "dfilters", ["du"], given, **self._by_places)
 
     def _add_spread(self, name: str, matrix: str, inputs: Tensors, channels: int) -> Tensor:
         tiles, kernel = self._transformed(name, channels), partial(self._spread, matrix=matrix)
@@ -50,19 +50,14 @@ class Staged(Tiled):
     def _add_multiply(self, name: str, tiles: Tensor, u: Tensor, bias: Tensor | None) -> Tensor:
         products = self._transformed(name, u.shape[2])
         given = {"tiles": tiles, "u": u, "bias": bias, "products": products}
-        self._add_by_places(self._multiply, name, "products", given, cheap=True)
+        self.add(self._multiply, name, ["products"], given, cheap=True, **self._by_places)
         return products
 
-    def _add_by_places(
-        self,
-        kernel: Callable[..., None],
-        part: str,
-        makes: str,
-        given: Tensors,
-        cheap: bool = False,
-    ) -> None:
-        shared = {"blocks": lambda _: self.transform.points, "splits_sums": True}
-        self.add(kernel, part, [makes], given, cost=self.product_cost, cheap=cheap, **shared)
+    @property
+    def _by_places(self) -> dict[str, Any]:
+        """The options of a step whose jobs each take some rows of a transformed tile."""
+        rows = self.transform.points
+        return {"blocks": lambda _: rows, "splits_sums": True, "cost": self.product_cost}
 
     def _add_collect(
         self, part: str, products: Tensor, first: int, outward: Tensor, out: Tensor
@@ -115,7 +110,6 @@ class Staged(Tiled):
                 self.activate(xp, block.of(out, self.tile))
 
     def _places_of(self, job: Job) -> slice:
-        """Whole rows of a transformed tile."""
         rows, points = job.share(self.transform.points), self.transform.points
         return slice(rows.start * points, rows.stop * points)
 

@@ -16,9 +16,8 @@ joined in memory. `other` may be an image of half the size, which stands for its
 repeating pixels is linear, so it is folded into that image's own matrices.
 """
 
-from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +25,7 @@ from minnet.backend import Array, Backend
 from minnet.engine import Job, Scratch, Tensor
 from minnet.layers import Upsample
 from minnet.nets.blocks import Block, Grid
-from minnet.nets.builder import ELEMENT_COST, Builder, Node, Tensors, present
+from minnet.nets.builder import ELEMENT_COST, Builder, Node, present
 from minnet.shapes import carve, ceil_div, even_step, slices
 from minnet.tuned.convolution import Convolution
 from minnet.tuned.cpu import sliding
@@ -70,11 +69,8 @@ class Tiled(Convolution):
 
     def __init__(self, graph: Builder, node: Node, transform: Transform) -> None:
         super().__init__(graph, node)
-        self.transform, self.tile, self.upsamples = (
-            transform,
-            transform.tile,
-            Upsample in node.absorbed,
-        )
+        self.transform, self.tile = transform, transform.tile
+        self.upsamples = Upsample in node.absorbed
         height, width, _ = node.x.shape
         rows = node.x.band_rows or height  # each band has tiles of its own
         tile_width, values_across, taps, filter_across = self.across_a_tile()
@@ -143,16 +139,16 @@ class Tiled(Convolution):
         self.add_backward(self.filters(turned=True) if node.dx or node.dother else None, du)
         if du:  # the matrix's rows are reversed, as convolving dy with x gives the filters turned
             matrix = self.table("filter back", self.to_places().T[::-1])
-            given = {"du": du, "matrix": matrix}
-            self._add_by_channels(_filter_gradient, "weight", "dweight", given, du, linear=True)
+            given, (parts, work) = {"du": du, "matrix": matrix}, self._by_channels(du)
+            kernel = partial(_filter_gradient, parts=parts)
+            self.add(kernel, "weight", ["dweight"], given, linear=True, **work)
             self.add_bias_gradient()
 
     def add_backward(self, u: Tensor | None, du: Tensor | None) -> None:
         given = {**self.inputs(), "u": u, "du": du, "dx": self.node.dx, "dother": self.node.dother}
-        options = {"blocks": self.grid.count, "cost": self.cost * (bool(u) + bool(du))}
-        self.add(
-            self.gradients, "", ["dx", "dother", "du"], given, halo={"dy": self.x_halo}, **options
-        )
+        halo, cost = {"dy": self.x_halo}, self.cost * (bool(u) + bool(du))
+        makes = ["dx", "dother", "du"]
+        self.add(self.gradients, "", makes, given, halo=halo, blocks=self.grid.count, cost=cost)
 
     def inputs(self) -> dict[str, Tensor]:
         """x and any `other`, each with its matrices."""
@@ -172,24 +168,18 @@ class Tiled(Convolution):
         name = "turned filters" if turned else "filters"
         u = self.once(name, (self.places, rows, columns))
         given = {"u": u, "matrix": self.table("filter", self.to_places())}
-        self._add_by_channels(partial(_transform, turned=turned), name, "u", given, u, cheap=True)
+        parts, work = self._by_channels(u)
+        self.add(
+            partial(_transform, turned=turned, parts=parts), name, ["u"], given, cheap=True, **work
+        )
         return u
 
-    def _add_by_channels(
-        self,
-        kernel: Callable[..., None],
-        part: str,
-        makes: str,
-        given: Tensors,
-        u: Tensor,
-        **options: bool,
-    ) -> None:
-        """A step on the filters, which takes a few of the rows of u at a time."""
+    def _by_channels(self, u: Tensor) -> tuple[list[slice], dict[str, Any]]:
+        """A step on the filters takes a few rows of u at a time. Returns those, and its options."""
         (_, rows, columns), taps = u.shape, self.transform.kernel**2
         step = even_step(rows, self.graph.block // (taps * columns))
         self.scratch["spare"], parts = Scratch(taps * step * columns, u.dtype), slices(rows, step)
-        work = {"blocks": lambda _: len(parts), "cost": ELEMENT_COST * u.size}
-        self.add(partial(kernel, parts=parts), part, [makes], given, **work, **options)
+        return parts, {"blocks": lambda _: len(parts), "cost": ELEMENT_COST * u.size}
 
     # The kernels
 
@@ -227,9 +217,8 @@ class Tiled(Convolution):
             if u is not None:
                 xp.matmul(dtiles, u, out=tiles)
             for own in (own for own in inputs if own.dimages is not None):
-                sliding.collect(
-                    xp, tiles[:, :, own.channels], block, own.outward, three, own.dimages
-                )
+                products = tiles[:, :, own.channels]
+                sliding.collect(xp, products, block, own.outward, three, own.dimages)
             if du is not None:
                 self.spread(xp, inputs, "outward_t", block, three, out=tiles)
                 add_product(xp, tiles.swapaxes(1, 2), dtiles, du, three, first=number == 0)
@@ -263,9 +252,8 @@ def _transform(
             xp.copyto(taps, source[:, :, rows])
         if scale is not None:
             xp.multiply(taps, scale, out=taps)
-        xp.transform(
-            matrix, taps.reshape(1, matrix.shape[1], -1), u[:, rows].reshape(1, len(u), -1)
-        )
+        out = u[:, rows].reshape(1, len(u), -1)
+        xp.transform(matrix, taps.reshape(1, matrix.shape[1], -1), out=out)
 
 
 def _filter_gradient(

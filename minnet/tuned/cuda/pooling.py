@@ -59,38 +59,35 @@ COLLECT = Kernel(
 )
 
 
-def max_pool(graph: Builder, node: Node) -> Form:
-    assert isinstance(node.site.layer, MaxPool)
-    windows = node.site.layer.windows
-    forward = partial(_launch, LARGEST, windows, "x", "y")
-    return Fused(graph, node, forward, partial(_launch, SPREAD, windows, "dx", "dy"))
-
-
-def average_pool(graph: Builder, node: Node) -> Form:
-    assert isinstance(node.site.layer, AvgPool)
-    windows = node.site.layer.windows
-    launch = partial(_launch, scale=1 / windows.size**2)
-    forward = partial(launch, COLLECT, windows, "x", "y")
-    return Fused(graph, node, forward, partial(launch, SPREAD, windows, "dx", "dy"))
+def pooling(graph: Builder, node: Node) -> Form:
+    layer = node.site.layer
+    assert isinstance(layer, MaxPool | AvgPool)
+    kernel, scale = (LARGEST, 1) if isinstance(layer, MaxPool) else (COLLECT, 1 / layer.size**2)
+    launch = partial(_launch, layer.windows, scale)
+    return Fused(
+        graph, node, partial(launch, kernel, "x", "y"), partial(launch, SPREAD, "dx", "dy")
+    )
 
 
 def doubling(graph: Builder, node: Node) -> Form | None:
     """`MaxUnpool`, and `Upsample`, which has no indices."""
     if getattr(node.site.layer, "mode", "nearest") != "nearest":
         return None
-    forward = partial(_launch, SPREAD, SQUARES, "y", "x")
-    return Fused(graph, node, forward, partial(_launch, COLLECT, SQUARES, "dy", "dx"))
+    launch = partial(_launch, SQUARES, 1)
+    return Fused(
+        graph, node, partial(launch, SPREAD, "y", "x"), partial(launch, COLLECT, "dy", "dx")
+    )
 
 
 def _launch(
-    kernel: Kernel,
     windows: Windows,
+    scale: float,
+    kernel: Kernel,
     large: str,
     small: str,
     xp: CupyBackend,
     job: Job,
     /,
-    scale: float = 1,
     **arrays: Array,
 ) -> None:
     """`large` and `small` name the two images. In a band, the one that is read has the halo."""
