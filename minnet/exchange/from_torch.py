@@ -114,7 +114,7 @@ class Translation:
             case "max_pool2d" | "max_pool2d_with_indices" | "avg_pool2d":
                 return self._pool(node, given)
             case "max_unpool2d":
-                pool = self.open_pools.pop() if self.open_pools else None
+                pool: Node = self.open_pools.pop() if self.open_pools else None
                 is_its = given["indices"].args[0] is pool
                 undoes = is_its and shape_of(pool.args[0]) == shape_of(node)
                 _insist(undoes, "it must undo the innermost open pool, back to the same size")

@@ -77,8 +77,8 @@ class Layers:
             case layers.Conv2d(windows=windows):
                 return op("Conv", x, *_filters(*weights), **_sliding(windows))
             case layers.ConvTranspose2d(windows=windows, output_padding=extra):
-                settings = _sliding(windows) | {"output_padding": [extra] * 2}
-                return op("ConvTranspose", x, *_filters(*weights), **settings)
+                filters, settings = _filters(*weights), _sliding(windows)
+                return op("ConvTranspose", x, *filters, output_padding=[extra] * 2, **settings)
             case layers.BatchNorm(eps):
                 neutral = [np.ones(shape[-1]), np.zeros(shape[-1])]  # where it has no weights
                 return op("BatchNormalization", x, *(neutral + weights)[-4:], epsilon=eps)

@@ -23,6 +23,8 @@ from minnet.nets.builder import Builder, Node, Tensors, present
 class Form(ABC):
     """One way to write the steps of one layer, forward and backward."""
 
+    room = 0  # for the largest array of a call, in the backend's blocks; 0 leaves that to `Blocks`
+
     def __init__(self, graph: Builder, node: Node) -> None:
         self.graph, self.node = graph, node
         self.known: dict[str, Tensor] = {}  # tensors of its own, beside the node's
@@ -77,9 +79,12 @@ class Form(ABC):
         if "job" in named:
             graph.add(node, kernel, part, reads=reads, writes=writes, sums=sums, **options)
             return
-        blocks = Blocks(
-            graph, kernel, node.x, reads, writes, sums, lambda s: wanted(self.block_scratch(s))
-        )
+
+        def scratch(shape: Shape) -> Arrays:
+            return wanted(self.block_scratch(shape))
+
+        room = self.room * graph.xp.block_bytes
+        blocks = Blocks(graph, kernel, node.x, reads, writes, sums, scratch, room=room)
         if "ones" in named:
             blocks.reads = reads | {"ones": graph.ones(prod(blocks.largest[:-1]))}
         blocks.add(node, part, **options)

@@ -175,7 +175,8 @@ class Plain(Form):
         if margin := self._margin(method):
             counted = ["dy"] if part else []
             kind = partial(OverlappingBlocks, margin=margin, layer=layer, counted=counted)
-        blocks = kind(graph, on_block, node.x, reads, writes, sums, scratch, *rows, tell_place=True)
+        options = {"tell_place": True, "room": self.room * graph.xp.block_bytes}
+        blocks = kind(graph, on_block, node.x, reads, writes, sums, scratch, *rows, **options)
         if random:
             samples, *shape = blocks.largest
             blocks.reads = reads | draws.tables(graph, node, max(samples, prod(shape)))

@@ -25,6 +25,7 @@ PIVOT_PIXELS = 64  # whose mean is near enough to all the others'
 
 class Affine(Host):
     row = 2048  # elements: long enough to hide a loop's overhead, short enough to stay in the cache
+    room = 2  # blocks, since each call also has work to do once for each channel
 
     def __init__(self, graph: Builder, node: Node) -> None:
         super().__init__(graph, node)

@@ -10,9 +10,15 @@ from minnet.nets.forms import Choice, Form, Rewrite
 from minnet.nets.plain import Plain
 
 
-def written_as(kind: type[Layer]) -> Choice:
-    """For a layer whose quicker form is just a subclass, with the same settings."""
-    return lambda graph, node: Plain(graph, node, kind(**vars(node.site.layer)))
+def written_as(kind: type[Layer], room: int = 0) -> Choice:
+    """For a layer whose quicker form is just a subclass. `room` is as in `Form`."""
+
+    def form(graph: Builder, node: Node) -> Form:
+        plain = Plain(graph, node, kind(**vars(node.site.layer)))
+        plain.room = room
+        return plain
+
+    return form
 
 
 def absorbing(host: Node, guest: Node) -> Node:

@@ -11,13 +11,15 @@ from minnet.nets.forms import Form
 from minnet.tuned.chains import written_as
 from minnet.tuned.side_by_side import SideBySide
 
+ROOM = 2  # blocks in a call, since most of its sweeps are over a quarter of the image
 SQUARES = SideBySide(2, 2)
 CORNERS = {"corners": np.arange(4, dtype=np.uint8)[:, None]}
 
 
 def max_pool(graph: Builder, node: Node) -> Form | None:
     assert isinstance(node.site.layer, MaxPool)
-    return written_as(Pool)(graph, node) if node.site.layer.windows == Windows(2, 2) else None
+    suits = node.site.layer.windows == Windows(2, 2)
+    return written_as(Pool, ROOM)(graph, node) if suits else None
 
 
 class Pool(MaxPool):

@@ -108,7 +108,7 @@ def with_relu(graph: Builder, norm: Node, relu: Node) -> list[Node] | None:
 
 
 class Normalised(Affine):
-    row = 1
+    row, room = 1, 0
 
     @property
     def reads_x(self) -> bool:
