@@ -278,6 +278,15 @@ def test_arrow_reads_the_bulk_and_agrees_with_the_rest(separator, mark, write, m
     assert sum(len(part[0]) for part in parsed if part and isinstance(part[0], np.ndarray)) > 300
 
 
+def test_arrow_takes_a_dash_for_a_gap_once_it_has_met_one(write, monkeypatch):
+    path = write("x,y\n" + "".join(f"{'-' if i % 9 == 8 else i / 4},{i % 2}\n" for i in range(400)))
+    whole, parsed, parse = read_table(path), [], arrow.parse
+    monkeypatch.setattr(body, "BLOCK_CELLS", 60)
+    monkeypatch.setattr(arrow, "parse", lambda *a: parsed.append(parse(*a)) or parsed[-1])
+    assert read_table(path).fingerprint() == whole.fingerprint()
+    assert 1 <= sum(part is None for part in parsed) <= 2 < len(parsed) / 2  # once for each thread
+
+
 def test_empty_lines_are_passed_over_up_to_a_limit(tmp_path):
     path = tmp_path / "a.csv.gz"
     path.write_bytes(gzip.compress(b"x,y\n1,a\n2,b\n" + b",\n" * 2**20 + b"3\n", 1))

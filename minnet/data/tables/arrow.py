@@ -15,12 +15,13 @@ from minnet.data.tables.lines import Dialect
 
 _PARSERS = 2  # threads that work ahead of the one that stores the rows
 _WIDEST = 4096  # columns; PyArrow spends kilobytes on each
+_GAPS = MISSING_WORDS | MISSING_NUMBERS
 
 
 def read_blocks(body: Body, needs: Needs | None) -> Iterator[Block]:
     dialect = body.lines.dialect
     if not (needs and dialect and dialect.is_usual) or body.length > _WIDEST or body.grouped:
-        return body.gather(body.lines.read(), whole=not body.as_written)
+        return body.gather(body.lines.read(), whole=not body.former)
     return _in_chunks(body, dialect, {0: "." * body.counted} | needs)  # see `Body.is_odd`
 
 
@@ -29,6 +30,8 @@ def _in_chunks(body: Body, dialect: Dialect, needs: Needs) -> Iterator[Block]:
     lines, size = body.lines, 5 * body.block_cells  # characters
     chunks = read_chunks(lines.request.origin, lines.options["encoding"], size)
     ahead: deque[tuple[Chunk, Future[Block | None]]] = deque()
+    # Marks that begin as numbers do slow the parsing of every cell, so they wait to be needed.
+    gaps = {gap for gap in _GAPS if not gap.startswith(("-", ".", "0"))}
 
     def slowly(chunks: Iterable[Chunk], to_end: bool) -> Iterator[Block]:
         return body.gather(dialect.split(chunks, lines.title), to_end)
@@ -46,21 +49,27 @@ def _in_chunks(body: Body, dialect: Dialect, needs: Needs) -> Iterator[Block]:
             ):
                 break
             numbers = range(chunk.number, after.number)
-            ahead.append((chunk, pool.submit(_tidy, body, dialect, chunk.text, numbers, needs)))
+            tidy = pool.submit(_tidy, body, dialect, chunk.text, numbers, needs, gaps)
+            ahead.append((chunk, tidy))
             yield from finish(_PARSERS)
         yield from finish(0)
     yield from slowly(itertools.chain([chunk, after], chunks), True)
 
 
-def _tidy(body: Body, dialect: Dialect, text: str, numbers: range, needs: Needs) -> Block | None:
-    """The text as a block, if each of its lines is one row of data."""
+def _tidy(
+    body: Body, dialect: Dialect, text: str, numbers: range, needs: Needs, gaps: set[str]
+) -> Block | None:
+    """The text as a block, if each of its lines is one row of data. It may add to `gaps`."""
     text = dialect.unpadded(text)
     if dialect.separator == " " and '"' not in text:
         text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
     if numbers.start < body.start or ('"' in text and ' "' in text):
         return None
     form = (text, dialect.separator, body.width, body.length)
-    if not (columns := parse(*form, needs) or parse(*form, dict.fromkeys(needs, ""))):
+    if not (columns := parse(*form, needs, gaps)) and gaps != _GAPS:
+        gaps |= _GAPS
+        columns = parse(*form, needs, gaps)
+    if not (columns := columns or parse(*form, dict.fromkeys(needs, ""), gaps)):
         return None
     if isinstance(first := columns[0], Coded):
         odd = np.array([*map(body.is_odd, first.texts)])[first.codes]
@@ -76,7 +85,9 @@ def _tidy(body: Body, dialect: Dialect, text: str, numbers: range, needs: Needs)
     return Block(columns, numbers)
 
 
-def parse(text: str, separator: str, width: int, length: int, needs: Needs) -> list[Cells] | None:
+def parse(
+    text: str, separator: str, width: int, length: int, needs: Needs, gaps: set[str]
+) -> list[Cells] | None:
     """The needed columns of rows of `length` cells, which are empty after the first `width`.
 
     None if some row is otherwise, or a column of numbers holds anything else.
@@ -98,7 +109,7 @@ def parse(text: str, separator: str, width: int, length: int, needs: Needs) -> l
             csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
-                null_values=list(MISSING_WORDS | MISSING_NUMBERS),
+                null_values=list(gaps),
                 decimal_point=mark,
             ),
             pa.system_memory_pool(),  # Arrow's own pool keeps what it has freed
