@@ -4,18 +4,19 @@
 """
 
 import importlib
+import json
 import math
 import re
 import sys
 from abc import ABC
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 # Checkpoints
 
@@ -132,7 +133,39 @@ def _images_as_recorded(data: Any, details: Mapping[str, Any]) -> Any:
         return data
     options = replace(ImageOptions.like(details), white=65_535, for_model=False)
     options = replace(options, size=None) if details.get("size") is None else options
-    return read(options, details, **data.arguments)
+    return read(options, details, **with_recorded_names(data.arguments, details))
+
+
+def with_recorded_names(options: Mapping[str, Any], details: Mapping[str, Any]) -> Any:
+    """0.2 took each line of `names` for one name, after its value if every line had one."""
+    from minnet.data.decoding import read_text
+    from minnet.data.images.files import absolute
+    from minnet.errors import DataError
+
+    recorded = dict(details.get("options", {}).get("names") or ())
+    if "edition" in details or not (recorded and isinstance(options.get("names"), str | Path)):
+        return options
+    try:
+        text = read_text(absolute(options["names"]))
+        items = json.loads(text) if text.lstrip().startswith("[") else text.splitlines()
+    except (DataError, ValueError):  # which today's reader explains
+        return options
+    lines = [str(item).strip() for item in items]
+    numbered = [re.fullmatch(r"(\d+)[\s,;:=]+(.+)", line) for line in lines if line]
+    names = {int(match[1]): match[2] for match in numbered if match}
+    if not all(numbered):
+        names = {value: line for value, line in enumerate(lines) if line}
+    return {**options, "names": recorded} if names == recorded else options
+
+
+def named_like(data: Any, details: Mapping[str, Any]) -> Any:
+    """Masks whose `names` a model of 0.2 read otherwise, with the names that it knows."""
+    from minnet.data.images import read_like
+
+    arguments = with_recorded_names(data.arguments, details) if data.arguments else data.arguments
+    if arguments is data.arguments or data.details()["palette"] == details["palette"]:
+        return data
+    return read_like(data.details(), **arguments)
 
 
 class _ImageFiles(ABC):  # noqa: B024
@@ -195,42 +228,80 @@ def _pair_as_recorded(pair: Any, details: Mapping[str, Any]) -> Any:
 
 
 def _table_as_recorded(table: Any, details: Mapping[str, Any], classes: Any) -> Any:
-    """What the table's options leave open is settled by the run's record of its columns."""
-    from minnet.data.layout import Column, Layout
+    from minnet.data.layout import Layout
+    from minnet.errors import DataError
+
+    if "table" not in details or table.request.wanted:
+        return table
+    layout, ours = Layout.from_json(details["table"]), table.layout
+    words, own = (
+        tuple(c for c in of or () if isinstance(c, str)) for of in (classes, table.classes)
+    )
+    same = (ours.columns, ours.target_units, own) == (layout.columns, layout.target_units, words)
+    if same and ours.former == layout.former:
+        return table
+    with suppress(DataError):  # the checkpoint then says that the data differs
+        if changes := _recorded_reading(table.request, layout, words):
+            return table.read_again(**changes)
+    return table
+
+
+def table_of_run(path: str, details: Mapping[str, Any], task: Any, options: Any) -> Any:
+    """The table of a run that 0.2 began, which today's reader may refuse. None for any other."""
+    from minnet.data.layout import Layout
+    from minnet.data.tables.options import Options, Request
+    from minnet.data.tables.reading import origin_of
+    from minnet.data.tables.table import read
+    from minnet.data.targets import check_task
+    from minnet.errors import DataError
+
+    if "table" in details and (layout := Layout.from_json(details["table"])).former:
+        request = Request(origin_of(path), Options(**options), task=check_task(task))
+        with suppress(DataError):
+            if changes := _recorded_reading(request, layout, ()):
+                table = read(replace(request, **changes))
+                table.name = path
+                return table
+    return None
+
+
+def _recorded_reading(request: Any, layout: Any, classes: tuple[str, ...]) -> dict[str, Any]:
+    """Changes to the request: a run's record settles what it leaves open. Empty if they clash."""
+    from minnet.data.layout import Column
     from minnet.data.tables.choice import choose_columns
     from minnet.data.tables.files import open_table
     from minnet.data.tables.grid import Grid
     from minnet.data.tables.options import Wanted
 
-    if "table" not in details or table.request.wanted:
-        return table
-    layout, options = Layout.from_json(details["table"]), table.request.options
-    words, own = (
-        tuple(c for c in of or () if isinstance(c, str)) for of in (classes, table.classes)
-    )
-    # 0.2 recorded no options, and neither filled merged cells nor skipped subtotals.
-    as_written = not table.from_zero and not layout.options
-    ours = (table.layout.columns, table.layout.target_units, own)
-    if ours == (layout.columns, layout.target_units, words) and not as_written:
-        return table
-    then = {"words": Wanted(layout, (), words).words, "as_written": as_written}
-    grid = open_table(replace(table.request, **then))
+    then = {"words": Wanted(layout, (), classes).words, "former": layout.former}
+    grid, options = open_table(replace(request, **then)), request.options
     if not isinstance(grid, Grid) or grid.width != layout.count:
-        return table
+        return {}
     if tuple(choose_columns(grid, options).targets) != layout.targets:
-        return table
-    notations = dict(zip(layout.inputs, layout.columns, strict=True))
+        return {}
+    notations = _notations_of_0_2(grid, options.missing) if layout.former else {}
+    notations |= dict(zip(layout.inputs, layout.columns, strict=True))
     for at, unit in zip(layout.targets, layout.target_units, strict=False):
         notations |= {at: Column(grid.names[at], unit=unit)} if unit in ("K", "M", "k") else {}
-    if words:
+    if classes:
         notations[layout.targets[0]] = Column(grid.names[layout.targets[0]], "category")
     unused = set(range(grid.width)).difference(layout.inputs, layout.targets)
     options = replace(options, drop=(*options.drop, *unused))
-    return table.read_again(options=options, notations=notations, **then)
+    return then | {"options": options, "notations": notations}
 
 
-# A table's pickle, which holds its path, its options and a fingerprint
+def other_reading(details: Mapping[str, Any], differences: list[str]) -> str:
+    """What a run's message on its `differences` adds, since the file itself may be the same."""
+    former = details.get("table", {}).get("former", "table" in details)
+    return f"{_MISREAD} " if former and any(" data " in text for text in differences) else ""
 
+
+# How 0.2 read a table. The reader turns to these where a request is `former`.
+
+_MISREAD = (
+    "If the file is the same, minnet 0.2 misread it in a way that this version cannot repeat."
+)
+_TOTALS = {"total", "totals", "total:", "grand total", "sum", "summe", "gesamt"}
 _PART = r"(\d{1,4}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _TIME_OF_0_2 = r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?([ap]m)?"
 _ISO = r"\d{4}-\d\d-\d\d"
@@ -240,46 +311,57 @@ _DATE_OF_0_2 = (
 )
 
 
-def pickled_table(request: Any, fingerprint: str) -> Any:
-    """As gives the `fingerprint`: 0.2 knew fewer notations, and guessed other encodings."""
-    from minnet.data.decoding import CODE_PAGES
-    from minnet.data.tables.files import open_table
-    from minnet.data.tables.grid import Grid
-    from minnet.data.tables.table import unpickled
-    from minnet.errors import DataError
+def dialect_score(dialect: Any, regular: float, cells: list[str], words: list[str]) -> float:
+    """It knew one way of quoting, and gave nothing for a header that fits."""
+    if dialect.spaced or not dialect.is_usual:
+        return 0
+    unsplit = sum(any(mark in word for mark in "\t;,|") for word in words)
+    score = 1 + regular - (len(words) + 2 * unsplit) / len(cells) / 4
+    return score - 0.1 if dialect.separator == " " else score
 
-    for encoding in (request.options.encoding, *CODE_PAGES):
-        then = replace(
-            request, options=replace(request.options, encoding=encoding), as_written=True
-        )
-        with suppress(DataError):
-            if not isinstance(grid := open_table(then), Grid):
-                break
-            first, missing = next(grid.blocks(None)).columns, request.options.missing
-            columns = {at: _column_of_0_2(grid, at, first[at], missing) for at in range(grid.width)}
-            notations = {at: column for at, column in columns.items() if column}
-            with suppress(DataError):
-                return unpickled(replace(then, notations=notations), fingerprint)
-            if not encoding and grid.options.get("encoding", "utf").startswith("utf"):
-                break
-    return unpickled(request, fingerprint)
+
+def may_be_footer(body: Any, line: Any, label: str) -> bool:
+    from minnet.data.tables.cells import is_value
+
+    remark = line.filled == 1 < body.width != len(line.cells) and " " in label
+    return label.lower() in _TOTALS - body.first_cells or (remark and not is_value(label))
+
+
+def cell(kind: str, text: str) -> str:
+    """The dash of 950,- was a minus sign. A duration was read as text, which rounds otherwise."""
+    if kind == "time":
+        return str(text)
+    return "-" + text.replace("-", "") if re.fullmatch(r"[^-]*\d[.,]-\D*", text) else text
+
+
+def _notations_of_0_2(grid: Any, missing: tuple[str, ...]) -> dict[int, Any]:
+    first = next(grid.blocks(None), None)
+    cells = enumerate(first.columns if first else ())
+    columns = {at: _column_of_0_2(grid, at, column, missing) for at, column in cells}
+    return {at: column for at, column in columns.items() if column}
 
 
 def _column_of_0_2(grid: Any, position: int, cells: Any, missing: tuple[str, ...]) -> Any:
-    """None for a column that is read today as it was: of flags, gaps, or pandas' row numbers."""
+    """None for a column that is read today as it was: of flags, or of gaps."""
+    import numpy as np
+
     from minnet.data.layout import Column
-    from minnet.data.tables.cells import FLAGS, is_missing, parse_number
+    from minnet.data.tables.cells import FLAGS, is_missing, is_value, parse_number, plain_numbers
     from minnet.data.tables.dates import Duration
     from minnet.data.tables.grid import coded
 
     name = grid.names[position]
+    if isinstance(cells, np.ndarray):
+        return Column(name)
     texts = [text for text in coded(cells).texts if not (is_missing(text) or text in missing)]
     if all(text.lower() in FLAGS for text in texts):
         return None
-    if isinstance(texts[0], Duration) and "sheet" not in grid.options:
-        return Column(name)  # in days
+    in_days = isinstance(texts[0], Duration) and "sheet" not in grid.options
+    if in_days or plain_numbers(texts, ".") is not None:
+        return Column(name)
     for kind, order, form in (("date", "dmy", _DATE_OF_0_2), ("time", "", _TIME_OF_0_2)):
-        if sum(bool(re.fullmatch(form, text.lower())) for text in texts) > 0.8 * len(texts):
+        fitting = [text for text in texts if re.fullmatch(form, text.lower()) and is_value(text)]
+        if len(fitting) > 0.8 * len(texts):
             return Column(name, kind, order=order)
     known = [text for text in texts if not re.search(r"^[A-Za-z']|\^|[^\W\d]{6}|[\d$€£]/", text)]
     numbers = [q for text in known if (q := parse_number(text, ".") or parse_number(text, ","))]
@@ -287,9 +369,96 @@ def _column_of_0_2(grid: Any, position: int, cells: Any, missing: tuple[str, ...
     unit = max(units, key=lambda unit: (unit in ("$", "€", "£"), units[unit]), default="")
     if len(numbers) < len(texts) or units.keys() - {"", unit}:
         return Column(name, "category")
-    counts = all(after.value == one.value + 1 for one, after in pairwise(numbers))
-    is_index = counts and not position and grid.given_name(0) in ("", "Unnamed: 0")
-    return None if is_index and grid.header else Column(name, unit=unit)
+    return Column(name, unit=unit)
+
+
+# A table's pickle, which holds its path, its options and a fingerprint
+
+
+def pickled_table(request: Any, fingerprint: str) -> Any:
+    """Whichever reading gives the `fingerprint`. If none does, only a run opens, without it."""
+    from minnet.data.tables.table import unpickled
+    from minnet.errors import DataError
+
+    for then in _readings(replace(request, former=True)):
+        with suppress(DataError):
+            return unpickled(then, fingerprint)
+    try:
+        return unpickled(request, fingerprint)
+    except DataError as error:
+        problem = f"{request.origin} has changed since it was read. {_MISREAD} Read it again."
+        problem = problem if request.origin.exists() else str(error)
+    if not _Training.opening:
+        raise DataError(problem)
+    for training in _Training.opening.values():
+        training.lost = problem
+    return _unread(problem)
+
+
+def _readings(request: Any) -> Iterator[Any]:
+    """0.2 guessed other encodings, and dropped an unnamed first column if it counted up."""
+    from minnet.data.decoding import CODE_PAGES
+    from minnet.data.tables.files import open_table
+    from minnet.data.tables.grid import Grid
+    from minnet.errors import DataError
+
+    for encoding in (request.options.encoding, *CODE_PAGES):
+        options = replace(request.options, encoding=encoding)
+        with suppress(DataError):
+            if not isinstance(grid := open_table(replace(request, options=options)), Grid):
+                return
+            then = replace(request, notations=_notations_of_0_2(grid, options.missing))
+            if grid.header and grid.given_name(0) in ("", "Unnamed: 0"):
+                yield replace(then, options=replace(options, drop=(*options.drop, 0)))
+            yield replace(then, options=options)
+            if not encoding and grid.options.get("encoding", "utf").startswith("utf"):
+                return
+
+
+class _Training(SimpleNamespace):
+    """A pickled run's request. Pickle makes it, then opens its data, and then fills it in."""
+
+    opening: ClassVar[WeakValueDictionary[int, Any]] = WeakValueDictionary()
+
+    def __new__(cls) -> "_Training":
+        training = super().__new__(cls)
+        cls.opening[id(training)] = training
+        return training
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        del self.opening[id(self)]
+        vars(self).update(state)
+
+
+def _unread(problem: str) -> Any:
+    """Stands for a table until the rest of its run has been unpickled."""
+    import numpy as np
+
+    from minnet.data import Dataset
+    from minnet.errors import DataError
+
+    class Unread(Dataset):
+        input_shape, input_dtype = (1,), np.dtype(np.float64)
+
+        def __len__(self) -> int:
+            return 1
+
+        def sample(self, index: int) -> Any:
+            raise DataError(problem)
+
+    return Unread()
+
+
+@dataclass
+class _NoPlan:
+    """That of a run which opened without its data."""
+
+    problem: str
+
+    def __getattr__(self, name: str) -> Any:
+        from minnet.errors import DataError
+
+        raise AttributeError(name) if name.startswith("_") else DataError(self.problem)
 
 
 # Pickles, which name each class by the module that it was in
@@ -336,6 +505,7 @@ class _StandIn(ModuleType):
 def planned_again(old: Any, budget: int) -> Any:
     """The plan in a pickled run, made afresh from what its request held."""
     from minnet.losses import usual_loss
+    from minnet.notices import warn
     from minnet.options import SEPARATE, Recipe
     from minnet.planning import Plan
     from minnet.training.request import Training
@@ -343,6 +513,9 @@ def planned_again(old: Any, budget: int) -> Any:
     if not isinstance(old, SimpleNamespace):  # a request to predict, of which only the loss differs
         request = replace(old, loss=_loss(old.loss))
         return Plan(request, request.layouts.nearest(budget), budget)
+    if hasattr(old, "lost"):
+        warn(f"This run opens with only its model and history. {old.lost}")
+        return _NoPlan(old.lost)
     if hasattr(old, "problem"):  # as in 0.1
         old = SimpleNamespace(**vars(old) | vars(old.problem) | {"source": old.problem.train})
     recipe = {"loss": usual_loss(old.schema.task)} | vars(old.recipe)
@@ -378,7 +551,8 @@ def _model_of_0_1(network: Any, schema: Any, vector: Any) -> Any:
 
 _REPLACED = {
     # These only carry their fields, to `planned_again` and to `_ImageFiles`.
-    **dict.fromkeys(("Problem", "Recipe", "SoftmaxLoss", "Terms", "Training"), SimpleNamespace),
+    **dict.fromkeys(("Problem", "Recipe", "SoftmaxLoss", "Terms"), SimpleNamespace),
+    "Training": _Training,
     **dict.fromkeys(("Catalog", "MaskDecoder", "PixelFormat"), SimpleNamespace),
     **dict.fromkeys(("ClassFolders", "LabelledPhotos", "Photos", "Segmentation"), _ImageFiles),
     "_from_vector": _model_of_0_1,

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 import minnet
+from minnet import older
 from minnet.cli import values
 from minnet.cli.flags import FILES, IMAGE, MASK, TABLE, Flags
 from minnet.data import Dataset, Schema, as_dataset, fit_schema, images, tables
 from minnet.data.dataset import MAX_CLASSES
 from minnet.data.images.files import EXTENSIONS
 from minnet.errors import DataError, UsageError
-from minnet.older import has_first_defaults
 
 LABEL_FLAGS = ("labels", "target", "sheet", "separator", "encoding")  # of tables, for images too
 COLUMN_FLAGS = ("target", "drop", "categorical", "keep", "keep_together")  # a model knows these
@@ -21,9 +21,11 @@ COLUMN_FLAGS = ("target", "drop", "categorical", "keep", "keep_together")  # a m
 def labelled(flags: Flags, path: str, details: dict[str, Any], task: str | None) -> Dataset:
     """Data to train a new net on. `details` are those of the data of a run to resume, if any."""
     if not _holds_images(flags, path):
-        return minnet.read_table(path, task=task, **flags.options(TABLE))
-    options, has_masks = _image_options(flags), "masks" in flags
-    if has_first_defaults(details, "segmentation" if has_masks else "images"):
+        options = flags.options(TABLE)
+        begun: Dataset | None = older.table_of_run(path, details, task, options)
+        return begun or minnet.read_table(path, task=task, **options)
+    options, has_masks = older.with_recorded_names(_image_options(flags), details), "masks" in flags
+    if older.has_first_defaults(details, "segmentation" if has_masks else "images"):
         return images.read_like(details, path, **options)
     return (images.read_segmentation if has_masks else images.read_images)(path, **options)
 

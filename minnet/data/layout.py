@@ -67,6 +67,7 @@ class Layout:
     target_units: tuple[str, ...] = ()  # empty if no target has one
     identifiers: tuple[str, ...] = ()  # the columns that name the rows, and so are no inputs
     options: tuple[tuple[str, str | int], ...] = ()  # of `read_table`, as given or detected
+    former: bool = True  # whether it was read as in minnet 0.2, whose records have no such field
 
     @property
     def width(self) -> int:
@@ -78,7 +79,7 @@ class Layout:
         """For a model trained on arrays: a file holds these `names`, or inputs and then targets."""
         columns = tuple(map(Column, names or (f"column {at}" for at in range(width))))
         at = tuple(range(width + targets))
-        return Layout(columns, bool(names), len(at), at[:width], at[width:], ())
+        return Layout(columns, bool(names), len(at), at[:width], at[width:], (), former=False)
 
     def to_json(self) -> dict[str, Any]:
         saved = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -89,7 +90,7 @@ class Layout:
     @staticmethod
     def from_json(saved: Any) -> "Layout":
         _require(isinstance(saved, dict))
-        saved = {"target_units": [], "identifiers": [], "options": {}, **saved}
+        saved = {"target_units": [], "identifiers": [], "options": {}, "former": True, **saved}
         _require(set(saved) == {field.name for field in fields(Layout)})
         count = saved["count"]
         _require(type(count) is int and 0 < count <= MAX_COLUMNS)
@@ -102,9 +103,9 @@ class Layout:
         inputs, targets = tuple(saved["inputs"]), tuple(saved["targets"])
         missing, units = _texts(saved["missing"]), _texts(saved["target_units"])
         _require(len(units) in (0, len(targets)))
-        _require(isinstance(saved["options"], dict))
+        _require(isinstance(saved["options"], dict) and isinstance(saved["former"], bool))
         rest = (missing, units, _texts(saved["identifiers"]), tuple(saved["options"].items()))
-        return Layout(columns, saved["named"], count, inputs, targets, *rest)
+        return Layout(columns, saved["named"], count, inputs, targets, *rest, saved["former"])
 
 
 def numbers_in(texts: tuple[str, ...]) -> tuple[float, ...]:

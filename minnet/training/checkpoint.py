@@ -154,6 +154,7 @@ class Checkpoint:
         try:
             then = Identity(file.json(description.KEY), _record(file))
             differences = self.identity.differences(then)
+            doubt = older.other_reading(then.model["data"]["details"], differences)
         except UNREADABLE as error:
             raise file.damaged("its record of the recipe is unreadable") from error
         saved = older.position(file.json(POSITION), self.request.score_names)
@@ -164,6 +165,7 @@ class Checkpoint:
             raise DifferentRunError(
                 f"{self.folder} holds a different run: {'; '.join(differences)}. Nothing was "
                 "overwritten. Undo the change to resume that run, or use another folder. "
+                + doubt
                 + phrase(
                     "minnet.load opens its weights as a model, which can train on.",
                     "--start trains a copy on, and --overwrite replaces it.",

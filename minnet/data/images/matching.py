@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minnet import older
 from minnet.data.dataset import IGNORED, Array, Dataset
 from minnet.data.images.converting import converted, nearest
 from minnet.data.images.datasets import Photos, Segmentation
@@ -25,7 +26,9 @@ def matched(data: Dataset, like: Mapping[str, Any]) -> Dataset:
     marks = like.get("no_data_values") or []
     if isinstance(data, Photos):
         data = _with_marks(data, marks)
-        return _with_known_codes(data, like) if isinstance(data, Segmentation) else data
+        if isinstance(data, Segmentation):
+            return _with_known_codes(older.named_like(data, like), like)
+        return data
     if isinstance(data, View) or len(data.input_shape) != 3 or not (marks or "reader" in like):
         return data
     size = ImageOptions.like(like).resize_to if "reader" in like else None

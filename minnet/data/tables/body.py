@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from minnet import older
 from minnet.data.dataset import Array
 from minnet.data.tables.cells import (
     any_number,
@@ -39,11 +40,12 @@ class Body:
         self, lines: Lines, start: int, width: int, above: list[Line], sample: list[Line]
     ) -> None:
         self.lines, self.start, self.width, self.block_cells = lines, start, width, BLOCK_CELLS
-        self.as_written, known = lines.request.as_written, lines.request.known_words
+        self.former, known = lines.request.former, lines.request.known_words
         self.length = max(width, len(sample[len(sample) // 2].cells))  # with a margin at the end
         self.filled = min(width, sorted(line.filled for line in sample)[len(sample) // 2])
         self.headers = [line.cells[: line.filled] for line in above]
         self.first_names = {"", *(cells[0] for cells in self.headers)}
+        self.first_cells = {line.cells[0].lower() for line in sample[:-1]}
         full = [line for line in sample if line.filled >= self.filled]
         marked = [at for at, line in enumerate(full) if _SUMMARY.fullmatch(_label(line)[1])]
         plain = [line for at, line in enumerate(full) if at not in marked]
@@ -51,7 +53,7 @@ class Body:
         self.valued = {at for at, c in enumerate(columns) if 2 * sum(map(is_value, c)) > len(c)}
         self.worded = {at for at, c in enumerate(columns) if all(c)} - self.valued
         self.counted = all(line.cells[0].isdecimal() for line in plain)
-        self.grouped = _group_columns(plain) if above and not self.as_written else 0
+        self.grouped = _group_columns(plain) if above and not self.former else 0
         # The labels of rows that are seen to add up others.
         self.totals = {_label(full[at])[1] for at in self._sums(full, marked) if at in marked}
         self.totals -= set(known)
@@ -89,7 +91,7 @@ class Body:
 
         def amid_the_data(rows: list[Line]) -> Iterator[Line]:
             for row in rows:
-                if self.as_written or not self.is_subtotal(row):
+                if self.former or not self.is_subtotal(row):
                     yield row if len(row.cells) == self.width else self._fit(row)
                 elif len(subtotals) < _LONGEST_FOOTER:
                     subtotals.append(row)
@@ -153,6 +155,8 @@ class Body:
 
     def _may_be_footer(self, line: Line, footer: list[Line]) -> bool:
         at, label = _label(line)
+        if self.former:
+            return older.may_be_footer(self, line, label)
         if _SUMMARY.fullmatch(label):
             return label in self.totals or label not in self.categories or line.filled < self.filled
         if _STATISTIC.fullmatch(label) and (footer or at in self.valued):

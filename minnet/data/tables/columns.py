@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minnet import older
 from minnet.data.dataset import MAX_CLASSES, Array
 from minnet.data.layout import Column, numbers_in
 from minnet.data.tables.cells import (
@@ -98,6 +99,7 @@ class ColumnReader:
     def _value(self, text: str) -> float | None:
         if is_missing(text) or text in self.missing:
             return math.nan
+        text = older.cell(self.column.kind, text) if self.request.former else text
         value = read_cell(self.column, text)
         marks_a_gap = value is None and any(n in self.missing_values for n in numbers_in((text,)))
         return math.nan if marks_a_gap else value

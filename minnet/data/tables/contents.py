@@ -198,7 +198,8 @@ class Contents:
             missing=self.options.missing,
             target_units=units if any(units) else (),
             identifiers=tuple(grid.names[at] for at in sorted(self.identifiers)),
-            options=() if self.request.as_written else tuple(options.items()),  # none say that
+            options=() if self.request.former else tuple(options.items()),
+            former=self.request.former,
         )
 
     def _with_categories(self, reader: ColumnReader) -> Column:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from minnet import older
 from minnet.advice import advice
 from minnet.data.decoding import CHUNK, Chunk, guess_encoding, read_chunks
 from minnet.data.tables.cells import is_missing, is_value
@@ -68,7 +69,7 @@ def _detect(first: list[str], given: str | None, request: Request) -> Dialect:
     for separator in given or _SEPARATORS:
         padding = {";": ",", "\t": ",", ",": ";"}.get(separator, "")
         ends = [line.endswith(f"{padding}\n") for line in first] or [False]
-        learnt = request.as_written and padding == ";"
+        learnt = request.former and padding == ";"
         learnt = learnt or any(word.endswith(padding) for word in request.known_words)
         padded = (ends[0] or 2 * sum(ends) > len(ends)) and not learnt
         plain = Dialect(separator, padding=padding if padded else "")
@@ -80,9 +81,9 @@ def _detect(first: list[str], given: str | None, request: Request) -> Dialect:
             ('"' in text and separator == "\t", replace(plain, quote="")),
             ("  " in text and separator == " ", replace(plain, aligned=True)),
         ]
-        scores |= {dialect: _score(dialect, text) for sign, dialect in variants if sign}
+        scores |= {one: _score(one, text, request.former) for sign, one in variants if sign}
     best = max(scores, key=scores.__getitem__)
-    if given:
+    if given or (request.former and scores[best] and request.options.decimal != ","):
         return best
     # One column may have decimal commas, or blanks in its dates, but then its name has none.
     named = bool(first) and not re.search(f"[{_SEPARATORS}]", first[0].strip())
@@ -100,19 +101,21 @@ def _detect(first: list[str], given: str | None, request: Request) -> Dialect:
     return rivals.get(trained, best)
 
 
-def _score(dialect: Dialect, text: str) -> float:
+def _score(dialect: Dialect, text: str, former: bool) -> float:
     """Most for rows of one length; then for a header of that length, and for clean cells."""
     rows: list[Line] = []
     with suppress(DataError):  # the sample may end inside a quoted cell
         for row in dialect.split([Chunk(1, text)], ""):
             rows.append(row)
-    head = head_of(iter(rows))
+    head = head_of(iter(rows)) if any(len(row.cells) > 1 for row in rows) else []
     del head[: preamble(head)]
     if not head or (length := usual_length(head)) < 2 or max(line.filled for line in head) < 2:
         return 0
     regular = [line for line in head if len(line.cells) == length]
     cells = [cell for line in regular[-10:] for cell in line.cells[:30] + line.cells[30:][-5:]]
     words = [cell for cell in cells if cell and not is_value(cell)]
+    if former:
+        return older.dialect_score(dialect, len(regular) / len(head), cells, words)
     rarer = _SEPARATORS[:-1].partition(dialect.separator)[0]
     unsplit = sum(
         any(mark in word for mark in rarer) + any(mark in word for mark in _SEPARATORS[:-1]) / 4

@@ -34,17 +34,17 @@ def find_table(lines: Lines) -> Grid:
     if not head:
         raise DataError(f"{lines.title} is empty")
     check_width(lines.title, max(len(line.cells) for line in head))
-    settings = head[: preamble(head) if given is None else 0]
+    settings = head[: preamble(head) if given is None and not request.former else 0]
     del head[: len(settings)]
     if lines.dialect is None:
         longest = max(line.filled for line in head)
         head = [Line(line.number, (line.cells + [""] * longest)[:longest]) for line in head]
-    top = _Top(head)
+    top = _Top(head, request.former)
     at, start = top.divide(header, set(map(loosely, request.names)))
     if start >= len(head):
         raise DataError(f"{lines.title} has a header but no rows of data")
     data = [line for line in head[start:] if top.fits(line)] or head[start:]
-    above = [] if at is None else _header_rows(head[:start], at)
+    above = [] if at is None else [head[at]] if request.former else _header_rows(head[:start], at)
     if not above and start and header is None and lines.dialect:
         above = _misfit_header(head[start - 1], head[start], lines.dialect.separator, top.used)
     names, width = None, max(line.filled for line in data)
@@ -75,7 +75,7 @@ def _named_width(names: list[str], data: list[Line], request: Request) -> int:
     unnamed = (at for at, name in enumerate(names) if not name)
     gaps = [at for at in unnamed if not any(line.cell(at) for line in data)]
     end = next((at for at in gaps if at >= usual), len(names))
-    if request.as_written or not set(request.known_words).isdisjoint(names[end:]):
+    if request.former or not set(request.known_words).isdisjoint(names[end:]):
         return max(len(names), usual)
     right = names[gaps[-1] + 1 :] if gaps and not (request.wanted or request.options.drop) else []
     if len(right) > 1 and names[: gaps[-1]][-len(right) :] == right:
@@ -144,7 +144,8 @@ def _names(lines: Lines, header: Line, data: list[Line]) -> list[str]:
     names[0] = names[0].removeprefix("# ")
     if len(header.cells) < width:
         row_names = len({line.cells[0] for line in data}) == len(data)
-        whole = not any(re.search(r"\.|^[(\[]", line.cells[0]) for line in data)
+        part_of_a_cell = r"\." if lines.request.former else r"\.|^[(\[]"
+        whole = not any(re.search(part_of_a_cell, line.cells[0]) for line in data)
         if len(names) == width - 1 and row_names and whole:  # as R writes it
             return ["", *names]
         raise refusal(
@@ -159,8 +160,8 @@ def _names(lines: Lines, header: Line, data: list[Line]) -> list[str]:
 class _Top:
     """Tells the rows above the data by their having words where the data has values."""
 
-    def __init__(self, head: list[Line]) -> None:
-        self.head = head
+    def __init__(self, head: list[Line], former: bool) -> None:
+        self.head, self.former = head, former
         self.length = usual_length(head)
         self.rows = [line for line in head if len(line.cells) == self.length]
         self.used = max(line.filled for line in self.rows)
@@ -219,8 +220,8 @@ class _Top:
         values, words = self._count(line)
         if not self.fits(line):
             return False
-        if words > values:
-            return not self._is_sample(line)
+        if words > values or self.former:
+            return words > values and not self._is_sample(line)
         numbers = [cell.strip("()") for cell in line.cells[: self.used]]
         odd = line.cells[0].startswith("(") or any(numbers[at].isdecimal() for at in self.worded)
         if odd and self.used > 2 and numbers == [str(at + 1) for at in range(self.used)]:
@@ -243,6 +244,8 @@ class _Top:
     def _merit(self, at: int, labels: list[int], known: set[str]) -> tuple[int, ...]:
         line = self.head[at]
         names = {loosely(cell) for cell in line.cells if cell}
+        if self.former:
+            return self.fits(line), len(names & known), len(names)
         units = at != labels[0] and _is_units(line)
         apart = self.head[labels[-1]].number - line.number > labels[-1] - at  # by a blank line
         return self.fits(line), len(names & known), not units, len(names), not apart

@@ -99,7 +99,7 @@ class Request:
     y: Rows | None = None  # targets given beside the table
     words: tuple[str, ...] = ()  # that it is known to hold
     notations: Mapping[int, Column] | None = None  # by position, where not left to detection
-    as_written: bool = False  # no cell is filled in, and no row amid the data is skipped
+    former: bool = False  # read it as minnet 0.2 did, for what was stored then
 
     @property
     def names(self) -> list[str]:

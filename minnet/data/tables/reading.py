@@ -62,12 +62,12 @@ def read_table(
     keep_together: a column; rows that share its value stay on one side of every split.
     """
     options = Options(**{k: v for k, v in locals().items() if k not in ("path", "task")})
-    table = read(Request(_origin(path), options, task=check_task(task)))
+    table = read(Request(origin_of(path), options, task=check_task(task)))
     table.name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
     return table
 
 
-def _origin(path: Any) -> Any:
+def origin_of(path: Any) -> Any:
     if is_pandas(path, "DataFrame"):
         return path
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
@@ -93,7 +93,7 @@ def read_like(path: Any, model: Schema, targets: bool, **changes: Any) -> Datase
     wanted = _wanted(model, bare=is_pandas(path, "DataFrame") and not targets)
     changes["missing"] = (*wanted.layout.missing, *changes.get("missing", ()))
     options = replace(Options(target=None if targets else False), **changes)
-    return read(Request(_origin(path), options, wanted, model.task if targets else None))
+    return read(Request(origin_of(path), options, wanted, model.task if targets else None))
 
 
 def arrange_like(table: Dataset, model: Schema, targets: bool) -> Dataset:
@@ -108,18 +108,25 @@ def arrange_like(table: Dataset, model: Schema, targets: bool) -> Dataset:
     positions = {loosely(name): position for position, name in enumerate(table.column_names)}
     theirs = tuple(positions.get(loosely(name), -1) for name in wanted.target_names)
     by_name = table.layout.named and wanted.layout.named and not (request.y or options.labels)
-    same_units = table.layout.target_units == wanted.layout.target_units
+    same_units = table.layout.target_units == wanted.layout.target_units or not (targets and own)
+    stale = wanted.layout.former and not table.layout.former and table.stamp and table.is_unchanged
     if targets and by_name and theirs and -1 not in theirs and theirs != own:
         options = replace(options, target=theirs)
-    elif _same_inputs(table.layout, wanted.layout) and (same_units or not (targets and own)):
+    elif _same_inputs(table.layout, wanted.layout) and same_units and not stale:
         return table
     elif options.target is None and table.target_names == own_names:
         options = replace(options, target=own)
     options = replace(options, missing=(*options.missing, *wanted.layout.missing))
     task = model.task if targets else None
     arranged = table.read_again(options=options, wanted=wanted, task=task)
+    if len(arranged) != len(table) and stale:  # 0.2 took rows such as subtotals for samples
+        wanted = replace(wanted, layout=replace(wanted.layout, former=False))
+        arranged = table.read_again(options=options, wanted=wanted, task=task)
     if len(arranged) != len(table):
-        text = "read as the model's training data was, this table has other rows without a target. "
+        text = f"read as the model's training data was, this table has {len(arranged):,} rows "
+        text += f"instead of {len(table):,}. "
+        if stale:
+            raise DataError(text + "minnet 0.2 counted its rows otherwise, so pass its path.")
         text += "Pass its path, or read it with " + advice("target", list(wanted.target_names))
         raise refusal(text + " and", missing=list(wanted.layout.missing))
     return arranged

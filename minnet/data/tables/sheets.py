@@ -35,7 +35,7 @@ class _Sheet(NamedTuple):
 
 
 @contextmanager
-def _workbook(path: Path, kind: str, as_written: bool) -> Iterator[dict[str, _Sheet]]:
+def _workbook(path: Path, kind: str, former: bool) -> Iterator[dict[str, _Sheet]]:
     """Only openpyxl knows a cell's number format, and reads a sheet in parts."""
     name = "openpyxl" if kind == "xlsx" else "python_calamine"
     library = require(name, "xlsx", "Reading workbooks")
@@ -43,7 +43,7 @@ def _workbook(path: Path, kind: str, as_written: bool) -> Iterator[dict[str, _Sh
     with reading(path, "a workbook", cure), open(path, "rb") as file:
         if kind == "xlsx":
             with closing(library.load_workbook(file, read_only=True, data_only=True)) as book:
-                rows = partial(_xlsx_rows, as_written=as_written)
+                rows = partial(_xlsx_rows, former=former)
                 yield {
                     p.title: _Sheet(p.sheet_state == "visible", rows(p), _xlsx_merges(p))
                     for p in book.worksheets
@@ -59,9 +59,9 @@ def _workbook(path: Path, kind: str, as_written: bool) -> Iterator[dict[str, _Sh
 
 def sheet_lines(request: Request, kind: str) -> Lines:
     """The given sheet, or else the first that holds a table."""
-    path, sheet, as_written = request.origin, request.options.sheet, request.as_written
+    path, sheet, former = request.origin, request.options.sheet, request.former
     notes: list[str] = []
-    with _workbook(path, kind, as_written) as book:
+    with _workbook(path, kind, former) as book:
         if sheet is None:
             ranks = {title: _rank(page.rows) for title, page in book.items() if page.visible}
             name = max(ranks, key=lambda title: ranks[title])
@@ -70,10 +70,10 @@ def sheet_lines(request: Request, kind: str) -> Lines:
                 notes.append(text + advice("sheet") + " overrides.")
         else:
             name = _named(path, list(book), sheet)
-        merges = [] if as_written else list(book[name].merges)
+        merges = [] if former else list(book[name].merges)
 
     def read() -> Iterator[Line]:
-        with _workbook(path, kind, as_written) as book:
+        with _workbook(path, kind, former) as book:
             yield from map(Line, itertools.count(1), _filled(book[name].rows, merges))
 
     return Lines(request, read, {"sheet": name}, notes)
@@ -160,7 +160,7 @@ def _xlsx_merges(page: Any) -> Iterator[Merge]:
                 yield (top - 1, left - 1), (bottom - 1, right - 1)
 
 
-def _xlsx_rows(page: Any, as_written: bool) -> Iterator[list[str]]:
+def _xlsx_rows(page: Any, former: bool) -> Iterator[list[str]]:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     page.reset_dimensions()  # a sheet's own account of its size is often wrong
@@ -169,25 +169,32 @@ def _xlsx_rows(page: Any, as_written: bool) -> Iterator[list[str]]:
         # A row is padded up to its last formatted cell, which may be 16,000 columns away.
         cells = filter(partial(operator.is_not, EMPTY_CELL), row)
         end = max((cell.column for cell in cells if cell.value is not None), default=0)
-        yield [_shown(cell, {} if as_written else units) for cell in row[:end]]
+        yield [_shown(cell, None if former else units) for cell in row[:end]]
 
 
-def _shown(cell: Any, units: dict[int, str]) -> str:
-    """A cell is read as shown, as from an exported CSV: 0.45 as 45%, and 1.5 days as 36 hours."""
+def _shown(cell: Any, units: dict[int, str] | None) -> str:
+    """A cell is read as shown, as from an exported CSV: 0.45 as 45%, and 1.5 days as 36 hours.
+
+    Without `units`, only percentages are.
+    """
     value = cell.value
     if type(value) in (int, float):
         codes, unit = _format(cell.number_format)
         if "%" in codes:
             return Exact(f"{Decimal(repr(value)).scaleb(2):f}%")
-        if unit and unit != units.setdefault(cell.column, unit):
+        if unit and units is not None and unit != units.setdefault(cell.column, unit):
             return f"{value} ({unit}, below {units[cell.column]})"  # which passes for no number
-    elif isinstance(value, datetime) and not re.search("y|mmm", _format(cell.number_format)[0]):
+    elif isinstance(value, datetime) and units is not None and _shows_no_date(cell):
         from openpyxl.utils.datetime import to_excel
 
         days = to_excel(value, cell.parent.parent.epoch)
         if days < 366:  # later ones are moments, shown in part
             return spell(timedelta(seconds=round(days * 86_400, 3)))
     return spell(value)
+
+
+def _shows_no_date(cell: Any) -> bool:
+    return not re.search("y|mmm", _format(cell.number_format)[0])
 
 
 @lru_cache(256)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, compress
 from pathlib import Path
@@ -129,8 +130,12 @@ class Table(ArrayDataset):
         rows = {"row numbers": sum(map(sys.getsizeof, self.lines))}
         return super().outside() | rows | {"column names": 400 * columns, "table reader": reader}
 
+    @property
+    def is_unchanged(self) -> bool:
+        return _stamp(self.request.origin) == self.stamp
+
     def _require_unchanged(self) -> None:
-        if _stamp(self.request.origin) != self.stamp:
+        if not self.is_unchanged:
             raise DataError(_CHANGED.format(self.request.origin))
 
     def read_again(self, **changes: Any) -> ArrayDataset:
@@ -176,6 +181,9 @@ def _stamp(origin: Any) -> list[int] | None:
 
 def read(request: Request, summary: bool = True) -> ArrayDataset:
     """For a model, the summary is only what had to be guessed about the file."""
+    if request.wanted and request.wanted.layout.former and not request.former:
+        with suppress(DataError):  # a file that 0.2 refused is read as it is today
+            return read(replace(request, former=True), summary)
     grid = open_table(request)
     if isinstance(grid, Matrices):
         return _images(request, grid)

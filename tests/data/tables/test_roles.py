@@ -127,7 +127,7 @@ def test_a_run_resumes_with_the_identifier_of_a_frame(tmp_path):
 def test_a_table_that_was_read_as_written_is_so_at_each_resuming(write):
     path = write("g,x,y", "N,1.5,2", ",2.5,3", "S,3.5,7", ",4.5,1")
     details = read_table(path).details()
-    del details["table"]["options"]
+    del details["table"]["options"], details["table"]["former"]
     for _ in range(2):
         table = as_begun(read_table(path), {"details": details, "classes": None})
         details = table.details()
