@@ -47,7 +47,7 @@ EXAMPLES = {
     kinds.SiLU: [[kinds.SiLU()]],
     kinds.Softmax: [[kinds.Softmax()], [kinds.Softmax(log=True)]],
     kinds.ChannelDropout: [[kinds.ChannelDropout(0.3)]],
-    kinds.AvgPool: [[kinds.AvgPool()], [kinds.AvgPool(3, 2, 1)]],
+    kinds.AvgPool: [[kinds.AvgPool()], [kinds.AvgPool(3, 2, 1)], [kinds.AvgPool(3, 2, 0, True)]],
     kinds.GlobalMaxPool: [[kinds.GlobalMaxPool()]],
     kinds.Resize: [
         [kinds.Resize((9, 17))],

@@ -79,8 +79,8 @@ def torch_twin(model):
                 return nn.LeakyReLU(slope)
             case layers.Softmax(log):
                 return (nn.LogSoftmax if log else nn.Softmax)(1)
-            case layers.AvgPool(size, stride, padding):
-                return nn.AvgPool2d(size, stride, padding)
+            case layers.AvgPool(size, stride, padding, ceil_mode):
+                return nn.AvgPool2d(size, stride, padding, ceil_mode)
             case layers.MaxPool(size, stride, int(padding), ceil_mode):
                 return nn.MaxPool2d(size, stride, padding, ceil_mode=ceil_mode)
             case layers.GlobalMaxPool():

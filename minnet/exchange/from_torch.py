@@ -40,10 +40,11 @@ class Translation:
     """A program's `layers`, and for the key of each of their weights, the module's in `keys`.
 
     A trace holds sizes as plain numbers. With `guessing`, an operation that brings an image to the
-    size of the one that it joins, or of the input, is taken to do so at any size.
+    size of the one that it joins, or of the input, is taken to do so at any size. With
+    `one_size`, the net takes no other size than the trace's.
     """
 
-    def __init__(self, program: Any, guessing: bool = False) -> None:
+    def __init__(self, program: Any, guessing: bool = False, one_size: bool = False) -> None:
         signature, self.guessing = program.graph_signature, guessing
         self.names = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
         self.layers: list[Layer] = []
@@ -52,6 +53,9 @@ class Translation:
         self.open_pools: list[Node] = []
         self.input = next(n for n in program.graph.nodes if n.name in signature.user_inputs)
         self.values = {self.input: Value("input", len(shape_of(self.input)) == 4)}
+        if one_size:
+            only = layers.OnlySize(*_size(self.input))
+            self.values[self.input] = self._add(only, self.values[self.input])
         for node in needed(program.graph):
             try:
                 self.values[node] = self._translate(node, operation(node), arguments(node))
@@ -142,11 +146,8 @@ class Translation:
         if size == 1:
             return layers.AvgPool(1, stride) if stride > 1 else None
         if not is_max:
-            pool = layers.AvgPool(size, stride, padding)
-            same = pool.windows.grid(_size(node.args[0])) == _size(node)
-            _insist(same, "with ceil_mode, some of its windows are cut short")
             _insist(given["count_include_pad"] or not padding, "it has count_include_pad=False")
-            return pool
+            return layers.AvgPool(size, stride, padding, given["ceil_mode"] and stride > 1)
         unpools = (user for part in node.users for user in part.users)
         if any(operation(u) == "max_unpool2d" and u.args[1] in node.users for u in unpools):
             self.open_pools.append(node)

@@ -36,29 +36,50 @@ class Imported:
 
     def __init__(self, module: Any, shape: Shape) -> None:
         self.module, self.shape = module, shape
-        self.translation = Translation(exported(module, shape))
-        self.network = self._sized(self.translation)
-        if len(self.network.output_shape) == 3:
-            self._free_sizes()
+        program = exported(module, shape)
+        self.translation = Translation(program)
+        self.network = _network(self.translation, shape)
+        if len(shape) == 3 and not self._follow_other_sizes():
+            self.translation = Translation(program, one_size=True)
+            self.network = _network(self.translation, shape)
         self.weights = {key: attrgetter(own)(module) for key, own in self.translation.keys.items()}
 
-    def _free_sizes(self) -> None:
-        """Which sizes does the module compute from others? Guess them at a second size, and keep
-        the guesses if they also give the layers that were found at the first.
-        """
-        for size in (AWKWARD, (2 * self.shape[0], 2 * self.shape[1])):
-            try:
-                program = exported(self.module, (*size, self.shape[2]))
-            except UsageError:  # it takes only some sizes
-                continue
-            with suppress(UsageError):  # a wrong guess may not even fit together
-                free = Translation(program, guessing=True)
-                if _wiring(network := self._sized(free)) == _wiring(self.network):
-                    self.translation, self.network = free, network
-            return
+    def _follow_other_sizes(self) -> bool:
+        """A trace holds sizes as plain numbers, so hold the layers against a second trace.
 
-    def _sized(self, translation: Translation) -> Network:
-        return Network(Sequential(*translation.layers), self.shape, 1, np.float32)
+        Sizes that the module computes from others are guessed there, and the guesses are kept if
+        they also give the first trace's layers. Returns False if, at another size, the layers would
+        give a result that is not the module's.
+        """
+        guessed, unconfirmed = False, False
+        for size in (AWKWARD, (2 * self.shape[0], 2 * self.shape[1])):
+            shape, ours = (*size, self.shape[2]), None
+            with suppress(UsageError):  # the layers may not fit together at this size
+                ours = _network(self.translation, shape)
+            if ours and ours.size != self.network.size:
+                return True  # the weights suit one size, as after Flatten
+            try:
+                program = exported(self.module, shape)
+            except UsageError:  # it takes only some sizes
+                unconfirmed |= ours is not None
+                continue
+            if not guessed and self._keep_guesses(program):
+                return True
+            guessed = True
+            if ours:
+                try:
+                    return _wiring(_network(Translation(program), shape)) == _wiring(ours)
+                except UsageError:
+                    return False
+        return not unconfirmed
+
+    def _keep_guesses(self, program: Any) -> bool:
+        with suppress(UsageError):  # a wrong guess may not even fit together
+            free = Translation(program, guessing=True)
+            if _wiring(network := _network(free, self.shape)) == _wiring(self.network):
+                self.translation, self.network = free, network
+                return True
+        return False
 
     def model(
         self, data: Dataset, loss: Loss, scale: str | None, dtype: Any, augment: Any = None
@@ -121,6 +142,10 @@ class Imported:
         if norms - self.translation.in_eval:
             announce("The module's frozen batch norms use their running statistics, as in eval().")
         return frozen
+
+
+def _network(translation: Translation, shape: Shape) -> Network:
+    return Network(Sequential(*translation.layers), shape, 1, np.float32)
 
 
 def _wiring(network: Network) -> list[tuple[Layer | type, tuple[int, ...]]]:

@@ -115,8 +115,9 @@ class Layers:
                 return op("Flatten", op("GlobalAveragePool", x))
             case layers.GlobalMaxPool():
                 return op("Flatten", op("GlobalMaxPool", x))
-            case layers.AvgPool(windows=windows):
-                return op("AveragePool", x, count_include_pad=1, **_sliding(windows))
+            case layers.AvgPool(windows=windows, ceil_mode=rounds_up):
+                settings = _sliding(windows, windows.overhang * rounds_up)
+                return op("AveragePool", x, count_include_pad=int(not rounds_up), **settings)
             case layers.MaxPool(windows=windows, rounds_up=rounds_up):
                 y = op("MaxPool", x, **_sliding(windows, windows.overhang * rounds_up))
                 if site.is_undone:
@@ -189,7 +190,8 @@ def _refuse(site: Site) -> str:
 def takes_any_size(network: Network) -> bool:
     """It takes images, and its file has no size built in."""
     sized = layers.Dense | layers.Flatten | layers.Resize
-    if any(layer.size_of is not None for layer in network.net.every_layer()):
-        return False
+    for layer in network.net.every_layer():
+        if layer.size_of is not None or isinstance(layer, layers.OnlySize):
+            return False
     fixed = (site for site in network.sites if isinstance(site.layer, sized))
     return len(network.input_shape) == 3 and all(len(s.input_shape) == 1 for s in fixed)

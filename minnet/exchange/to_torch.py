@@ -103,8 +103,8 @@ class Writer:
                 return x.mean((2, 3))
             case layers.GlobalMaxPool():
                 return x.amax((2, 3))
-            case layers.AvgPool(size, stride, padding):
-                return apply(nn.AvgPool2d(size, stride, padding))
+            case layers.AvgPool(size, stride, padding, ceil_mode):
+                return apply(nn.AvgPool2d(size, stride, padding, ceil_mode))
             case layers.MaxPool(size, stride, windows=windows, rounds_up=up):
                 y = apply(nn.MaxPool2d(size, stride, windows.padding, 1, site.is_undone, up))
                 if site.is_undone:

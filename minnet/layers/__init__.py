@@ -24,7 +24,7 @@ from minnet.layers.embedding import Embedding, Unembedding
 from minnet.layers.normalisation import BatchNorm, GroupNorm, LayerNorm, Standardise
 from minnet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, MaxUnpool
 from minnet.layers.resizing import Pad, Resize, Upsample
-from minnet.layers.sequential import Reuse
+from minnet.layers.sequential import OnlySize, Reuse
 
 __all__ = [
     "GELU",
@@ -46,6 +46,7 @@ __all__ = [
     "LeakyReLU",
     "MaxPool",
     "MaxUnpool",
+    "OnlySize",
     "Pad",
     "Parameter",
     "Projection",

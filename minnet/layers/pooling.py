@@ -77,12 +77,14 @@ class MaxPool(Sliding):
 class AvgPool(Sliding):
     """Each window's mean, as in PyTorch: sizes round down, and the padding's zeros count.
 
-    By default the windows lie side by side.
+    By default the windows lie side by side. With `ceil_mode` and no padding, sizes round up, and a
+    window that sticks out of the image takes the mean of the pixels that it has.
     """
 
     size: int = count(2)
     stride: int = count(None)
     padding: int = count(0, least=0)
+    ceil_mode: bool = choice(False, True, later=True)
 
     @property
     def windows(self) -> Windows:
@@ -90,23 +92,33 @@ class AvgPool(Sliding):
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
-        return (*self.windows.grid(shape), shape[2])
+        return (*self.windows.grid(shape, self.ceil_mode), shape[2])
 
     def scratch(self, shape: Shape) -> Arrays:
         return {"taps": self.windows.scratch(self.output_shape(shape))}
 
     def forward(self, xp: Backend, x: Array, y: Array, taps: Array) -> None:
         xp.sum(self.windows.unfold(xp, x, taps), axis=0, out=y)
-        xp.divide(y, self.size**2, out=y)
+        self._divide(xp, y, x.shape, out=y)
 
     def backward(self, xp: Backend, dy: Array, dx: Array, taps: Array) -> None:
-        xp.divide(dy, self.size**2, out=by_tap(taps))
+        self._divide(xp, dy, dx.shape, out=by_tap(taps))
         self.windows.fold(xp, by_tap(taps), out=dx)
+
+    def _divide(self, xp: Backend, values: Array, x_shape: Shape, out: Array) -> None:
+        """By the pixels in each window. The last row or column of windows may have fewer."""
+        xp.divide(values, self.size**2, out=out)
+        for axis, last in ((1, out[..., -1:, :, :]), (2, out[..., -1:, :])):
+            inside = x_shape[axis] - (values.shape[axis] - 1) * self.stride
+            if self.ceil_mode and inside < self.size:
+                xp.multiply(last, self.size / inside, out=last)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "stride", self.stride or self.size)
         _check_padding(self)
+        if self.ceil_mode and self.padding:
+            raise UsageError("AvgPool: ceil_mode goes only with a padding of 0")
 
 
 def _check_padding(pool: MaxPool | AvgPool) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from minnet.backend import Shape
 from minnet.errors import UsageError
-from minnet.layers.base import Layer
+from minnet.layers.base import Layer, count
 
 Position = int | str  # of a layer: 3 in the net itself, or "3.body.0" inside its item 3
 MAX_NESTING = 50  # comparing, copying or saving a net recurses once for each level
@@ -61,6 +61,17 @@ class Reuse(Layer):
     """
 
     position: Position
+
+
+@dataclass(frozen=True)
+class OnlySize(Layer):
+    """Computes nothing, and refuses images of any other size.
+
+    A net that comes from a PyTorch module begins with one if it could differ from it at another.
+    """
+
+    height: int = count()
+    width: int = count()
 
 
 class Branching(Layer, ABC):

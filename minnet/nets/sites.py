@@ -11,8 +11,8 @@ import numpy as np
 from minnet.backend import Array, Shape
 from minnet.errors import UsageError
 from minnet.layers.base import Layer, Parameter, check_image
-from minnet.layers.sequential import Branching, Item, Position, Reuse, Sequential
-from minnet.shapes import ceil_div
+from minnet.layers.sequential import Branching, Item, OnlySize, Position, Reuse, Sequential
+from minnet.shapes import ceil_div, shape_text
 
 INPUT = -1  # stands for the net's input, where a layer's index would
 
@@ -106,6 +106,8 @@ class Survey:
                 flow = self._add(item, position, *ends)
             elif isinstance(item, Reuse):
                 flow = self._earlier(item.position, position)
+            elif isinstance(item, OnlySize):
+                _check_size(item, flow.shape)
             elif item.size_of is None:
                 flow = self._add(item.sized_for(self.outputs), position, flow)
             elif (size := self._earlier(item.size_of, position).shape[:2]) != flow.shape[:2]:
@@ -200,6 +202,15 @@ def _check_place(site: Site, first: Site | None) -> None:
         raise UsageError(f"{name} needs a net that begins with Embedding(width)")
     if first and layer.tied and (width := first.output_shape[-1]) != site.input_shape[-1]:
         raise UsageError(f"{name} needs the embedding's width, {width}, not {site.input_shape[-1]}")
+
+
+def _check_size(only: OnlySize, shape: Shape) -> None:
+    if shape[:2] != (size := (only.height, only.width)):
+        raise UsageError(
+            f"this net takes only images of {shape_text(size)}, not {shape_text(shape[:2])}. If it "
+            "came from a PyTorch module, that works out sizes in a way that minnet cannot follow: "
+            "put the weights back with to_torch(module), and build from that at the new size."
+        )
 
 
 def _check_reach(layer: Layer) -> None:

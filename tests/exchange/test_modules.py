@@ -161,6 +161,53 @@ def test_padding_that_would_differ_at_another_size_is_not_guessed():
         model.forward(images(9, 9))
 
 
+def traced_at(function, size):
+    """The model is made at that size, and comes with its module."""
+    module = Net(lambda net, x: function(net.first(x)), first=conv(3, 5))
+    return minnet.build(module, data_for(module, images(*size))), module
+
+
+FOLLOWED = {
+    "ceil_mode": lambda x: F.avg_pool2d(x, 2, ceil_mode=True),
+    "ceil_mode in a classifier": lambda x: F.avg_pool2d(x, 3, 3, ceil_mode=True).amax((2, 3)),
+    "a pool as large as its input": lambda x: F.avg_pool2d(x, x.shape[2:]).flatten(1),
+    "a join in a classifier": lambda x: (x + F.interpolate(x[..., ::3, ::3], x.shape[2:])).amax(
+        (2, 3)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_what_does_not_show_at_the_traced_size_holds_at_others(name):
+    model, module = traced_at(FOLLOWED[name], (6, 6))
+    assert_same_outputs(model.forward(images(7, 11)), module, images(7, 11))
+
+
+def unpooled(x):
+    return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)
+
+
+NOT_FOLLOWED = {
+    "a crop that takes all": lambda x: x[:, :, :6, :6],
+    "a crop to a share": lambda x: x[:, :, : x.shape[2] // 2].mean((2, 3)),
+    "a size that is twice this one": lambda x: F.interpolate(x, (12, 12)),
+    "a size that is this one": lambda x: F.interpolate(x, (6, 6)),
+    "a computed size": lambda x: F.interpolate(x, (3 * x.shape[2], 3 * x.shape[3])),
+    "a pool that covers this size": lambda x: F.avg_pool2d(x, 6).view(len(x), 5),
+    "an unpool that rounds down": unpooled,
+    "a branch on the size": lambda x: x.relu() if x.shape[2] % 2 else x,
+}
+
+
+@pytest.mark.parametrize("name", NOT_FOLLOWED)
+def test_a_model_that_would_differ_from_its_module_refuses_other_sizes(name, tmp_path):
+    model, module = traced_at(NOT_FOLLOWED[name], (6, 6))
+    model = minnet.load(model.save(tmp_path))
+    assert_same_outputs(model.forward(images(6, 6)), module, images(6, 6))
+    with pytest.raises(minnet.UsageError, match="only images of 6x6, not 7x11"):
+        model.forward(images(7, 11))
+
+
 def test_an_imported_unet_keeps_the_three_promises_and_loads_without_pytorch(tmp_path):
     module = MODULES["transposed U-Net"]().float().eval()
     data = minnet.synthetic(4, (33, 10, 3), classes=5, masks=True)
@@ -237,6 +284,7 @@ REFUSED = {
     "only flattening": lambda net, x: net.last(x).reshape(len(x), 3, 11, 8),
     "broadcasts": lambda net, x: net.last(x) + x.mean((2, 3), keepdim=True),
     "a flattened image": lambda net, x: net.last(x)[:, :, :1].squeeze(2).flatten(1),
+    "ceil_mode goes only": lambda net, x: F.avg_pool2d(net.last(x), 3, 2, 1, ceil_mode=True),
     "not square": lambda net, x: F.max_pool2d(net.last(x), (1, 2)),
     "one tensor, not 2": lambda net, x: (x, net.last(x)),
     "another view": through_a_view,

@@ -140,6 +140,7 @@ IN_BANDS = [
     *(Conv2d(3, dilation=2), Conv2d(3, 4, 2, padding=1), Conv2d(3, 2, 2, padding=0)),
     *(kinds.ConvTranspose2d(3), kinds.ConvTranspose2d(3, 3, 2, True, 1, 1), Upsample("bilinear")),
     *(kinds.AvgPool(), kinds.AvgPool(4), MaxPool(2, 2, 0), MaxPool(3, 1, 1)),
+    kinds.AvgPool(4, ceil_mode=True),
     *(kinds.Pad((0, 1), (1, 0)), kinds.Pad((0, -1))),
 ]
 

@@ -59,9 +59,11 @@ COLLECT = Kernel(
 )
 
 
-def pooling(graph: Builder, node: Node) -> Form:
+def pooling(graph: Builder, node: Node) -> Form | None:
     layer = node.site.layer
     assert isinstance(layer, MaxPool | AvgPool)
+    if isinstance(layer, AvgPool) and layer.ceil_mode:  # its windows have no one scale
+        return None
     kernel, scale = (LARGEST, 1) if isinstance(layer, MaxPool) else (COLLECT, 1 / layer.size**2)
     launch = partial(_launch, layer.windows, scale)
     return Fused(
