@@ -16,7 +16,7 @@ from minnet.engine.watched import CURE, POISON
 from minnet.errors import UsageError
 from minnet.memory import format_size
 
-ALLOWANCE = 32 * 2**10  # per thread, for Python's objects and NumPy's cast buffers
+ALLOWANCE = 64 * 2**10  # per thread: NumPy's cast buffers take up to half, beside Python's objects
 
 
 @dataclass

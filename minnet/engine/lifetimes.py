@@ -37,6 +37,7 @@ def arrange(program: Program, policy: Policy, entries: list[Entry]) -> Pass:
     # With one chunk, a sum is complete as soon as its step has run. Its readers can follow at
     # once, and so free it: that is how a finished gradient leaves for the spill store.
     sums_wait = ahead or not looped or pass_.repeats or program.one_by_one or program.shared
+    # A step on the weights alone goes before a loop that repeats, so that it runs only once.
     hoists = ahead or not looped or (pass_.repeats and not policy.filters_per_chunk)
     for entry in entries:
         if entry.step in program.after_loop and sums_wait:

@@ -37,7 +37,7 @@ class Times:
 
 
 class Runner:
-    """Runs one schedule. If it is to run `often`, its first list of calls is kept already."""
+    """Runs one schedule. A list of calls is kept if its size comes twice, or at once if `often`."""
 
     def __init__(self, binder: Binder, times: Times, often: bool) -> None:
         self.binder, self.views, self.times = binder, binder.views, times
@@ -75,7 +75,7 @@ class Runner:
     def _calls(
         self, batch: Batch, keep: bool, runner_for: Callable[[int], "Runner"] | None = None
     ) -> Iterator[Call]:
-        """Those that take one batch through the schedule. If to `keep`, kernels are recorded."""
+        """The calls that take one batch through the schedule. `keep` says if they will be kept."""
         passes = self.schedule.passes
         for tensor, make in self.schedule.program.per_batch.items():
             yield Call(partial(_refill, self.xp, self.views.residents[tensor], make, batch))
@@ -109,7 +109,10 @@ class Runner:
     def _finish(
         self, loop: list[Entry], after: list[Entry], batch: Batch, keep: bool
     ) -> Iterator[Call]:
-        """Workers add up each sum, or the smaller output of the linear step that reads it."""
+        """The steps after a loop. Any workers first add their sums together.
+
+        If a `linear` step reads a sum, they add its output instead, which is smaller.
+        """
         later = {tensor for entry in after if entry.step.linear for tensor in entry.step.inputs}
         for entry in loop:
             for total in entry.step.sums.values():
@@ -145,7 +148,7 @@ class Runner:
     # The rest only saves time.
 
     def _room(self, batch: Batch) -> bool:
-        """Reserve that for a list of calls, unless it would be too long to keep."""
+        """Reserve room for this batch's list of calls. False if it would be too long to keep."""
         program, jobs = self.schedule.program, 0
         if program.banded or program.one_by_one:
             return False

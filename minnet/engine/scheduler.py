@@ -22,6 +22,7 @@ def walk(
     `held` is the tensors in the arena. The caller enters those that are made, and the walk takes
     out those that are dropped. `program` may be a `Program`, or the sketch of one (choices.py).
     """
+    # These are dropped at the end of every pass.
     passing = {tensor for tensor, choice in choices.items() if choice in (RECOMPUTE, SPILL)}
     for number, steps in enumerate(program.passes):
         to_rebuild = []

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from minnet.backend import Array, Shape
 from minnet.shapes import ceil_div
 
-KINDS = (
+KINDS = (  # what a tensor may be for
     *("weights", "gradients", "optimizer", "activations"),
     *("caches", "indices", "inputs", "scratch"),
 )
@@ -62,7 +62,10 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Band:
-    """The rows that one call makes, counted in the smallest of its step's images."""
+    """The rows of a large image that one call makes, counted in the smallest of its step's images.
+
+    Their *halo* is the neighbouring rows that the call must read as well, as a convolution does.
+    """
 
     top: int
     rows: int
@@ -169,7 +172,7 @@ class Batch:
 
 @dataclass(slots=True)
 class Job:
-    """One call of a kernel: one of the `parts` into which a grain's work is cut."""
+    """Tells a kernel which samples it has. Threads may share their work, in several `parts`."""
 
     batch: Batch
     start: int  # the position of the grain's first sample, among this process's

@@ -21,7 +21,7 @@ class ReLU(Layer):
     others, arXiv:1502.01852).
     """
 
-    reach, cheap, init_gain, bounds = 0, True, 2, (0, inf)
+    reach, cheap, init_gain, output_range = 0, True, 2, (0, inf)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         xp.relu(x, out=y)
@@ -54,7 +54,7 @@ class LeakyReLU(Layer):
 class Tanh(Layer):
     """The hyperbolic tangent."""
 
-    reach, cheap, bounds = 0, True, (-1, 1)
+    reach, cheap, output_range = 0, True, (-1, 1)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         xp.tanh(x, out=y)
@@ -70,7 +70,7 @@ class Tanh(Layer):
 class Sigmoid(Layer):
     """y = 1 / (1 + exp(-x))."""
 
-    reach, cheap, bounds = 0, True, (0, 1)
+    reach, cheap, output_range = 0, True, (0, 1)
 
     def forward(self, xp: Backend, x: Array, y: Array) -> None:
         sigmoid(xp, x, out=y)

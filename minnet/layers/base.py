@@ -44,7 +44,8 @@ METHODS = ("add_up", "prepare", "forward", "add_up_gradients", "backward")  # in
 
 
 class Layer:
-    """Subclass this with `forward` and `backward`. After `xp`, each lists the arrays that it wants:
+    """Subclass this with `forward` and `backward`. Each takes `xp`, which has NumPy's or CuPy's
+    functions, and then the arrays that it wants, by name. dy is the loss's gradient in y.
 
         forward    writes y, and what the layer `saves`
         backward   writes dx, and `d` + each parameter's name. It may read y, dy and what was saved
@@ -62,7 +63,8 @@ class Layer:
         add_up             writes those sums over its samples. Training only
         prepare            once a batch: from the sums, the parameters and the number of `samples`,
                            writes the `batch_values`, and `new_` + each running statistic's name
-        add_up_gradients   writes the parameters' gradients, which `backward` may then read whole
+        add_up_gradients   writes the parameters' gradients, so that `backward` may read the whole
+                           batch's. Like the batch's sums, they come in float64
     """
 
     forward: Callable[..., None]
@@ -79,12 +81,12 @@ class Layer:
     """
 
     cheap: bool = False
-    """Its output is made again when needed, and never stored. For elementwise arithmetic only."""
+    """Its output is quicker to make again than to store. For elementwise arithmetic only."""
 
     init_gain: float = 1.0
     """The weights before this layer start with a variance of `init_gain` / inputs."""
 
-    bounds: tuple[float, float] = (-inf, inf)
+    output_range: tuple[float, float] = (-inf, inf)
     """The least and the greatest that y can be."""
 
     wants_batches: bool = False
@@ -168,7 +170,9 @@ class Layer:
 
     def __init_subclass__(cls) -> None:
         """What a built-in layer declares of its arithmetic does not hold for a replacement."""
-        for name in ("reach", "cheap", "bounds", "each_gradient") if "forward" in vars(cls) else ():
+        if "forward" not in vars(cls):
+            return
+        for name in ("reach", "cheap", "output_range", "each_gradient"):
             declares = next(base for base in cls.__mro__ if name in vars(base))
             if _is_built_in(declares) and not _is_built_in(cls):
                 setattr(cls, name, getattr(Layer, name))
@@ -227,6 +231,8 @@ def setting(
 
 
 def count(default: Any = MISSING, least: int = 1, later: bool = False) -> Any:
+    """A whole number. `count(None)` is one that may be left as None."""
+
     def accepts(value: Any) -> bool:
         return not isinstance(value, bool) and hasattr(value, "__index__") and value >= least
 

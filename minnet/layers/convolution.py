@@ -1,4 +1,9 @@
-"""Convolutions (LeCun and others, "Gradient-Based Learning Applied to Document Recognition")."""
+"""Convolutions (LeCun and others, "Gradient-Based Learning Applied to Document Recognition").
+
+A *tap* is one place (a, b) in the filter. It has a matrix of weights, from the C channels of x to
+the K of y, so a convolution is a sum of dense layers, each on a shifted image. windows.py does the
+shifting: `unfold` copies out the pixels that each tap sees, and `fold` adds them back.
+"""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -14,9 +19,9 @@ from minnet.shapes import as_rows, ceil_div
 class Conv2d(Sliding):
     """y[i, j] = bias + Σ x[i stride + a - padding, j stride + b - padding] @ weight[a, b].
 
-    The sum is over a square of `kernel_size`, whose taps a and b lie `dilation` pixels apart. By
-    default the padding is half that square's side, in zeros. With `channels=None` it has as many as
-    the data has outputs.
+    a and b run over a square of `kernel_size`; in x, their steps are `dilation` pixels long. By
+    default the padding is half that square's side, in zeros. With `channels=None`, y has as many
+    as the data has outputs.
     """
 
     channels: int | None = count(None)
@@ -41,6 +46,7 @@ class Conv2d(Sliding):
         return weight | ({"bias": Parameter((channels,))} if self.bias else {})
 
     def scratch(self, shape: Shape) -> Arrays:
+        """`taps` holds the pixels that each tap sees, and `term` one tap's term of the sum."""
         output = self.output_shape(shape)
         return {"taps": self.windows.scratch((*output[:2], shape[2])), "term": output}
 
@@ -56,7 +62,8 @@ class Conv2d(Sliding):
     ) -> None:
         """x (n, H, W, C), weight (size, size, C, K), y (n, H', W', K)."""
         xp.copyto(y, 0 if bias is None else bias)
-        for pixels, matrix in zip(self.windows.unfold(xp, x, taps), _each(weight), strict=True):
+        seen = self.windows.unfold(xp, x, taps)
+        for pixels, matrix in zip(seen, _matrices(weight), strict=True):
             xp.matmul(as_rows(pixels), matrix, out=as_rows(term))
             xp.add(y, term, out=y)
 
@@ -75,10 +82,11 @@ class Conv2d(Sliding):
         if dbias is not None:
             xp.sum(as_rows(dy), axis=0, out=dbias)
         if dweight is not None:
-            for pixels, out in zip(self.windows.unfold(xp, x, taps), _each(dweight), strict=True):
+            seen = self.windows.unfold(xp, x, taps)
+            for pixels, out in zip(seen, _matrices(dweight), strict=True):
                 xp.matmul(as_rows(pixels).T, as_rows(dy), out=out)
-        if dx is not None:
-            for dpixels, matrix in zip(by_tap(taps), _each(weight), strict=True):
+        if dx is not None:  # `taps` is free again, and takes the gradients of those pixels
+            for dpixels, matrix in zip(by_tap(taps), _matrices(weight), strict=True):
                 xp.matmul(as_rows(dy), matrix.T, out=as_rows(dpixels))
             self.windows.fold(xp, by_tap(taps), out=dx)
 
@@ -112,7 +120,7 @@ class ConvTranspose2d(Layer):
 
     @property
     def reach(self) -> int | None:  # type: ignore[override]
-        """It takes bands if y has exactly `stride` times the rows of x."""
+        """A few rows of x give their own rows of y only if y has exactly `stride` times as many."""
         if self.kernel_size - 2 * self.padding + self.output_padding != self.stride:
             return None
         return ceil_div(
@@ -121,8 +129,8 @@ class ConvTranspose2d(Layer):
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(self, shape)
-        last = self.kernel_size - 2 * self.padding + self.output_padding
-        return (*((side - 1) * self.stride + last for side in shape[:2]), self.channels or 0)
+        rest = self.kernel_size - 2 * self.padding + self.output_padding  # past the last stride
+        return (*((side - 1) * self.stride + rest for side in shape[:2]), self.channels or 0)
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         size, channels = self.kernel_size, self.channels or 0
@@ -137,7 +145,7 @@ class ConvTranspose2d(Layer):
         self, xp: Backend, x: Array, weight: Array, y: Array, taps: Array, bias: Array = None
     ) -> None:
         """x (n, H, W, C), weight (size, size, K, C), y (n, H', W', K)."""
-        for pixels, matrix in zip(by_tap(taps), _each(weight), strict=True):
+        for pixels, matrix in zip(by_tap(taps), _matrices(weight), strict=True):
             xp.matmul(as_rows(x), matrix.T, out=as_rows(pixels))
         self.windows.fold(xp, by_tap(taps), out=y)
         if bias is not None:
@@ -162,9 +170,9 @@ class ConvTranspose2d(Layer):
             dx.fill(0)
         for tap, dpixels in enumerate(self.windows.unfold(xp, dy, taps)):
             if dweight is not None:
-                xp.matmul(as_rows(dpixels).T, as_rows(x), out=_each(dweight)[tap])
+                xp.matmul(as_rows(dpixels).T, as_rows(x), out=_matrices(dweight)[tap])
             if dx is not None:
-                xp.matmul(as_rows(dpixels), _each(weight)[tap], out=as_rows(term))
+                xp.matmul(as_rows(dpixels), _matrices(weight)[tap], out=as_rows(term))
                 xp.add(dx, term, out=dx)
 
     def sized_for(self, outputs: int) -> Layer:
@@ -176,6 +184,6 @@ class ConvTranspose2d(Layer):
             raise UsageError("ConvTranspose2d: output_padding must be less than the stride")
 
 
-def _each(weight: Array) -> Array:
+def _matrices(weight: Array) -> Array:
     """The filters as one matrix for each tap."""
     return weight.reshape(-1, *weight.shape[2:])

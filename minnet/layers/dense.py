@@ -18,7 +18,7 @@ class Dense(Layer):
     units: int | None = count(None)
 
     def output_shape(self, shape: Shape) -> Shape:
-        return (self.units or 0,)
+        return (self.units or 0,)  # by now `sized_for` has replaced a None
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         inputs, (units,) = prod(shape), self.output_shape(shape)
@@ -26,7 +26,7 @@ class Dense(Layer):
         return {"weight": weight, "bias": Parameter((units,))}
 
     def forward(self, xp: Backend, x: Array, weight: Array, y: Array, bias: Array = None) -> None:
-        """x (n, inputs), weight (units, inputs), bias (units,), y (n, units)."""
+        """For n samples: x (n, inputs), weight (units, inputs), bias (units,), y (n, units)."""
         linear(xp, x, weight, bias, y)
 
     def backward(
@@ -44,7 +44,7 @@ class Dense(Layer):
     def each_gradient(
         self, xp: Backend, x: Array, dy: Array, dweight: Array, dbias: Array = None
     ) -> None:
-        """x (inputs, n), dy (units, n), dweight (units, inputs, n)."""
+        """For Levenberg-Marquardt. x (inputs, n), dy (units, n), dweight (units, inputs, n)."""
         xp.multiply(dy[:, None], x[None], out=dweight)
         if dbias is not None:
             xp.copyto(dbias, dy)
@@ -102,8 +102,8 @@ def linear(xp: Backend, x: Array, weight: Array, bias: Array, y: Array) -> None:
 def linear_backward(
     xp: Backend, x: Array, weight: Array, dy: Array, dweight: Array, dbias: Array, dx: Array
 ) -> None:
-    """Writes those of the three gradients that are not None."""
-    dy = as_rows(dy)
+    """dweight = dy.T @ x, dbias = Σ dy and dx = dy @ weight. One that is None is not needed."""
+    dy = as_rows(dy)  # a matrix, with all the axes but the last made one
     if dweight is not None:
         xp.matmul(dy.T, x.reshape(len(dy), -1), out=dweight)
     if dbias is not None:

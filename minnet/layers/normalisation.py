@@ -1,4 +1,8 @@
-"""Layers that bring values to a mean of 0 and a variance of 1."""
+"""Layers that bring values to a mean of 0 and a variance of 1.
+
+Batch norm needs the whole batch, and a call gets only a few samples. So each direction has two
+sweeps: `add_up`, `prepare` once, and `forward`; then `add_up_gradients`, and `backward`.
+"""
 
 from dataclasses import dataclass
 from math import prod
@@ -26,7 +30,7 @@ class BatchNorm(Layer):
     eps: float = fraction(1e-5, but=(0, 1))
     momentum: float | None = fraction(None, later=True)
     reach, cheap, wants_batches = 0, True, True
-    init_gain = 1 / 3  # PyTorch's. Any would do, since the layer undoes it
+    init_gain = 1 / 3  # as in PyTorch, though this layer undoes the scale of the weights before it
 
     def parameters(self, shape: Shape) -> dict[str, Parameter]:
         channels = shape[-1:]
@@ -44,10 +48,11 @@ class BatchNorm(Layer):
         return dict.fromkeys(("mean", "deviation"), Typed(shape[-1:], "float64"))
 
     def scratch(self, shape: Shape) -> Arrays:
-        """In float32, squares of values far from zero would drown the variance."""
+        """For the terms of each sum. In float32, large squares would drown the variance."""
         return {"terms": Typed(shape, "float64")}
 
     def add_up(self, xp: Backend, x: Array, total: Array, squares: Array, terms: Array) -> None:
+        """For each channel: total = Σ x, and squares = Σ x²."""
         xp.copyto(terms, x)
         xp.sum(as_rows(terms), axis=0, out=total)
         xp.square(terms, out=terms)
@@ -67,8 +72,10 @@ class BatchNorm(Layer):
         new_running_mean: Array = None,
         new_running_var: Array = None,
     ) -> None:
-        values, variance = samples * prod(shape[:-1]), deviation
-        if total is None:
+        """The mean and deviation to use, and the batch's own figures for the running averages."""
+        values = samples * prod(shape[:-1])  # in each channel, over the whole batch
+        variance = deviation  # the same array, until its root is taken
+        if total is None:  # in prediction, or frozen
             xp.copyto(mean, running_mean)
             xp.copyto(variance, running_var)
         else:
@@ -76,7 +83,7 @@ class BatchNorm(Layer):
             xp.multiply(total, mean, out=variance)  # variance = (Σx² - mean Σx) / values
             xp.subtract(squares, variance, out=variance)
             xp.divide(variance, values, out=variance)
-            xp.maximum(variance, 0, out=variance)
+            xp.maximum(variance, 0, out=variance)  # rounding can leave it just below
             if values > 1:
                 xp.copyto(new_running_mean, mean)
                 xp.multiply(variance, values / (values - 1), out=new_running_var)
@@ -132,11 +139,12 @@ class BatchNorm(Layer):
         dweight: Array = None,
         dbias: Array = None,
     ) -> None:
-        """dx = weight / deviation (dy - (dbias + normal dweight) / count).
+        """dx = weight / deviation (dy - (dbias + normal dweight) / values).
 
-        The last term is there because every x moves the mean and the variance.
+        The last term is there because every x moves the mean and the variance. Here dweight and
+        dbias are read and not written: they are the whole batch's, from `add_up_gradients`.
         """
-        if dweight is None:  # frozen, so it does not
+        if dweight is None:  # frozen, so no x moves them
             xp.copyto(dx, dy)
         else:
             _normalise(xp, x, mean, deviation, out=dx)
@@ -160,7 +168,7 @@ class Standardise(BatchNorm):
 
 
 class WithinSamples(Layer):
-    """Normalises over those elements of one sample that its `average` takes together."""
+    """What layer norm and group norm share. They differ only in which elements they `average`."""
 
     eps: float
     init_gain = 1 / 3
@@ -210,6 +218,7 @@ class WithinSamples(Layer):
         dx: Array = None,
     ) -> None:
         """With d = dy weight, dx = (d - mean(d) - normal mean(d normal)) / deviation."""
+        # With no weight, `forward` makes `normal` and the deviation again.
         WithinSamples.forward(self, xp, x, normal, terms, deviation, sums)
         if dweight is not None:
             xp.multiply(dy, normal, out=terms)
@@ -222,7 +231,8 @@ class WithinSamples(Layer):
             xp.multiply(normal, mean, out=normal)
             self.average(xp, dx, mean, sums)
             xp.subtract(dx, normal, out=dx)
-            _normalise(xp, dx, mean, deviation, out=dx)
+            xp.subtract(dx, mean, out=dx)
+            xp.divide(dx, deviation, out=dx)
 
 
 @dataclass(frozen=True)
@@ -239,7 +249,7 @@ class LayerNorm(WithinSamples):
     reach, cheap = 0, True
 
     def scratch(self, shape: Shape) -> Arrays:
-        each = (*shape[:-1], 1)
+        each = (*shape[:-1], 1)  # one value for each token, pixel or row
         return {"normal": shape, "terms": shape, "deviation": each, "mean": each}
 
     def average(self, xp: Backend, x: Array, out: Array, sums: Array) -> None:
@@ -268,8 +278,8 @@ class GroupNorm(WithinSamples):
 
     def scratch(self, shape: Shape) -> Arrays:
         each = (*[1] * (len(shape) - 1), shape[-1])  # a group's value, in each of its channels
-        rooms = {"deviation": each, "mean": each, "sums": (self.groups,)}
-        return rooms | {"normal": shape, "terms": shape}
+        small = {"deviation": each, "mean": each, "sums": (self.groups,)}
+        return small | {"normal": shape, "terms": shape}
 
     def average(self, xp: Backend, x: Array, out: Array, sums: Array) -> None:
         samples, channels = len(x), x.shape[-1]

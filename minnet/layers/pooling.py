@@ -1,4 +1,8 @@
-"""Layers that shrink an image, and the one that puts a pool's maxima back."""
+"""Layers that shrink an image, and the one that puts a pool's maxima back.
+
+A *tap* is one place in the window, numbered row by row. `unfold` copies out the pixels that each
+tap sees, and `fold` adds them back: see windows.py.
+"""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,7 +12,7 @@ from minnet.errors import UsageError
 from minnet.layers.base import Arrays, Layer, Typed, check_image, choice, count
 from minnet.layers.windows import SQUARES, Sliding, Windows, by_tap
 
-LARGEST_POOL = 16  # whose taps a byte can number
+LARGEST_POOL = 16  # so that a byte can number its 16 x 16 taps
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class MaxPool(Sliding):
         return (*self.windows.grid(shape, self.rounds_up), shape[2])
 
     def saves(self, shape: Shape) -> Arrays:
-        """Which tap won in each window. That is one byte, where keeping x would take sixteen."""
+        """Which tap won in each window: one byte, where 2x2 float32 values would take sixteen."""
         return {"indices": Typed(self.output_shape(shape), "uint8")}
 
     def scratch(self, shape: Shape) -> Arrays:
@@ -52,9 +56,10 @@ class MaxPool(Sliding):
         taps = self.windows.unfold(xp, x, taps, border=float("-inf"))
         xp.max(taps, axis=0, out=y)
         if indices is not None:
-            # Count the taps that lose before the first winner: lost₀ (1 + lost₁ (1 + ...)).
+            # A tap has `lost`, which is 1 or 0, if it is not the maximum. The first winner's number
+            # counts the losers before it: lost₀ (1 + lost₁ (1 + ...)), from the inside out.
             indices.fill(0)
-            for tap in taps[:-1][::-1]:
+            for tap in taps[:-1][::-1]:  # if all these lose, the last has won
                 xp.not_equal(tap, y, out=lost)
                 xp.add(indices, 1, out=indices)
                 xp.multiply(indices, lost, out=indices)
@@ -128,7 +133,7 @@ def _check_padding(pool: MaxPool | AvgPool) -> None:
 
 @dataclass(frozen=True)
 class MaxUnpool(Layer):
-    """Undoes the innermost open `MaxPool`: each value returns to where its maximum was.
+    """Undoes the latest `MaxPool` not yet undone: each value returns to where its maximum was.
 
     Zeiler and Fergus, "Visualizing and Understanding Convolutional Networks" (arXiv:1311.2901).
     """
@@ -161,7 +166,7 @@ class MaxUnpool(Layer):
 class GlobalAvgPool(Layer):
     """Each channel's mean over the image.
 
-    Its output has no rows, so what it makes of some rows is their share: the shares are added up.
+    A call may get only some of the rows. It then gives their share, and minnet adds the shares up.
     """
 
     reach = 0

@@ -25,6 +25,7 @@ class Windows:
 
     @property
     def span(self) -> int:
+        """A window's side, in pixels."""
         return self.dilation * (self.size - 1) + 1
 
     @property
@@ -86,7 +87,7 @@ class Windows:
         return pairs
 
 
-SQUARES = Windows(size=2, stride=2)
+SQUARES = Windows(size=2, stride=2)  # 2x2, side by side
 
 
 class Sliding(Layer):

@@ -39,7 +39,8 @@ class Node:
     undone: "Node | None"  # the halving that it undoes
     tied_to: "Node" = field(init=False)  # whose weights it shares, if its layer is `tied`
     absorbed: dict[type[Layer], "Node"] = field(default_factory=dict)  # those neighbours
-    applied: str = ""  # if the layer before applies it in place, so that y is x: the name for dx
+    # Set for a ReLU that the layer before it applies in place, so that y is x. It names the dx.
+    applied: str = ""
     saved: dict[str, Tensor] = field(default_factory=dict)  # by forward, for backward
     x: Tensor = field(init=False)
     y: Tensor = field(init=False)

@@ -92,6 +92,7 @@ class Plain(Form):
         self.by_rows = bool(node.site.row_scale) and (large or not layer.reach)
 
     def forward(self) -> None:
+        """A step for `forward`. Only a layer such as batch norm has the two before it."""
         graph, node, layer = self.graph, self.node, self.layer
         learning = graph.training and not node.site.frozen
         sums = self._once(layer.batch_sums(node.x.shape), EXACT) if learning else {}
@@ -109,8 +110,10 @@ class Plain(Form):
         self._add(method, "", self.known, {"y": node.y} | node.saved | caches, layer.cheap)
 
     def backward(self) -> None:
+        """A step for `backward`, which `writes` dx and `sums` the parameters' gradients."""
         node, layer, base = self.node, self.layer, self.layer.built_in_base
-        if layer.overrides("forward") > layer.overrides("backward") and hasattr(base, "backward"):
+        inherited = hasattr(base, "backward") and not layer.overrides("backward")
+        if inherited and layer.overrides("forward"):
             raise UsageError(
                 f"{type(layer).__name__} overrides forward, so {base.__name__}'s gradient no "
                 "longer suits it. Give it a backward too."
@@ -122,7 +125,8 @@ class Plain(Form):
             reads |= {} if node.site.frozen else self._add_up_gradients(reads, sums)
             sums = {}
         method = self.method("backward")
-        # With a margin, a sum counts the rows of dy and dx has its own. So each is a step.
+        # A call on part of an image also sees a margin of rows around it. dx needs dy there, and
+        # the sums must leave it out, so they are then two steps.
         apart = {"weight": sums, "": writes} if self._margin(method) else {"": writes | sums}
         for part, outputs in apart.items():
             if outputs:

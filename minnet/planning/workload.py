@@ -218,7 +218,7 @@ class Workload:
         return y
 
     def _add_training(self, graph: Graph, batch: int) -> None:
-        """The program that the user's `force=` applies to."""
+        """Make a program of the graph's steps, with a planner. Only this one obeys `force=`."""
         program = self._program("training", graph.steps, batch)
         forced = _forced(graph, program, self.resources.force)
         whole = {"chunk_bytes": ENDLESS} if self.resources.reference else {}
@@ -258,6 +258,8 @@ def _forced(graph: Graph, program: Program, force: Mapping[str, str]) -> dict[st
                 option + f": {name} is never stored, as what reads it makes it a piece at a time. "
                 "Force this layer's input, or pass " + advice("reference", True) + "."
             )
+        if name == "input" and name not in tensors:  # it is held whole, unless forced by name
+            raise UsageError(option + f": {given} is the input's own bytes, so force {name!r}")
         if name not in tensors:
             raise UsageError(option + f": {name!r} is not one of {', '.join(tensors)}")
         if choice in (REBUILD, RECOMPUTE) and not program.can_recompute(tensors[name]):

@@ -196,13 +196,13 @@ def _at_own_size_if_read_so(schema: Schema, data: Dataset) -> Schema:
 def _check_last_layer(net: Sequential, schema: Schema, loss: Loss) -> None:
     standardised = schema.scale != "minmax" and schema.targets.shift.any()
     *_, last = net.every_layer()
-    if loss.yes_no and last.bounds[0] >= 0:
+    if loss.yes_no and last.output_range[0] >= 0:
         raise UsageError(
             advice("loss", loss.name)
             + f" applies its own sigmoid, and an output below 0 means no. The last {last!r} gives "
             "none, so leave it out."
         )
-    if standardised and last.bounds != Layer.bounds:
+    if standardised and last.output_range != Layer.output_range:
         warn(
             f"the targets are scaled to mean 0 and deviation 1, so the last {last!r} cannot "
             "reach them all. Leave it out, or pass " + advice("scale", "minmax") + "."

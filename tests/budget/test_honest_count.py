@@ -49,6 +49,21 @@ def test_resident_memory_grows_by_the_peak_and_no_more_than_the_allowance(option
     assert bool(seen["spilled"]) == bool(options)
 
 
+def test_one_large_image_is_trained_on_and_predicted_with_no_copy_of_it(tmp_path):
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (1, 4000, 1000, 1))
+    out = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", np.uint8, x.shape[:3])
+    x[:] = np.random.default_rng(0).random(x.shape, np.float32)
+    masks, net = (x[..., 0] > 0.5).astype(np.int32), minnet.Sequential(layers.Conv2d(None, 1))
+    tracemalloc.start()  # which sees neither the arena nor the maps
+    try:
+        run = train_within(net, (x, masks), epochs=1, band_rows=64, threads=1)
+        run.model.predict(x, out=out, band_rows=64, threads=1)
+        beside = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert run.plan.peak + beside < x.nbytes
+
+
 def test_a_checkpoint_of_very_many_columns_stays_within_the_allowance(tmp_path):
     seen = in_fresh_process("wide_run_resumed", str(tmp_path))
     assert seen["growth"] <= seen["allowed"] < 128 * MIB

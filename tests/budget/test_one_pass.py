@@ -83,6 +83,13 @@ def test_an_output_that_is_never_stored_counts_as_recomputed_and_cannot_be_spill
     assert minnet.plan(net, data, force={"6.skip.out": "spill"}, reference=True).spill_traffic
 
 
+def test_a_view_of_samples_that_are_held_is_forced_by_the_inputs_name():
+    net, data = minnet.Sequential(Flatten(), Dense()), images(masks=False)
+    with pytest.raises(minnet.UsageError, match=r"0\.flatten\.out is the input's own bytes"):
+        minnet.plan(net, data, optimizer="scg", force={"0.flatten.out": "spill"})
+    assert minnet.plan(net, data, optimizer="scg", force={"input": "spill"}).spill_traffic
+
+
 def test_where_nothing_goes_backward_force_is_refused_and_not_ignored():
     data, force = images(), {"0.conv2d.out": "spill"}
     run = minnet.train(chain(2, 4), data, epochs=1, test=0.25, force=force)

@@ -1,5 +1,7 @@
 """What the built-in layers and losses can do, a user's own can."""
 
+import warnings
+
 import numpy as np
 import pytest
 from nets_under_test import check_differences, random_case, resized
@@ -135,6 +137,15 @@ def test_an_own_batch_norm_and_pool_train_as_the_built_in_ones_do(band_rows):
     assert_close(
         *({"y": run.model.forward(MASKS, band_rows=band_rows)} for run in (own, built_in)), 1e-9
     )
+
+
+def test_debug_allows_for_casting_the_float64_sums_in_a_float32_net():
+    class Scaled(Norm):
+        def backward(self, xp, dy, dweight, dx):
+            xp.multiply(dy, dweight, out=dx)
+
+    net = minnet.Sequential(Conv2d(6), Scaled(), Conv2d(None, 1))
+    assert minnet.train(net, MASKS, debug=True, **RECIPE).stop_reason.startswith("finished")
 
 
 @pytest.mark.parametrize("band_rows", [None, 8])
@@ -340,6 +351,15 @@ def test_an_own_setting_named_gain_leaves_the_first_weights_alone():
     loud.gain = 100
     nets = (minnet.Sequential(Conv2d(2), layer, Conv2d(None)) for layer in (loud, ByHeight()))
     assert_same_bits(*(minnet.build(net, MASKS) for net in nets))
+
+
+def test_an_own_last_layer_may_have_a_setting_named_bounds():
+    last, x = Layer(), np.arange(8.0)[:, None] / 3
+    last.bounds = 6.0
+    last.forward = lambda xp, x, y: xp.copyto(y, x)
+    last.backward = lambda xp, dy, dx: xp.copyto(dx, dy)
+    with warnings.catch_warnings(action="error"):  # none that it cannot reach the targets
+        minnet.plan(minnet.Sequential(Dense(), last), (x, x), optimizer="sgd")
 
 
 TOKENS = minnet.sequences(np.arange(25) % 7, 8, 7)
