@@ -124,4 +124,7 @@ def _read(xp: Backend, job: Job, x: Array, y: Array = None) -> None:
 
 
 def _read_rows(xp: Backend, job: Job, x: Array = None, y: Array = None) -> None:
-    job.batch.values["feed"].read_rows(job.band.top if job.band else 0, x, y)
+    """One band of one sample; or a chunk of whole masks, if the net's last layers take no bands."""
+    for sample in range(len(y if x is None else x)):
+        arrays = (None if array is None else array[sample : sample + 1] for array in (x, y))
+        job.batch.values["feed"].read_rows(job.band.top if job.band else 0, *arrays)

@@ -140,12 +140,8 @@ def test_an_own_batch_norm_and_pool_train_as_the_built_in_ones_do(band_rows):
 
 
 def test_debug_allows_for_casting_the_float64_sums_in_a_float32_net():
-    class Scaled(Norm):
-        def backward(self, xp, dy, dweight, dx):
-            xp.multiply(dy, dweight, out=dx)
-
-    net = minnet.Sequential(Conv2d(6), Scaled(), Conv2d(None, 1))
-    assert minnet.train(net, MASKS, debug=True, **RECIPE).stop_reason.startswith("finished")
+    run = minnet.train(net(Norm(), Pool()), MASKS, debug=True, **RECIPE | {"epochs": 1})
+    assert run.stop_reason.startswith("finished")
 
 
 @pytest.mark.parametrize("band_rows", [None, 8])

@@ -155,6 +155,12 @@ def test_bands_give_what_pytorch_does(layer, height):
     check_pytorch(case, 1e-10, backend=resized("numpy", block_bytes=64), reference=True)
 
 
+def test_a_net_that_begins_in_bands_and_ends_whole_gets_every_mask():
+    case = random_case([BatchNorm(), kinds.GroupNorm(1), Conv2d(2)], (12, 5, 2))
+    assert minnet.plan(case.model, (case.x, case.y), band_rows=4).bands > 1
+    check_pytorch(case, 1e-10, band_rows=4)
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_random_chains(seed):
     """Neighbours are fused and reordered, so any layer must work beside any other."""
