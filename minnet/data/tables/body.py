@@ -18,6 +18,7 @@ from minnet.data.tables.cells import (
     parse_number,
     plain_numbers,
 )
+from minnet.data.tables.dates import is_date
 from minnet.data.tables.grid import BLOCK_CELLS, Block
 from minnet.data.tables.lines import Line, Lines
 from minnet.data.tables.options import refusal
@@ -177,7 +178,7 @@ class Body:
         marked = [
             at
             for at, (above, line) in enumerate(itertools.pairwise(rows), 1)
-            if line.number > above.number + 1
+            if (line.number > above.number + 1 and not any(map(is_date, line.cells[:50])))
             or not all(map(line.cell, {0, *self.worded}))
             or line.cells[0].startswith(above.cells[0] + " ")
         ]

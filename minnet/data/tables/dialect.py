@@ -18,6 +18,7 @@ from minnet.errors import DataError
 
 _SEPARATORS = "\t;|, "  # the later, the likelier to be part of a cell
 _SAMPLE_LINES = 300
+_NOTE_LINES = 3
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;]*\s*', re.IGNORECASE)  # as Excel understands
 
 
@@ -109,6 +110,9 @@ def _score(dialect: Dialect, text: str, former: bool) -> float:
             rows.append(row)
     head = head_of(iter(rows)) if any(len(row.cells) > 1 for row in rows) else []
     del head[: preamble(head)]
+    valued = [any(map(is_value, line.cells[:50])) for line in reversed(head[-_NOTE_LINES - 1 :])]
+    if any(valued) and not former:  # notes below a table say nothing of its dialect
+        del head[len(head) - valued.index(True) :]
     if not head or (length := usual_length(head)) < 2 or max(line.filled for line in head) < 2:
         return 0
     regular = [line for line in head if len(line.cells) == length]

@@ -187,3 +187,15 @@ def test_tables_side_by_side_or_lying_down_are_refused(write):
 def test_a_header_is_not_taken_for_a_title_when_commas_split_the_numbers(write):
     with pytest.raises(DataError, match="2 names, but the rows have 4 cells"):
         read_table(write("a,b", *["1,5,2,5", "3,5,4,5"] * 3))
+
+
+def test_a_note_below_the_table_does_not_choose_its_separator(write):
+    rows = [f"{n}.25\t{n * n}\t{'ab'[n % 2]}" for n in range(8)]
+    table = read_table(write("w\tv\ty", *rows, "Grand total\t12\t", "* not checked"))
+    assert (len(table), table.input_names) == (8, ("w", "v"))
+
+
+def test_a_dated_row_after_a_blank_line_is_no_sum(write):
+    above = ["2020-03-01,1.5,a", "2020-01-02,2.5,b"]
+    below = ["2020-02-03,4.0,a", "2020-01-04,9.5,b", "2020-05-05,0.5,a"]
+    assert len(read_table(write("day,v,y", *above, "", *below))) == 5
