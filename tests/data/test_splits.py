@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import minnet
@@ -157,3 +158,15 @@ def test_the_memory_for_grouping_is_allowed_for():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rest.outside()["making the split"] / 2 < peak < rest.outside()["making the split"]
+
+
+@pytest.mark.filterwarnings("ignore:.*without a target")
+@pytest.mark.parametrize("form", ["frame", "pair", "zoned", "months", "parquet"])
+def test_dates_in_the_index_hold_out_the_latest_rows(form, tmp_path):
+    index = pd.date_range("2020-01-01", periods=120, tz="UTC" if form == "zoned" else None)
+    index = pd.period_range("2001-01", periods=120, freq="M") if form == "months" else index
+    frame = pd.DataFrame({"x": X[:, 0], "y": np.r_[np.nan, X[1:, 0] + 0.5]}, index[::-1])
+    if form == "parquet":
+        frame.to_parquet(frame := tmp_path / "t.parquet")
+    data = (frame[["x"]][1:], frame["y"][1:]) if form == "pair" else minnet.read_table(frame)
+    assert split(data, 0.1)[1].indices.tolist() == list(range(12))

@@ -27,6 +27,8 @@ def frame_grid(frame: Any) -> Grid:
     blocks = _sliced(columns, rows, max(256, BLOCK_CELLS // width))
     grid = Grid("the DataFrame", header, width, blocks)
     grid.categorical = frozenset(at for at, kind in enumerate(frame.dtypes) if kind == "category")
+    index = frame.index.to_timestamp() if hasattr(frame.index, "to_timestamp") else frame.index
+    grid.dates = index.to_numpy("datetime64[us]") if index.dtype.kind == "M" else None
     corner = frame.iloc[:1].to_numpy()
     if corner.dtype.kind in "iuf" and np.may_share_memory(corner, frame.iloc[:1, 0].to_numpy()):
         grid.view = np.asarray(frame.to_numpy())  # pandas holds all the numbers in one array
@@ -65,6 +67,8 @@ def parquet_grid(path: Path) -> Grid:
         saved = schema.pandas_metadata or {}
         index = [name for name in schema.names if name in saved.get("index_columns", ())]
         kinds = {column["field_name"]: column["pandas_type"] for column in saved.get("columns", ())}
+        dated = [name for name in index if types.is_timestamp(schema.field(name).type)]
+        dates = file.read(dated[:1], use_threads=False).column(0).to_numpy() if dated else None
     names = [name for name in schema.names if name not in index]
 
     def cells(column: Any) -> Cells:
@@ -83,7 +87,9 @@ def parquet_grid(path: Path) -> Grid:
 
     categorical = frozenset(at for at, name in enumerate(names) if kinds.get(name) == "categorical")
     notes = [f"Dropped {listing(index)} (the index)."] if index else []
-    return Grid(path.name, names, len(names), blocks, categorical=categorical, notes=notes)
+    return Grid(
+        path.name, names, len(names), blocks, categorical=categorical, dates=dates, notes=notes
+    )
 
 
 def _sliced(

@@ -61,6 +61,7 @@ class Grid:
     targets: dict[int, str] = field(default_factory=dict)  # with names, if the format says which
     categorical: frozenset[int] = frozenset()  # likewise
     view: Array | None = None  # all of it as numbers, if that needs no copy
+    dates: Array | None = None  # for each row, if an index holds them and not a column
     options: dict[str, Any] = field(default_factory=dict)  # that would read it so again
     header_rows: Sequence[list[str]] = ()  # a column also answers to its name in any of these
     notes: list[str] = field(default_factory=list)  # what was understood, for the summary

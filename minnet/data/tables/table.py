@@ -38,6 +38,7 @@ class Table(ArrayDataset):
     from_zero = True  # as an array counts its rows, but not a text or a sheet
     clock: int | None = None  # the column of `stored` with dates that seem to be in order
     keys: int | None = None  # and that with each row's group
+    index_dates: Array | None = None  # for each sample, where the table's index holds dates
     identifier_columns: Sequence[int] = ()
     new_categories: Set[str] = frozenset()  # the columns with a category that the model lacks
 
@@ -54,6 +55,7 @@ class Table(ArrayDataset):
         self.incomplete = bool(contents.gaps.any() or request.wanted)  # a new category is a gap
         self.new_categories = contents.new_categories
         self.stored, self.clock, self.keys = contents.stored, contents.clock, contents.keys
+        self.index_dates = None if grid.dates is None else grid.dates[self._lines()]
         self.identifier_columns = sorted(contents.identifiers)
         super().__init__(contents.x, contents.y if request.y is None else request.y, request.task)
 
@@ -87,9 +89,12 @@ class Table(ArrayDataset):
 
     def time_order(self) -> Array | None:
         """If most rows have a date, and those go one way. One without goes with the row before."""
-        if self.clock is None:
+        if self.clock is not None:
+            dates = self._column(self.clock)
+        elif self.index_dates is not None:
+            dates = (self.index_dates - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+        else:
             return None
-        dates = self._column(self.clock)
         known = ~np.isnan(dates)
         dates = dates[known]
         if 2 * len(dates) < len(self) or dates[0] == dates[-1] or not goes_one_way(dates):
