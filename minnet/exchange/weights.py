@@ -22,13 +22,14 @@ from minnet.data.targets import class_positions
 from minnet.data.text import Vocabulary
 from minnet.errors import DataError, MinnetError, UsageError
 from minnet.exchange.pretrained import ENCODERS, GPT2_KEYS, for_bands, set_encoder, set_gpt2
-from minnet.layers import Conv2d, ConvTranspose2d, Dense, GroupNorm, Pad
+from minnet.layers import Conv2d, ConvTranspose2d, Dense, GroupNorm, Pad, Residual, Skip
 from minnet.model.container import BadFileError, reading
 from minnet.model.description import read_schema
 from minnet.model.files import as_path
 from minnet.model.model import Model
 from minnet.model.model_file import MODEL_FILE, POSITION, file_at
 from minnet.nets.network import as_numbers
+from minnet.nets.sites import INPUT, Site
 from minnet.notices import announce, counted, some, warn
 
 
@@ -50,9 +51,10 @@ def set_weights(model: Model, weights: Any) -> None:
                 + " which reads the text by its own."
             )
         inputs, outputs = _matching_names(model.schema, origin) if origin else (None, None)
-        state = _under_prefix(state, [slot.key for slot in model.network.slots]) or state
+        if not origin:  # one branch of a minnet model is only a part of its answer
+            state = _under_prefix(state, [slot.key for slot in model.network.slots]) or state
         state = _without_other_outputs(model, _reordered(model, state, inputs, outputs))
-        _load(model, _for_other_bands(model, state))
+        _load(model, _for_other_bands(model, state), of_model=origin is not None)
     if origin and model.schema.scale == "auto" and not origin.of_tokens:
         _scale_like(model, origin, inputs, outputs)
 
@@ -82,7 +84,7 @@ def _for_other_bands(model: Model, state: Mapping[str, Any]) -> Mapping[str, Any
     return ChainMap({key: for_bands(filters, bands)}, state)  # type: ignore[arg-type]
 
 
-def _load(model: Model, state: Mapping[str, Any]) -> None:
+def _load(model: Model, state: Mapping[str, Any], of_model: bool) -> None:
     try:
         missing = model.network.load_state_dict(model.vector, state)
         lacking = [slot for slot in model.network.slots if slot.key in missing]
@@ -93,7 +95,11 @@ def _load(model: Model, state: Mapping[str, Any]) -> None:
                 "weights=minnet.build(net, data).state_dict() | yours"
             )
     except DataError as error:
-        raise DataError(str(error) + _both_sides(model, state)) from None
+        own_net = phrase("its model.net", "what you get without --net")
+        hint = "\nThese weights are a minnet model's. The net that fits them is " + own_net + "."
+        raise DataError(
+            str(error) + _both_sides(model, state) + (hint if of_model else "")
+        ) from None
     if lacking:
         warn(
             f"the weights lack {names}, which keep their first values, so predictions will differ "
@@ -141,29 +147,64 @@ def _reordered(
     alone, so their weights move with it.
     """
     moved: dict[str, Array] = {}
+
+    def move(site: Site, places: Array, axis: int) -> None:
+        by_place = isinstance(site.layer, ConvTranspose2d | GroupNorm | Pad)
+        if by_place or (site.layer.written_by_user and site.slots):
+            raise _immovable(site)
+        for name, slot in site.slots.items():
+            values = as_numbers(slot.key, moved.get(slot.key, state.get(slot.key, ())))
+            if (name == "weight" or not axis) and values.shape[axis:][:1] == places.shape:
+                moved[slot.key] = values.take(places, axis)
+
     sites = model.network.sites
-    for places, from_the_end in ((inputs, sites), (outputs, sites[::-1])):
-        if places is None:
+    orders = {} if inputs is None else {INPUT: inputs}  # of the columns that each layer makes
+    for site in sites:
+        if not orders.keys() & set(site.inputs):
             continue
-        for site in from_the_end:
-            mixes = isinstance(site.layer, Conv2d | Dense)
-            readers = [other for other in sites if site.inputs[0] in other.inputs]
-            branches = len(site.inputs) > 1 or (places is inputs and len(readers) > 1)
-            by_place = isinstance(site.layer, ConvTranspose2d | GroupNorm | Pad)
-            if branches or by_place or (site.layer.written_by_user and site.slots):
-                raise DataError(
-                    "the weights' columns or classes are in another order than the data's, and "
-                    f"cannot be moved through layer {site.position}. Put the data in their order, "
-                    "or train the model itself on, which matches them by name."
-                )
-            for name, slot in site.slots.items():
-                axis = int(mixes and places is inputs)  # a weight is (outputs, inputs, ...)
-                values = as_numbers(slot.key, moved.get(slot.key, state.get(slot.key, ())))
-                if (name == "weight" or not axis) and values.shape[axis:][:1] == places.shape:
-                    moved[slot.key] = values.take(places, axis)
-            if mixes:
-                break
+        widths = (site.input_shape if i == INPUT else sites[i].output_shape for i in site.inputs)
+        places, *other = (
+            orders.get(i, np.arange(shape[-1]))
+            for i, shape in zip(site.inputs, widths, strict=True)
+        )
+        if isinstance(site.layer, Skip):
+            places = np.concatenate([places, len(places) + other[0]])
+        elif other and not np.array_equal(places, other[0]):
+            raise _immovable(site)
+        move(site, places, int(_mixes(site)))  # a weight is (outputs, inputs, ...)
+        if not _mixes(site):
+            orders[site.index] = places
+    if outputs is not None:
+        ending = _ending(sites)
+        inner = {site.index for site in ending if not _mixes(site)}
+        for site in ending:
+            adds = isinstance(site.layer, Residual) and INPUT not in site.inputs
+            if (len(site.inputs) > 1 and not adds) or not inner.issuperset(site.readers):
+                raise _immovable(site)
+            move(site, outputs, 0)
     return ChainMap(moved, state)  # type: ignore[arg-type]
+
+
+def _mixes(site: Site) -> bool:
+    return isinstance(site.layer, Conv2d | Dense)
+
+
+def _ending(sites: Sequence[Site]) -> list[Site]:
+    """From the net's end back to the last `Dense` or `Conv2d` of each branch."""
+    found, wanted = [], {sites[-1].index}
+    for site in reversed(sites):
+        if site.index in wanted:
+            found.append(site)
+            wanted.update(() if _mixes(site) else site.inputs)
+    return found
+
+
+def _immovable(site: Site) -> DataError:
+    return DataError(
+        "the weights' columns or classes are in another order than the data's, and cannot be "
+        f"moved through layer {site.position}. Put the data in their order, or train the model "
+        "itself on, which matches them by name."
+    )
 
 
 def _scale_like(model: Model, origin: Schema, inputs: Array | None, outputs: Array | None) -> None:
@@ -207,10 +248,10 @@ def _units(schema: Schema) -> set[str]:
 def _without_other_outputs(model: Model, state: Mapping[str, Any]) -> Mapping[str, Any]:
     """If the given last layer is for another number of outputs, the model's own stands in."""
     network = model.network
-    widened = [site for site in network.sites if isinstance(site.layer, Conv2d | Dense)]
-    if len(widened) < 2:  # there would be nothing left to keep
+    widened, ending = list(filter(_mixes, network.sites)), _ending(network.sites)
+    if set(widened) <= set(ending):  # there would be nothing left to keep
         return state
-    last = {slot for site in network.sites[widened[-1].index :] for slot in site.slots.values()}
+    last = {slot for site in ending for slot in site.slots.values()}
     own = {
         slot.key: view.reshape(shape).copy()
         for slot, view, shape in network.pytorch_views(model.vector)

@@ -134,9 +134,11 @@ def test_images_with_pixels_that_hold_no_data(dtype, mark, tag, size, tmp_path):
 
 
 NORMED = Sequential(layers.BatchNorm(), layers.Dense(4), layers.Dense(), layers.BatchNorm())
+BESIDE = [layers.Skip(layers.Dense(2), layers.Tanh()), layers.Dense(4), layers.Dense()]
+PAIR = Sequential(layers.Residual(*BESIDE, shortcut=layers.Dense()))  # as folds make them
 
 
-@pytest.mark.parametrize("net", [minnet.feedforward(4), Sequential(layers.Dense()), NORMED])
+@pytest.mark.parametrize("net", [minnet.feedforward(4), Sequential(layers.Dense()), NORMED, PAIR])
 def test_weights_follow_the_names_of_columns_classes_and_targets(net, tmp_path):
     frame = frame_of(X)
     first = minnet.train(net, (frame, KINDS), epochs=2).model
@@ -152,6 +154,14 @@ def test_weights_follow_the_names_of_columns_classes_and_targets(net, tmp_path):
     first = minnet.train(net, (frame, y), epochs=2).model
     second = minnet.build(net, (frame[["b", "c", "a"]], y[["w", "u", "v"]]), weights=first)
     np.testing.assert_allclose(second.predict(frame), first.predict(X)[:, [2, 0, 1]], atol=1e-3)
+
+
+def test_the_mean_of_two_nets_is_adapted_to_new_classes_and_never_taken_by_halves():
+    first = minnet.build(PAIR, (X, KINDS), seed=1)
+    second = minnet.build(PAIR, (X, np.arange(40) % 2), weights=first)
+    assert (second.state_dict()["0.body.1.weight"] == first.state_dict()["0.body.1.weight"]).all()
+    with pytest.raises(DataError, match=r"its model\.net"):
+        minnet.build(Sequential(*BESIDE), (X, KINDS), weights=first)
 
 
 def test_weights_that_cannot_follow_the_names_are_refused():
