@@ -114,7 +114,8 @@ def _show_importance(
         terminal.say("\nThe columns' importance would be slow. model.importance(data) gives it.")
         return {}
     rises = model.importance(data, **resources)
-    score = "RMSE" if gives_intervals(model) else "log loss"
+    rmse = "RMSE" if model.schema.outputs == 1 else "RMSE of the scaled targets"
+    score = rmse if gives_intervals(model) else "log loss"
     terminal.say(f"\nImportance: how much shuffling a column raises the {score}.")
     rows = [[shortened(str(name), 40), f"{rise:.3g}"] for name, rise in rises.items()]
     terminal.table(["column", "importance"], rows[:MOST_ROWS])

@@ -4,6 +4,7 @@ What the user leaves out is chosen as further flags, so that they can be printed
 """
 
 import shlex
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from minnet.cli import reading, recipes, values
 from minnet.cli.flags import FILES, MADE_UP, NET, RESOURCE, SETTINGS, TABLE, TEXT, WORKERS, Flags
 from minnet.data import Dataset
 from minnet.data.hub import HUB
-from minnet.errors import DataError, UsageError
+from minnet.errors import DataError, MinnetError, UsageError
 from minnet.model import Model
 from minnet.model.criteria import read_for
 from minnet.model.explaining import is_table
@@ -43,6 +44,7 @@ class Job:
         self.given, self.path, self.flags = given, path, Flags(given)  # with those chosen since
         self.held_out: dict[str, Any] = {}
         subject, options, self.stored = self._named_subject(), self.options, stored_run(folder)
+        self.net_is_of_weights = isinstance(subject, Sequential) and "net" not in given
         self.data = self._made_up(subject, to_train) if path is None else self._read(subject, path)
         if "validation" not in given and (share := self._usual_validation(options)):
             self.flags["validation"] = share
@@ -65,7 +67,7 @@ class Job:
 
     def command(self, run: Run) -> str | None:
         """That repeats the run whatever the defaults. None if only a checkpoint knows the net."""
-        if not self.flags.within(("net", "start")):
+        if not self.flags.within(("net", "start")) and not self.net_is_of_weights:
             return None
         spelled = values.as_flags(run.recipe)
         if len(self.data.input_shape) == 3:  # or images would get their usual ones
@@ -78,7 +80,7 @@ class Job:
         return f"{shlex.join(['minnet', 'train', *filter(None, [self.path])])} {flags}"
 
     def _choose(self, flags: dict[str, Any]) -> None:
-        self.flags |= Flags(flags).without(self.given)
+        self.flags |= Flags(flags).without([*self.given, *LAYERS * self.net_is_of_weights])
 
     # The data
 
@@ -204,6 +206,9 @@ class Job:
     # The net
 
     def _named_subject(self) -> Sequential | Model | None:
+        if set(self.given.within(NET)) == {"weights"}:
+            with suppress(MinnetError):  # only minnet's own files say what their net is
+                return minnet.load(self.given["weights"]).net
         if "start" not in self.given:
             return values.parse_net(**self.given.within(LAYERS)) if "net" in self.given else None
         if len(self.given.within(NET)) > 1:

@@ -59,6 +59,10 @@ def predict(
         if out is None:
             raise UsageError("this model predicts masks. Give --out a folder for them")
         folder = as_path(out, "--out")
+        if folder.suffix.lower() in (".png", ".tif", ".tiff") and not folder.is_dir():
+            raise UsageError(
+                f"--out takes a folder, where each mask gets its image's name, not {out}"
+            )
         photos = _photos(flags, without_masks(find_inputs(inputs, folder), schema.details), schema)
         if "size" not in flags:
             photos.announce_resizing()

@@ -121,7 +121,8 @@ def importance(
     def score() -> float:
         if not gives_intervals(model):
             return float(log_losses(predict(x), y).mean())
-        errors = (predict(x) - y) / schema.targets.scale
+        # Several targets stay scaled, or the one with the smallest unit would decide alone.
+        errors = (predict(x) - y) / (schema.targets.scale if schema.outputs == 1 else 1)
         return float(np.sqrt(np.mean(errors**2, axis=0)).mean())
 
     inputs_of: dict[str | int, list[int]] = {}

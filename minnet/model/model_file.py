@@ -98,8 +98,8 @@ def read_description(file: Container, layers: Any, aside: Sequence[Layer] = ()) 
     network = description.network
     if whole_vector and not file.entries:
         raise UsageError(
-            f"{file.path} is of a run with folds, and holds no weights. Give its folder. If that "
-            "has no model yet, train again as before: the run will resume."
+            f"{file.path} is of a run with folds, and holds no weights. Its folder has the "
+            "model once the run has ended. If it was cut short, train again as before to resume."
         )
     nbytes = sum(len(file.span(name)) for name in file.entries if whole_vector in (None, name))
     if nbytes != network.size * network.dtype.itemsize:

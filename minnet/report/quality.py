@@ -56,7 +56,7 @@ def run_quality(run: Run) -> Quality:
         return replace(
             _quality(run.model, data, scores, resources, where, folds),
             note=note,
-            baselines=compared(scores, run.baselines, data),
+            baselines=compared(scores, run.baselines, data, part),
             importance=_importance(run.model, data, resources),
             fingerprint=fingerprint(data),
         )

@@ -27,15 +27,16 @@ def guess_scores(model: Model, data: Dataset) -> dict[str, float]:
     return {"rmse": float(np.sqrt(targets.squares / targets.count).mean()), "r2": 0.0}
 
 
-def compared(own: dict[str, Any], baselines: Scores, data: Dataset) -> list[str]:
-    """Sentences that set the scores on this data beside the baselines'."""
+def compared(own: dict[str, Any], baselines: Scores, data: Dataset, part: str) -> list[str]:
+    """Sentences that set the scores on this `part` of the data beside the baselines'."""
     lines = []
     if guess := baselines.get("guess"):
         answer = "mean" if "rmse" in guess else "commonest class"
         lines.append(f"Always guessing the {answer} gives {_figures(guess, data)}.")
     if linear := baselines.get("linear"):
+        where = "the same rows" if part == "folds" else f"the folds (not the {part} data)"
         lines.append(
-            f"A linear model gives {_figures(linear, data)} on the same rows, "
+            f"A linear model gives {_figures(linear, data)} on {where}, "
             f"and a loss of {linear['loss']:.4g}."
         )
     if guess and not _is_better(own, guess, data):

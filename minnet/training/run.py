@@ -260,7 +260,7 @@ def baseline_lines(run: Run) -> list[str]:
     """The model's score beside a guess's and a linear model's, and whether it is any better."""
     part, data = _leading_part(run)
     own = (_history_scores(run) | run.scores).get(part)
-    return compared(own, run.baselines, data) if own else []
+    return compared(own, run.baselines, data, part) if own else []
 
 
 def _leading_part(run: Run) -> tuple[str, Dataset]:

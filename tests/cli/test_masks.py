@@ -100,3 +100,9 @@ def test_a_world_file_follows_its_image_and_replaces_nothing(cli, scenes):
     assert [path.read_text() for path in Path("out").iterdir()] == ["out/a.prj"]
     cli("predict m.safetensors a.jpg -o .")
     assert [Path(name).read_text() for name in ("a.pgw", "a.prj")] == ["a.jgw", "a.prj"]
+
+
+def test_a_name_for_one_picture_is_not_taken_for_the_folder(cli, scenes):
+    cli("train photos --masks masks --net unet:2 --epochs 1 --augment none --out r")
+    assert "takes a folder" in cli("predict r photos/0.png --out mask.png", status=2).err
+    assert not (scenes / "mask.png").exists()

@@ -100,3 +100,29 @@ def test_what_is_named_is_not_tuned(cli, table, monkeypatch, flags, folds, shape
     cli(f"plan t.csv {flags}")
     recipe = plans[0].request.recipe
     assert (recipe.folds, recipe.net_shape, recipe.validation) == (folds, shape, None)
+
+
+def test_a_models_weights_bring_their_net(cli, table):
+    cli(f"{VALUES} --net feedforward:3,2 --activation relu --out r")
+    cli(f"{VALUES} --weights r --freeze 0 --out again")
+    first, second = minnet.load("r"), minnet.load("again")
+    assert second.net == first.net
+    assert (second.state_dict()["0.weight"] == first.state_dict()["0.weight"]).all()
+    command = re.search('minnet (train [^"]*)', Path("again/run.json").read_text())[1]
+    cli(f"{command} --out repeated")
+    assert_same_bits(minnet.load("repeated").state_dict(), second.state_dict())
+    assert "without --net" in cli(f"{VALUES} --weights r --net feedforward:4", status=2).err
+
+
+def test_importance_does_not_depend_on_the_units_of_several_targets():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    data = x, x * [1, 1000]
+    model = minnet.train(minnet.feedforward(4), data, epochs=30).model
+    first, second = model.importance(data).values()
+    assert first == pytest.approx(second, rel=0.2)
+
+
+def test_the_linear_models_score_is_not_said_to_be_of_the_test_rows(cli, table):
+    line = f"{VALUES} --net feedforward:2 --folds 2 --optimizer bayes --no-save"
+    assert "on the same rows" in cli(line).out
+    assert "on the folds (not the test data)" in cli(f"{line} --test 0.2").out
