@@ -130,13 +130,16 @@ def describe_part(plan: Plan, part: str) -> str:
     samples = counted(len(parts_of(plan)[part].dataset), "sample")
     if part == "training":
         return f"the training data, {samples}. No data was held out, so new data may score worse"
-    if part == "folds" and training_of(plan).recipe.split == "latest":
-        return f"the latest {samples}, by a net trained on the earlier ones"
-    if part == "folds":
-        return f"the folds, {samples}, each by a net that did not train on it"
-    chose = part == "validation" and training_of(plan).keeps_best
-    caveat = ", though they chose the best epoch" if chose else ""
-    return f"the {part} data, {samples} that this run did not train on{caveat}"
+    request = training_of(plan)
+    if part == "folds" and request.recipe.split == "latest":
+        text = f"the latest {samples}, by a net trained on the earlier ones"
+    elif part == "folds":
+        text = f"the folds, {samples}, each by a net that did not train on it"
+    else:
+        chose = ", though they chose the best epoch" * (part == "validation" and request.keeps_best)
+        text = f"the {part} data, {samples} that this run did not train on{chose}"
+    seen = ". If the model that it began from did, new data may score worse"
+    return text + seen * bool(request.start)
 
 
 def scaled_note(schema: Schema) -> str:

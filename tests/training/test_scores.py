@@ -133,3 +133,11 @@ def test_masks_are_set_beside_a_guess_too():
     run = minnet.train(net, data, validation=data, epochs=20, optimizer=minnet.SGD(lr=0.5))
     assert run.baselines["guess"] == {"accuracy": 0.75, "mean_iou": 0.375}
     assert "mean IoU of 0.375" in str(run) and "no better than guessing" in str(run)
+
+
+def test_held_out_scores_do_not_vouch_for_what_a_starting_model_has_seen():
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    options = {"epochs": 1, "validation": 0.2}
+    first = minnet.train(minnet.feedforward(2), (x, x[:, 0]), **options)
+    again = minnet.train(first.model, (x, x[:, 0]), **options)
+    assert "began from" in str(again) and "began from" not in str(first)

@@ -203,7 +203,7 @@ class Inventory:
         changes += [f"{number:,} {change}" for change, number in done.items() if number]
         changes += self.losses()
         extremes = " to ".join(dict.fromkeys(map(str, (sizes[0], sizes[-1]))))
-        own = f"at their own size, {extremes},"
+        own = f"at {'its' if self.sizes.total() == 1 else 'their'} own size, {extremes},"
         shape = own if options.size == OWN else f"as {options.size or extremes}"
         depth = f"{options.bits}-bit" if options.bits <= 16 else options.dtype.name
         color = f"in {options.channels} bands" if options.bands else color
