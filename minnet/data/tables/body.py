@@ -1,8 +1,8 @@
 """The rows of data in blocks, without blank rows, remarks, repeated headers, totals and notes."""
 
 import itertools
-import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
@@ -25,7 +25,8 @@ from minnet.data.tables.options import refusal
 from minnet.notices import counted, listing, plural
 
 _LONGEST_FOOTER = 30  # rows
-_ROUNDING = 0.005  # by this share, a total may differ from the sum of its parts as they are shown
+_ROUNDING = 0.005  # the largest share by which rounding parts a total from the sum of its parts
+_MOST_DECIMALS = 6
 _SUMMARY = re.compile(
     r"(?:(?:.+ |sub-?)?totals?|(?:sub-?)?totals? .+|sum|(?:zwischen|gesamt)?summe|(?:ins)?gesamt"
     r"|totale|totaal|mean|average|avg|median|mittelwert|moyenne|std?\.? ?dev\.?)(?: ?[(±].*)?:?",
@@ -55,9 +56,10 @@ class Body:
         self.worded = {at for at, c in enumerate(columns) if all(c)} - self.valued
         self.counted = all(line.cells[0].isdecimal() for line in plain)
         self.grouped = _group_columns(plain) if above and not self.former else 0
-        # The labels of rows that are seen to add up others.
-        self.totals = {_label(full[at])[1] for at in self._sums(full, marked) if at in marked}
-        self.totals -= set(known)
+        # The labels of rows that are mostly seen to add up others.
+        labelled = Counter(_label(full[at])[1] for at in marked)
+        sums = Counter(_label(full[at])[1] for at in self._sums(full, marked) if at in marked)
+        self.totals = {label for label in sums if 2 * sums[label] > labelled[label]} - set(known)
         # A word such as Average is a category if it stands in a row like any other, amid the data.
         plain = [line for line in plain if not _STATISTIC.fullmatch(_label(line)[1])]
         self.categories = {*known, *(_label(line)[1] for line in plain)}
@@ -200,7 +202,7 @@ class Body:
                 stated, parts = numbers(column)[at], numbers(column)[others]
                 parts = parts[np.isfinite(parts)]
                 count, least = np.count_nonzero(parts), 2 if at in marks else 4
-                if count >= least and math.isclose(parts.sum(), stated, rel_tol=_ROUNDING):
+                if count >= least and _adds_up(parts, stated):
                     evidence += bool(stated)
                 elif at in marks and count >= 4 and abs(parts.mean() - stated) < parts.std() / 100:
                     evidence += 0.5
@@ -230,6 +232,20 @@ class Body:
                 header=...,
             )
         return Line(line.number, (line.cells + [""] * self.width)[: self.width])
+
+
+def _adds_up(parts: Array, total: float) -> bool:
+    """But for the rounding of each number, by half of its last digit."""
+    off = abs(parts.sum() - total)
+    if not off <= _ROUNDING * abs(total):
+        return False
+    return bool(off <= (len(parts) + 1) / 2 * max(_last_digit(parts), _last_digit(total)))
+
+
+def _last_digit(values: Array) -> float:
+    """What the last digit is worth, in the most exact of these numbers."""
+    exact = (n for n in range(_MOST_DECIMALS) if (np.round(values, n) == values).all())
+    return 10.0 ** -next(exact, _MOST_DECIMALS)
 
 
 def _numbers(rows: list[Line], column: int) -> Array:

@@ -324,7 +324,8 @@ def _only_look_like_months(texts: Collection[str]) -> bool:
     if all(pair and (int(pair[1]) + 1) % 100 == int(pair[2]) for pair in years):
         return True
     days = all(re.fullmatch(r"[^\W\d]+-([0-2]\d|3[01])", text) for text in texts)
-    return days and 2 * sum(one[:-2] == after[:-2] for one, after in pairwise(texts)) > len(texts)
+    rises = [one < after for one, after in pairwise(texts) if one[:-2] == after[:-2]]
+    return days and 2 * len(rises) > len(texts) and len(set(rises)) == 1
 
 
 def _seem_exchanged(dates: list[str]) -> bool:

@@ -199,3 +199,21 @@ def test_a_dated_row_after_a_blank_line_is_no_sum(write):
     above = ["2020-03-01,1.5,a", "2020-01-02,2.5,b"]
     below = ["2020-02-03,4.0,a", "2020-01-04,9.5,b", "2020-05-05,0.5,a"]
     assert len(read_table(write("day,v,y", *above, "", *below))) == 5
+
+
+def test_a_row_that_is_only_near_a_sum_is_kept(write):
+    rows = ["1,2496.77,no", "7,1238.91,no", "3,2237.02,yes", "9,524.99,yes"]
+    assert len(read_table(write("a,b,y", *rows, ",6478.93,no"))) == 5
+    assert len(read_table(write("a,b,y", *rows, ",6497.70,no"))) == 4  # 6497.69, but for rounding
+
+
+def test_a_category_called_total_is_kept_though_one_of_its_rows_is_a_sum_by_chance(write):
+    values = iter([5, 40, 7, 9, 16, 3, 8, 70, 2, 6, 31, 4])
+    rows = [f"{sex},{next(values)},{y}" for y in "abab" for sex in ("Female", "Total", "Male")]
+    assert len(read_table(write("sex,n,y", *rows))) == 12
+
+
+def test_months_that_repeat_in_no_order_are_not_taken_for_days(write):
+    months = ["Dec-18", "Dec-23", "Dec-15", "Aug-08", "Aug-14", "Aug-23"]
+    table = read_table(write("month,y", *(f"{m},{at % 2}" for at, m in enumerate(months))))
+    assert table.input_names == ("month",)
