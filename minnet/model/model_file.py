@@ -25,7 +25,18 @@ FOLDS_FOLDER = "checkpoint-folds"  # with folds, it holds the fits, and then the
 POSITION = "minnet.position"  # the metadata that only a checkpoint has
 SUPERSEDES = "minnet.supersedes"  # the checksum of the model file that it was written beside
 # The endings of other formats
-OTHER = ".onnx .mat .keras .json .tflite .pb .pt .pth .ckpt .h5 .hdf5 .npy .npz .pkl .joblib"
+OTHER_FORMATS = {  # by the endings that would mislead
+    ".onnx": "ONNX",
+    ".mat": "MATLAB",
+    ".keras": "Keras",
+    ".json": "JSON",
+    ".tflite": "TensorFlow Lite",
+    ".pb": "TensorFlow",
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), "PyTorch"),
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".npy", ".npz"), "NumPy"),
+    **dict.fromkeys((".pkl", ".pickle", ".joblib"), "pickle"),
+}
 
 
 def save_model(path: Any, description: Description, vector: Array) -> Path:
@@ -35,10 +46,10 @@ def save_model(path: Any, description: Description, vector: Array) -> Path:
         target /= MODEL_FILE
     if target.name == CHECKPOINT_FILE:
         raise UsageError(f"the name {CHECKPOINT_FILE} is kept for checkpoints. Choose another.")
-    if target.suffix.lower() in OTHER.split():
+    if other := OTHER_FORMATS.get(target.suffix.lower()):
         warn(
-            f"save writes safetensors, so {target.name} is no {target.suffix} file, whatever its "
-            'name. Name it .safetensors; or for ONNX, use model.export("model.onnx").'
+            f"save writes safetensors, so {target.name} is no {other} file, whatever its name. "
+            'Name it .safetensors; or for ONNX, use model.export("model.onnx").'
         )
     texts = {KEY: json.dumps(description.to_json())}
     container.write(target, texts, parameter_views(description.network, vector), get_backend())
@@ -99,7 +110,7 @@ def read_description(file: Container, layers: Any, aside: Sequence[Layer] = ()) 
     if whole_vector and not file.entries:
         raise UsageError(
             f"{file.path} is of a run with folds, and holds no weights. Its folder has the "
-            "model once the run has ended. If it was cut short, train again as before to resume."
+            "model once the run has ended. If it was cut short, the same training will resume it."
         )
     nbytes = sum(len(file.span(name)) for name in file.entries if whole_vector in (None, name))
     if nbytes != network.size * network.dtype.itemsize:
