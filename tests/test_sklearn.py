@@ -88,7 +88,8 @@ def test_folds_choose_the_net_unless_it_is_given_and_give_intervals(monkeypatch)
     monkeypatch.setattr("minnet.training.search.PRIORS", (1,))
     monkeypatch.setattr("minnet.sklearn.FEW_CELLS", 0)
     free, given = (NetRegressor(hidden, folds=2, epochs=5).fit(X, Y) for hidden in (None, 3))
-    assert len({trial.net for trial in free.trials_}) == 4
+    on_steps = {"32 units on steps", "32 x 32 units on steps"}
+    assert {trial.net for trial in free.trials_} == {"linear", "10 units", "32 units"} | on_steps
     assert given.model_.net == minnet.feedforward(6)
     low, high = given.predict_interval(X)
     np.testing.assert_allclose((low + high) / 2, given.predict(X))

@@ -106,6 +106,6 @@ def test_a_pickled_run_opens_without_a_table_that_cannot_be_read_as_it_was():
         run = pickle.loads(Path("settings/run.pickle").read_bytes())
     run = pickle.loads(pickle.dumps(run))
     assert run.history["loss"] == EXPECTED["settings"]["loss"]
-    np.testing.assert_array_equal(run.model.vector, minnet.load("settings").vector)
+    np.testing.assert_array_equal(run.model.host_vector(), minnet.load("settings").host_vector())
     with pytest.raises(DataError, match=r"0\.2 misread"):
         _ = run.recipe
