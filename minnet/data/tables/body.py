@@ -242,9 +242,9 @@ def _adds_up(parts: Array, total: float) -> bool:
     return bool(off <= (len(parts) + 1) / 2 * max(_last_digit(parts), _last_digit(total)))
 
 
-def _last_digit(values: Array) -> float:
+def _last_digit(values: Array | float) -> float:
     """What the last digit is worth, in the most exact of these numbers."""
-    exact = (n for n in range(_MOST_DECIMALS) if (np.round(values, n) == values).all())
+    exact = (n for n in range(_MOST_DECIMALS) if np.all(np.round(values, n) == values))
     return 10.0 ** -next(exact, _MOST_DECIMALS)
 
 
