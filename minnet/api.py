@@ -226,7 +226,7 @@ def gradients(
         result = network.state_dict(xp.on_host(sums), trained_only=True)
     for gradient in result.values():
         np.divide(gradient, totals.weight, out=gradient)
-    return totals.loss / totals.weight, result
+    return totals.mean_loss, result
 
 
 def load(

@@ -7,6 +7,7 @@ Sums over different samples may be added. They are float64, and stay in the aren
     COUNTS  (3, K), for each class: its rows, the rows guessed to be it, and those that are both
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ class Totals(NamedTuple):
     weight: float = 0.0  # what to divide the loss by: the count of targets, or their class weights
     right: float = 0.0  # labels that the net guessed
     labelled: float = 0.0
+
+    @property
+    def mean_loss(self) -> float:
+        return self.loss / self.weight if self.weight else math.nan
 
     def plus(self, other: "Totals") -> "Totals":
         return Totals(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))

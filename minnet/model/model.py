@@ -180,7 +180,7 @@ class Model(Description):
         totals = self._tally(data, [scores], resources)
         if not totals.weight:
             raise DataError("no sample here has a label that the model knows")
-        return {"loss": totals.loss / totals.weight, **scores.result()}
+        return {"loss": totals.mean_loss, **scores.result()}
 
     @data_as_one
     def importance(self, data: Any, **resources: Any) -> dict[str | int, float]:

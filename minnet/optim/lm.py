@@ -202,7 +202,7 @@ class Search:
         now.gradient = 2 * math.sqrt(self._square(self.g)) / totals.weight
         if not math.isfinite(totals.loss + now.gradient):
             raise Diverged("the loss is not finite")
-        now.loss, now.moved = totals.loss / totals.weight, False
+        now.loss, now.moved = totals.mean_loss, False
         if now.loss <= self.settings.goal or now.gradient <= self.settings.min_gradient:
             return totals
 
@@ -231,7 +231,7 @@ class Search:
 
     def _accept(self, totals: Totals, size: float, gain: float) -> None:
         now = self.now
-        now.loss, now.moved = totals.loss / totals.weight, True
+        now.loss, now.moved = totals.mean_loss, True
         now.damping = max(now.damping / DAMPING_FACTOR, LEAST_DAMPING)
         # F is flat near its minimum: it changes by about the square of what moves it.
         change = self._estimate(totals, size) ** 2 if self.settings.bayes else 0.0

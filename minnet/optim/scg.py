@@ -81,7 +81,7 @@ class SCG(WholeSet):
             nonlocal totals
             totals = objective.whole_set()
             xp.multiply(g, 1 / totals.weight, out=g)
-            return totals.loss / totals.weight
+            return totals.mean_loss
 
         def try_point() -> float:
             try:

@@ -22,7 +22,7 @@ from minnet.runtime.session import Session, open_session
 from minnet.training.balance import tell_of_missed_classes, tell_of_rare_class
 from minnet.training.hints import cure_for_divergence
 from minnet.training.keeper import Keeper, keeping
-from minnet.training.objective import NO_WEIGHT, TrainingLoss, mean_loss
+from minnet.training.objective import NO_WEIGHT, TrainingLoss
 from minnet.training.peers import Peers
 from minnet.training.request import BEST, Training, training_of
 from minnet.training.run import Epoch, Memory, Run
@@ -287,6 +287,6 @@ class Trainer:
 
 def _means(totals: Totals) -> dict[str, float]:
     return {
-        "loss": mean_loss(totals),
+        "loss": totals.mean_loss,
         "accuracy": totals.right / totals.labelled if totals.labelled else math.nan,
     }

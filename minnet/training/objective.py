@@ -36,10 +36,6 @@ def start_position(request: Training) -> Position:
     return Position(history={name: [] for name in request.score_names})
 
 
-def mean_loss(totals: Totals) -> float:
-    return totals.loss / totals.weight if totals.weight else math.nan
-
-
 class TrainingLoss:
     """Runs the programs of a session. For SCG and LM it is the `Objective` of optim/base.py."""
 
@@ -114,7 +110,7 @@ class TrainingLoss:
                 yield from self._unsettled(number)
                 continue
             if (totals := self._settle()).weight:
-                yield number, partial(mean_loss, totals)
+                yield number, partial(float, totals.mean_loss)
             after_step()
 
     def _unsettled(self, number: int) -> Steps:
@@ -122,7 +118,7 @@ class TrainingLoss:
         results, loss = cache(self.results), self.recipe.loss
         self.results = results
         try:
-            yield number, lambda: mean_loss(loss.totals(results()))
+            yield number, lambda: loss.totals(results()).mean_loss
         except GeneratorExit:
             with suppress(Diverged):
                 self._settle()
@@ -201,7 +197,7 @@ class TrainingLoss:
             with self.xp.in_thread():
                 self.at.totals = optimizer.step(self)
             self.at.updates, self.at.batch, self.settled = self.at.updates + 1, 1, True
-            yield self.at.updates, partial(mean_loss, self.at.totals)
+            yield self.at.updates, partial(float, self.at.totals.mean_loss)
             after_step()
 
     def whole_set(self, program: str = "training") -> Totals:

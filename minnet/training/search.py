@@ -265,7 +265,7 @@ class Search:
         for run, (_, fold) in zip(outcome.runs, request.parts, strict=True):
             resources = scoring_resources(run.plan)
             totals = totals.plus(run.model._tally(fold.dataset, [scores, *errors], resources))
-        found = {"loss": totals.loss / totals.weight, **scores.result()}
+        found = {"loss": totals.mean_loss, **scores.result()}
         return found, errors[0].result() if errors else None
 
     def _result(self, best: Outcome) -> Run:
