@@ -186,9 +186,13 @@ class Dataset(ABC):
         """
         parts: list[object] = [len(self), self.input_shape, self.classes]
         for index in np.unique(np.linspace(0, len(self) - 1, 16).astype(int)):
-            x, y = self.sample(int(index))
-            parts.append(digest(x, None if y is None else np.asarray(y)))
+            parts.append(self._sample_digest(int(index)))
         return digest(*parts)
+
+    def _sample_digest(self, index: int) -> str:
+        """Image files override this, so as not to hold a large one whole."""
+        x, y = self.sample(index)
+        return digest(x, None if y is None else np.asarray(y))
 
     def __repr__(self) -> str:
         if self.target_shape is None:

@@ -2,11 +2,13 @@ import json
 import pickle
 import shutil
 import struct
+import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 from support import shared
 
@@ -271,3 +273,19 @@ def test_the_fingerprint_follows_the_files_and_not_the_folder(save, noise, tmp_p
     assert read_images(tmp_path / "two").fingerprint() == original
     save("two/a/01.png", np.zeros((4, 4), np.uint8))
     assert read_images(tmp_path / "two").fingerprint() != original
+
+
+def test_the_fingerprint_never_holds_a_large_image_whole(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        tifffile.imwrite(
+            tmp_path / name / "x.tif", np.zeros((4096, 4096), np.uint8), tile=(256, 256)
+        )
+    data = read_images(tmp_path)
+    tracemalloc.start()
+    try:
+        data.fingerprint()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4096 * 4096  # the bytes of one image
